@@ -1,0 +1,37 @@
+#pragma once
+
+#include <immintrin.h>
+
+#include "cpu/vector_types.hpp"
+
+// The contracts are in portable/primitives.hpp.
+namespace llmcore::cpu::avx2 {
+
+inline F32 fma(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
+inline F32 sqrt(F32 value) { return _mm256_sqrt_ps(value); }
+inline I32 round_to_int(F32 value) { return I32(_mm256_cvtps_epi32(value)); }
+
+inline I32 load_i8(const void* from) { return I32(_mm256_cvtepi8_epi32(_mm_loadu_si64(from))); }
+inline I32 load_u8(const void* from) { return I32(_mm256_cvtepu8_epi32(_mm_loadu_si64(from))); }
+inline I32 load_i16(const void* from) { return I32(_mm256_cvtepi16_epi32(load<__m128i>(from))); }
+inline I32 load_u16(const void* from) { return I32(_mm256_cvtepu16_epi32(load<__m128i>(from))); }
+inline I16 load_i8_as_i16(const void* from) { return I16(_mm256_cvtepi8_epi16(load<__m128i>(from))); }
+
+inline F32 from_f16(U32 bits) {
+  const auto low = __m256i(bits & 0xFFFFu);
+  return _mm256_cvtph_ps(_mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+}
+inline F32 load_f16(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
+inline F32 broadcast_f16(const void* from) {
+  return _mm256_cvtph_ps(_mm_set1_epi16(load<std::int16_t>(from)));
+}
+
+inline U8 broadcast_16_bytes(const void* from) {
+  return U8(_mm256_broadcastsi128_si256(load<__m128i>(from)));
+}
+inline U8 lookup(U8 table, U8 indices) { return U8(_mm256_shuffle_epi8(__m256i(table), __m256i(indices))); }
+
+inline void stream(float* to, F32 value) { _mm256_stream_ps(to, value); }
+inline void end_streaming() { _mm_sfence(); }
+
+}  // namespace llmcore::cpu::avx2

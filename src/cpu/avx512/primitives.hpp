@@ -1,0 +1,39 @@
+#pragma once
+
+// GCC 12 mistakes the deliberately undefined operands inside its own AVX-512 intrinsics for faults.
+#pragma GCC diagnostic push
+#if !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+
+#include "cpu/vector_types.hpp"
+
+// The contracts are in portable/primitives.hpp.
+namespace llmcore::cpu::avx512 {
+
+inline F32 fma(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
+inline F32 sqrt(F32 value) { return _mm512_sqrt_ps(value); }
+inline I32 round_to_int(F32 value) { return I32(_mm512_cvtps_epi32(value)); }
+
+inline I32 load_i8(const void* from) { return I32(_mm512_cvtepi8_epi32(load<__m128i>(from))); }
+inline I32 load_u8(const void* from) { return I32(_mm512_cvtepu8_epi32(load<__m128i>(from))); }
+inline I32 load_i16(const void* from) { return I32(_mm512_cvtepi16_epi32(load<__m256i>(from))); }
+inline I32 load_u16(const void* from) { return I32(_mm512_cvtepu16_epi32(load<__m256i>(from))); }
+inline I16 load_i8_as_i16(const void* from) { return I16(_mm512_cvtepi8_epi16(load<__m256i>(from))); }
+
+inline F32 from_f16(U32 bits) { return _mm512_cvtph_ps(_mm512_cvtepi32_epi16(__m512i(bits))); }
+inline F32 load_f16(const void* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
+inline F32 broadcast_f16(const void* from) {
+  return _mm512_cvtph_ps(_mm256_set1_epi16(load<std::int16_t>(from)));
+}
+
+inline U8 broadcast_16_bytes(const void* from) { return U8(_mm512_broadcast_i32x4(load<__m128i>(from))); }
+inline U8 lookup(U8 table, U8 indices) { return U8(_mm512_shuffle_epi8(__m512i(table), __m512i(indices))); }
+
+inline void stream(float* to, F32 value) { _mm512_stream_ps(to, value); }
+inline void end_streaming() { _mm_sfence(); }
+
+}  // namespace llmcore::cpu::avx512
