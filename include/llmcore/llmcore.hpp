@@ -1,0 +1,7 @@
+#pragma once
+
+// The whole public API. Each header also stands alone.
+
+#include "llmcore/base/executor.hpp"
+#include "llmcore/base/result.hpp"
+#include "llmcore/base/version.hpp"

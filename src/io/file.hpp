@@ -1,0 +1,109 @@
+#pragma once
+
+// Reading files. Every failure names the file.
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace llmcore {
+
+/// Owns a file descriptor.
+class Descriptor {
+ public:
+  Descriptor() = default;
+  explicit Descriptor(int number) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(other.release()) {}
+  Descriptor& operator=(Descriptor other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+
+  explicit operator bool() const { return number_ >= 0; }
+  int get() const { return number_; }
+  int release() { return std::exchange(number_, -1); }
+
+ private:
+  int number_ = -1;
+};
+
+/// A regular file, read at offsets from any number of threads.
+class InputFile {
+ public:
+  explicit InputFile(std::string path);
+
+  const std::string& path() const { return path_; }
+  /// The size when it was opened.
+  std::uint64_t size() const { return size_; }
+  int descriptor() const { return descriptor_.get(); }
+
+  /// Fills `out`, or fails with `invalid_data` if the file ends first.
+  void read_at(std::uint64_t offset, std::span<std::byte> out) const;
+
+ private:
+  std::string path_;
+  Descriptor descriptor_;
+  std::uint64_t size_ = 0;
+};
+
+/// A read-only mapping of a whole file, valid after the file is closed. Pages are read when touched.
+class MappedFile {
+ public:
+  MappedFile() = default;
+  explicit MappedFile(const InputFile& file);
+  MappedFile(MappedFile&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  MappedFile& operator=(MappedFile other) noexcept {
+    std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  ~MappedFile();
+
+  std::span<const std::byte> bytes() const { return bytes_; }
+
+ private:
+  std::span<const std::byte> bytes_;
+};
+
+/// A file, pipe or terminal, read from start to end.
+class InputStream {
+ public:
+  /// `-` is standard input.
+  explicit InputStream(const std::string& path);
+
+  /// The path, or "standard input".
+  const std::string& name() const { return name_; }
+  /// Known for regular files.
+  std::optional<std::uint64_t> size() const { return size_; }
+
+  /// Waits for at least one byte, and returns how many it read: 0 at the end.
+  std::size_t read_some(std::span<std::byte> out);
+  /// Fills `out` unless the stream ends first, and returns how many bytes it read.
+  std::size_t read(std::span<std::byte> out);
+  /// The rest of the stream. More than `limit` bytes fail with `limit_exceeded`.
+  std::string read_all(std::uint64_t limit);
+
+ private:
+  std::string name_;
+  Descriptor descriptor_;
+  std::optional<std::uint64_t> size_;
+};
+
+/// The bytes of a file or stream of at most `limit` bytes.
+std::string read_file(const std::string& path, std::uint64_t limit);
+
+/// The same for text, which comes back as UTF-8 without a byte-order mark.
+std::string read_text_file(const std::string& path, std::uint64_t limit);
+
+/// Whether both paths exist and lead to one file.
+bool is_same_file(const std::string& a, const std::string& b);
+
+/// Fails with `invalid_data` if `start`, the first bytes of something that is not the expected format, shows
+/// what was saved in its place: nothing, a Git LFS pointer, a web page or an archive.
+void refuse_lookalike(std::span<const std::byte> start);
+
+}  // namespace llmcore

@@ -1,0 +1,112 @@
+#include "io/output_file.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "io/system_call.hpp"
+
+namespace llmcore {
+namespace {
+
+constexpr std::size_t gathered_bytes = std::size_t{1} << 16;
+
+/// The names of temporary files, where a signal handler can read them without a lock.
+std::array<std::atomic<const char*>, 16> unfinished;
+
+void replace_unfinished(const char* before, const char* after) {
+  for (auto& slot : unfinished) {
+    const char* expected = before;
+    if (slot.compare_exchange_strong(expected, after)) return;
+  }
+}
+
+/// Follows links even to a file that does not exist yet.
+std::filesystem::path follow_links(std::filesystem::path path) {
+  while (std::filesystem::is_symlink(path)) path = path.parent_path() / std::filesystem::read_symlink(path);
+  return path;
+}
+
+}  // namespace
+
+OutputFile::OutputFile(const std::string& path) : name_(path == "-" ? "standard output" : path) {
+  if (path.empty() || path.find('\0') != std::string::npos) fail_on_file(EINVAL, "write", name_);
+  struct stat existing {};
+  const bool exists = path != "-" && ::stat(path.c_str(), &existing) == 0;
+  if (path == "-") {
+    descriptor_ = Descriptor(::fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
+  } else if (exists && !S_ISREG(existing.st_mode)) {
+    descriptor_ = Descriptor(retry_interrupted([&] { return ::open(path.c_str(), O_WRONLY | O_CLOEXEC); }));
+  } else if (exists ? ::access(path.c_str(), W_OK) == 0 : errno == ENOENT) {
+    destination_ = follow_links(path);
+    create_temporary();
+    // Some file systems have no permissions to keep, so a refusal is no failure.
+    if (exists) ::fchmod(descriptor_.get(), existing.st_mode & 0777);
+  }
+  if (!descriptor_) fail_on_file(errno, "write", name_);
+}
+
+OutputFile::~OutputFile() {
+  if (temporary_.empty()) return;
+  ::unlink(temporary_.c_str());
+  replace_unfinished(temporary_.c_str(), nullptr);
+}
+
+void OutputFile::create_temporary() {
+  const auto folder = std::filesystem::path(destination_).parent_path();
+  for (unsigned attempt = 0; !descriptor_; ++attempt) {
+    temporary_ = folder / formatted(".llmcore-{}-{}.partial", ::getpid(), attempt);
+    descriptor_ = Descriptor(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    if (!descriptor_ && errno != EEXIST) fail_on_file(errno, "write", name_);
+  }
+  replace_unfinished(nullptr, temporary_.c_str());
+}
+
+void OutputFile::write(std::span<const std::byte> bytes) {
+  if (pending_.size() + bytes.size() <= gathered_bytes) {
+    pending_ += as_text(bytes);
+    return;
+  }
+  write_through(bytes_of(pending_));
+  pending_.clear();
+  write_through(bytes);
+}
+
+void OutputFile::write(std::string_view text) { write(bytes_of(text)); }
+
+void OutputFile::write_through(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = retry_interrupted(
+        [&] { return ::write(descriptor_.get(), bytes.data(), std::min(bytes.size(), max_transfer)); });
+    if (count < 0) fail_on_file(errno, "write", name_);
+    bytes = bytes.subspan(count);
+  }
+}
+
+void OutputFile::commit() {
+  write_through(bytes_of(pending_));
+  pending_.clear();
+  if (temporary_.empty()) return;
+  if (retry_interrupted([&] { return ::fsync(descriptor_.get()); }) != 0 ||
+      ::close(descriptor_.release()) != 0 || std::rename(temporary_.c_str(), destination_.c_str()) != 0) {
+    fail_on_file(errno, "write", name_);
+  }
+  replace_unfinished(temporary_.c_str(), nullptr);
+  temporary_.clear();
+}
+
+void remove_unfinished_outputs() noexcept {
+  for (const auto& slot : unfinished) {
+    if (const char* path = slot.load()) ::unlink(path);
+  }
+}
+
+}  // namespace llmcore

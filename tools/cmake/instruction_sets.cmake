@@ -1,0 +1,21 @@
+# Compiles src/cpu/kernels once for each instruction set of the target architecture.
+
+# The kernels see LLMCORE_ISA, their namespace, and the primitives in src/cpu/NAME.
+function(llmcore_add_instruction_set name)
+  llmcore_add_part(${name} src/cpu/kernels)
+  target_compile_definitions(llmcore_${name} PRIVATE LLMCORE_ISA=${name})
+  target_include_directories(llmcore_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src/cpu/${name})
+  target_compile_options(llmcore_${name} PRIVATE ${ARGN})
+endfunction()
+
+llmcore_add_instruction_set(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  set(avx2_flags -mavx2 -mfma -mf16c -mbmi -mbmi2)
+  llmcore_add_instruction_set(avx2 ${avx2_flags})
+  llmcore_add_instruction_set(avx512 ${avx2_flags}
+    -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mavx512vbmi
+    # GCC 12's own AVX-512 headers set off these warnings (its bug 105593).
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized> $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  llmcore_add_instruction_set(neon -march=armv8.2-a+dotprod)
+endif()

@@ -1,0 +1,14 @@
+llmcore_require(CLI11 libcli11-dev cli11)
+
+llmcore_glob(commands ${CMAKE_CURRENT_SOURCE_DIR})
+llmcore_glob(support ${CMAKE_CURRENT_SOURCE_DIR}/support)
+add_executable(llmcore_cli ${commands} ${support})
+set_target_properties(llmcore_cli PROPERTIES OUTPUT_NAME llmcore RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_include_directories(llmcore_cli PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(llmcore_cli PRIVATE llmcore llmcore_settings CLI11::CLI11)
+llmcore_optimize(llmcore_cli 1)
+# CLI11 takes several times longer to compile when optimised, and runs once.
+set_source_files_properties(support/parser.cpp PROPERTIES COMPILE_OPTIONS -O0)
+if(EXISTS ${PROJECT_SOURCE_DIR}/tests/fixtures/scorer/demo.safetensors)
+  llmcore_embed(llmcore_cli demo_model ${PROJECT_SOURCE_DIR}/tests/fixtures/scorer/demo.safetensors)
+endif()
