@@ -1,0 +1,89 @@
+#pragma once
+
+// The reference walker: the definition of what a block holds, against which every fast decoder is tested.
+// Its functions require a valid layout and `layout.block_bytes` readable bytes at `block`.
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "llmcore/quant/block_layout.hpp"
+
+namespace llmcore {
+namespace detail {
+
+inline float through_memory(float value) {
+  const volatile float stored = value;
+  return stored;
+}
+
+/// Hides a value from the optimiser, which under -ffast-math would fuse, reorder and drop the sign of zero.
+constexpr float opaque(float value) { return std::is_constant_evaluated() ? value : through_memory(value); }
+constexpr float strict_product(float a, float b) { return opaque(opaque(a) * opaque(b)); }
+
+constexpr std::uint32_t join_planes(const Code& code, const std::byte* block, std::uint32_t low_address,
+                                    std::uint32_t high_address) {
+  const std::uint32_t low = read_bits(block, low_address, code.low.bits);
+  return code.high ? low | read_bits(block, high_address, code.high->bits) << code.low.bits : low;
+}
+
+}  // namespace detail
+
+/// The stored bits of item `index`, with the planes joined and neither sign nor bias applied.
+constexpr std::uint32_t read_code(const Code& code, const std::byte* block, std::uint32_t index) {
+  return detail::join_planes(code, block, code.low.address(index), code.high ? code.high->address(index) : 0);
+}
+
+/// What the stored bits of a sub-block's scale or minimum stand for: `s` or `t`.
+constexpr float code_value(const Code& code, std::uint32_t bits) {
+  if (!code.number.is_integer()) return to_float(code.number, bits);
+  return static_cast<float>(to_integer(code.number, bits) - code.bias);
+}
+
+/// What the stored bits of an element stand for before scaling: `c`.
+constexpr float element_value(const BlockLayout& layout, std::uint32_t bits) {
+  if (!layout.codebook.empty()) return layout.codebook[bits];
+  return static_cast<float>(layout.multiplier * to_integer(layout.element.number, bits) -
+                            layout.element.bias);
+}
+
+constexpr float read_field(const Field& field, const std::byte* block) {
+  return read_number(field.number, block + field.byte_offset);
+}
+
+/// What the elements of a group are multiplied by: `d * s`.
+constexpr float group_scale(const BlockLayout& layout, const std::byte* block, std::uint32_t group) {
+  if (!layout.sub) return read_field(*layout.scale, block);
+  const float s = code_value(layout.sub->scale, read_code(layout.sub->scale, block, group));
+  return layout.scale ? detail::strict_product(read_field(*layout.scale, block), s) : s;
+}
+
+/// What is then added to them: `min_multiplier * (m * t)`. Requires `layout.min`.
+constexpr float group_offset(const BlockLayout& layout, const std::byte* block, std::uint32_t group) {
+  float offset = read_field(*layout.min, block);
+  if (layout.sub && layout.sub->min) {
+    const Code& min = *layout.sub->min;
+    offset = detail::strict_product(offset, code_value(min, read_code(min, block, group)));
+  }
+  return detail::strict_product(static_cast<float>(layout.min_multiplier), offset);
+}
+
+/// Writes the block's `layout.elements` values to `out`.
+constexpr void decode_block(const BlockLayout& layout, const std::byte* block, float* out) {
+  PlaneCursor low(layout.element.low);
+  PlaneCursor high(layout.element.high.value_or(Plane{}));
+  const std::uint32_t length = layout.group_elements();
+  for (std::uint32_t group = 0; group < layout.groups(); ++group) {
+    const float scale = group_scale(layout, block, group);
+    const float offset = layout.min ? group_offset(layout, block, group) : 0;
+    for (std::uint32_t i = 0; i < length; ++i) {
+      const std::uint32_t bits = detail::join_planes(layout.element, block, low.address(), high.address());
+      const float scaled = detail::strict_product(element_value(layout, bits), scale);
+      *out++ = layout.min ? detail::opaque(scaled + offset) : scaled;
+      low.advance();
+      if (layout.element.high) high.advance();
+    }
+  }
+}
+
+}  // namespace llmcore
