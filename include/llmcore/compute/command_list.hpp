@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "llmcore/base/result.hpp"
+#include "llmcore/compute/buffer.hpp"
+#include "llmcore/compute/matrix.hpp"
+#include "llmcore/compute/product.hpp"
+#include "llmcore/compute/range.hpp"
+
+namespace llmcore {
+namespace detail {
+class Recorder;
+}  // namespace detail
+
+/// Work that has been submitted. Destroying a ticket waits for the work and drops any error.
+class [[nodiscard]] Ticket {
+ public:
+  Ticket(Ticket&&) noexcept = default;
+  Ticket& operator=(Ticket&& other) noexcept;
+  ~Ticket();
+
+  /// Returns when the work is done and its downloads have arrived; at once if it already has.
+  Result<void> wait();
+
+ private:
+  friend class CommandList;
+  Ticket() = default;
+
+  std::shared_ptr<detail::Recorder> recorder_;
+};
+
+/// Operations that take effect in the order recorded, from `Backend::make_command_list`. One thread records,
+/// submits and waits; the list is then empty, and recording it afresh does not allocate. Until the wait,
+/// every call fails with `busy`. Lists run independently, so wait for one before another uses what it wrote.
+///
+/// Each call checks its arguments and records nothing if it fails. Buffers and matrices must come from the
+/// list's backend, and are kept alive. Host spans are borrowed until the wait.
+class CommandList {
+ public:
+  CommandList(CommandList&&) noexcept = default;
+  CommandList& operator=(CommandList&&) noexcept = default;
+
+  /// Copies between the host and consecutive elements of a buffer, which must have no stride.
+  Result<void> upload(std::span<const float> values, const Buffer<float>& buffer);
+  Result<void> upload(std::span<const std::int32_t> values, const Buffer<std::int32_t>& buffer);
+  Result<void> download(const Buffer<float>& buffer, std::span<float> values);
+  Result<void> download(const Buffer<std::int32_t>& buffer, std::span<std::int32_t> values);
+
+  /// Writes each of the rows as a vector of its exact values.
+  Result<void> decode(const Matrix& matrix, Range rows, const Buffer<float>& output);
+
+  /// Decodes the rows whose numbers are the first `count` of `ids`. An id out of range gives a row of NaN.
+  Result<void> gather(const Matrix& matrix, const Buffer<std::int32_t>& ids, std::size_t count,
+                      const Buffer<float>& output);
+
+  Result<void> multiply(const Product& product);
+
+  /// Two products in one pass. Neither may write what the other uses.
+  Result<void> multiply(const Product& first, const Product& second);
+
+  /// `product`, with each value multiplied by the matching one of `gate` before the residual is added, as in
+  /// SwiGLU. The two have the same number of rows and vectors. `gate` has no output, residual or copies.
+  Result<void> multiply_gated(const Product& gate, const Product& product);
+
+  /// Writes `count` vectors multiplied by the column field of `copy.reader`, for an input that no product
+  /// wrote. `copy.output` may be `input` itself.
+  Result<void> fold(const Buffer<float>& input, std::size_t count, const FoldedCopy& copy);
+
+  /// Starts the work; the CPU has done it by the time this returns. The list is emptied even on failure.
+  Result<Ticket> submit();
+
+  /// Submits and waits.
+  Result<void> run();
+
+  /// Drops what has been recorded and not submitted.
+  void clear();
+
+ private:
+  friend struct detail::Handles;
+  CommandList() = default;
+
+  std::shared_ptr<detail::Recorder> recorder_;
+};
+
+}  // namespace llmcore

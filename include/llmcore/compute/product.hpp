@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+#include "llmcore/compute/buffer.hpp"
+#include "llmcore/compute/matrix.hpp"
+#include "llmcore/compute/precision.hpp"
+#include "llmcore/compute/range.hpp"
+
+namespace llmcore {
+
+enum class Activation {
+  none,
+  gelu,       ///< x Φ(x), with the error function.
+  gelu_tanh,  ///< GPT-2's approximation of it.
+  silu,       ///< x / (1 + exp(-x)).
+};
+
+/// A further copy of a product's output, multiplied by the column field of the matrix that will read it.
+/// For a reader without a column field (anything but q8_2f) it is a plain copy.
+struct FoldedCopy {
+  /// Has as many columns as the product's matrix has rows.
+  Matrix reader{};
+  /// Shaped like the product's output.
+  Buffer<float> output{};
+};
+
+/// `output[v] = activation(matrix × input[v] + bias) + residual[v]` for each of `count` vectors.
+///
+/// `rows` and `columns` cut a smaller matrix out of `matrix`, and every buffer belongs to that smaller one:
+/// an input vector has `columns.size()` values; output, bias and residual have `rows.size()`.
+/// What a product writes may not overlap anything else it uses, except that `residual` may be `output`
+/// itself.
+struct Product {
+  Matrix matrix{};
+  Buffer<float> input{};
+  Buffer<float> output{};
+  std::size_t count = 1;
+  Range rows{};
+  /// At least one, starting and ending at multiples of the format's block length. Chunks add up through
+  /// `residual`.
+  Range columns{};
+  Precision precision = Precision::high;
+  /// Optional: one vector, shared by all.
+  Buffer<float> bias{};
+  Activation activation = Activation::none;
+  /// Optional.
+  Buffer<float> residual{};
+  /// The input already carries the matrix's column field, from a `FoldedCopy` or `CommandList::fold`.
+  bool input_is_folded = false;
+  /// Entries without a reader are skipped.
+  std::array<FoldedCopy, 4> folded_copies{};
+};
+
+}  // namespace llmcore

@@ -1,0 +1,71 @@
+#include "llmcore/backend/backend.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "backend/state.hpp"
+#include "base/error.hpp"
+#include "compute/handles.hpp"
+#include "cpu/device.hpp"
+#include "cpu/isa.hpp"
+
+namespace llmcore {
+namespace {
+
+using detail::Handles;
+
+/// No operation on a matrix without values reaches a device, so devices need not know of them.
+struct EmptyMatrix final : compute::DeviceMatrix {
+  using DeviceMatrix::DeviceMatrix;
+  std::size_t owned_bytes() const override { return 0; }
+};
+
+template <auto make>
+Matrix make_matrix(const std::shared_ptr<compute::Device>& device, const MatrixView& view) {
+  take(validate(view));
+  if (view.rows == 0 || view.columns == 0)
+    return Handles::matrix(std::make_shared<EmptyMatrix>(device, view));
+  return Handles::matrix(((*device).*make)(view));
+}
+
+}  // namespace
+
+Backend make_backend(std::shared_ptr<compute::Device> device) {
+  auto state = std::make_shared<detail::BackendState>();
+  state->device = std::move(device);
+  return Handles::with_state<Backend>(std::move(state));
+}
+
+Result<Backend> Backend::cpu(const BackendOptions& options) {
+  return guarded("Backend::cpu",
+                 [&] { return make_backend(cpu::open_device(cpu::best_isa(), options.executor)); });
+}
+
+const DeviceInfo& Backend::info() const { return state_->device->info(); }
+
+Result<Matrix> Backend::prepare(const MatrixView& view) const {
+  return guarded("prepare", [&] { return make_matrix<&compute::Device::prepare>(state_->device, view); });
+}
+
+Result<Matrix> Backend::in_place(const MatrixView& view) const {
+  return guarded("in_place", [&] { return make_matrix<&compute::Device::in_place>(state_->device, view); });
+}
+
+template <BufferElement T>
+Result<Buffer<T>> Backend::allocate(std::size_t count) const {
+  return guarded("allocate", [&] {
+    if (count > PTRDIFF_MAX / sizeof(T)) fail(ErrorCode::out_of_memory, "no memory holds {} elements", count);
+    return Handles::buffer<T>(state_->device->allocate(std::max<std::size_t>(count, 1) * sizeof(T)), 0,
+                              count);
+  });
+}
+
+template Result<Buffer<float>> Backend::allocate(std::size_t) const;
+template Result<Buffer<std::int32_t>> Backend::allocate(std::size_t) const;
+
+Result<CommandList> Backend::make_command_list() const {
+  return guarded("make_command_list",
+                 [&] { return Handles::command_list(std::make_shared<compute::Recorder>(state_->device)); });
+}
+
+}  // namespace llmcore

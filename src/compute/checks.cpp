@@ -1,0 +1,244 @@
+#include "compute/checks.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <variant>
+
+#include "base/error.hpp"
+#include "compute/handles.hpp"
+
+namespace llmcore::compute {
+namespace {
+
+constexpr ErrorCode invalid = ErrorCode::invalid_argument;
+
+/// The elements that an operation touches in one buffer: `count` runs of `width`, one every `stride`.
+struct Region {
+  std::string_view name;
+  const Storage* storage;
+  std::size_t start, count, width, stride;
+  bool written;
+
+  std::size_t end() const { return start + (count - 1) * stride + width; }
+  bool coincides(const Region& other) const {
+    return start == other.start && width == other.width && (stride == other.stride || count == 1);
+  }
+};
+
+bool overlap(const Region& a, const Region& b) {
+  if (a.storage != b.storage || a.end() <= b.start || b.end() <= a.start) return false;
+  for (std::size_t i = 0; i < a.count; ++i) {
+    const std::size_t begin = a.start + i * a.stride;
+    const std::size_t next = begin < b.start + b.width ? 0 : (begin - b.start - b.width) / b.stride + 1;
+    if (next < b.count && b.start + next * b.stride < begin + a.width) return true;
+  }
+  return false;
+}
+
+class Checker {
+ public:
+  explicit Checker(const Device& device) : device_(device) {}
+
+  bool operator()(Upload& op) { return flat("target", op.target, op.source.size() / sizeof(float), true); }
+  bool operator()(Download& op) { return flat("source", op.source, op.target.size() / sizeof(float)); }
+
+  bool operator()(Decode& op) {
+    owned(op.matrix);
+    op.rows = resolve(op.rows, op.matrix.rows(), "rows");
+    return writes("output", op.output, op.rows.size(), op.matrix.columns());
+  }
+
+  bool operator()(Gather& op) {
+    owned(op.matrix);
+    if (op.matrix.rows() == 0 && op.count > 0) fail(invalid, "the matrix has no rows");
+    flat("ids", op.ids, op.count);
+    return writes("output", op.output, op.count, op.matrix.columns());
+  }
+
+  bool operator()(Multiply& op) {
+    const bool first_has_work = op.gated ? gate(op.first) : product(op.first);
+    if (!op.gated && !op.second.matrix) return first_has_work;
+    const bool second_has_work = product(op.second);
+    if (op.gated && (op.first.rows.size() != op.second.rows.size() || op.first.count != op.second.count)) {
+      fail(invalid, "the gate has {} vectors of {} rows, the product {} of {}", op.first.count,
+           op.first.rows.size(), op.second.count, op.second.rows.size());
+    }
+    if (!first_has_work) op.first = std::exchange(op.second, {});
+    if (!second_has_work) op.second = {};
+    return first_has_work || second_has_work;
+  }
+
+  bool operator()(Fold& op) {
+    owned(op.copy.reader);
+    return transforms(op.input, op.copy.output, op.count, op.copy.reader.columns());
+  }
+
+  bool operator()(LayerNorm& op) {
+    flat("gain", op.gain, op.width);
+    flat("bias", op.bias, op.width);
+    return transforms(op.input, op.output, op.count, op.width);
+  }
+
+  bool operator()(CopyRows& op) {
+    if (op.from) flat("from", op.from, op.count);
+    if (op.to) flat("to", op.to, op.count);
+    fits("input", op.input, op.from ? 1 : op.count, op.width);
+    fits("output", op.output, op.to ? 1 : op.count, op.width);
+    return op.count > 0 && op.width > 0;
+  }
+
+  bool operator()(Attention& op) {
+    const std::size_t width = op.heads * op.head_width;
+    reads("queries", op.queries, op.count, width);
+    fits("keys", op.keys, 1, width);
+    fits("values", op.values, 1, width);
+    flat("path_slots", op.path_slots, op.longest_path);
+    flat("path_bounds", op.path_bounds, 2 * op.count);
+    return writes("output", op.output, op.count, width);
+  }
+
+  bool operator()(LogSoftmax& op) { return transforms(op.input, op.output, op.count, op.width); }
+
+  bool operator()(ReduceLogits& op) {
+    owned(op.head);
+    if (op.log_normalizers) writes("log_normalizers", op.log_normalizers, op.count, 1);
+    if (op.best_tokens) flat("best_tokens", op.best_tokens, op.count, true);
+    return reads("input", op.input, op.count, op.head.columns());
+  }
+
+  bool operator()(TargetLogProbabilities& op) {
+    owned(op.head);
+    fits("hidden", op.hidden, 1, op.head.columns());
+    if (op.log_normalizers) fits("log_normalizers", op.log_normalizers, 1, 1);
+    flat("slots", op.slots, op.count);
+    flat("targets", op.targets, op.count);
+    return flat("output", op.output, op.count, true);
+  }
+
+ private:
+  void owned(const Matrix& matrix) const {
+    if (!matrix) fail(invalid, "the matrix is missing");
+    if (weights_of(matrix).device() != &device_) fail(invalid, "the matrix belongs to another backend");
+  }
+
+  /// Checks that `buffer` holds `count` vectors of `width`, and makes its stride explicit.
+  template <typename T>
+  void fits(std::string_view name, Buffer<T>& buffer, std::size_t count, std::size_t width) const {
+    if (!buffer) fail(invalid, "the {} buffer is missing", name);
+    if (storage_of(buffer).device() != &device_)
+      fail(invalid, "the {} buffer belongs to another backend", name);
+    if (buffer.stride() == 0) detail::Handles::set_stride(buffer, width);
+    if (count == 0 || width == 0) return;
+    if (buffer.stride() < width) {
+      fail(invalid, "the {} buffer's stride is {}, less than a vector's {} values", name, buffer.stride(),
+           width);
+    }
+    if (width > buffer.size() || count - 1 > (buffer.size() - width) / buffer.stride()) {
+      fail(invalid, "the {} buffer has {} values, too few for {} vectors of {} with a stride of {}", name,
+           buffer.size(), count, width, buffer.stride());
+    }
+  }
+
+  /// `fits`, and refuses an overlap with an earlier region if either is written. `twin` is a region that this
+  /// one may coincide with. Returns whether there are any elements.
+  template <typename T>
+  bool uses(std::string_view name, Buffer<T>& buffer, std::size_t count, std::size_t width, bool written,
+            const Region* twin = nullptr) {
+    fits(name, buffer, count, width);
+    if (count == 0 || width == 0) return false;
+    const Region region{name, &storage_of(buffer), buffer.offset(), count, width, buffer.stride(), written};
+    for (const Region& earlier : std::span(regions_).first(used_)) {
+      if (!(written || earlier.written) || (&earlier == twin && region.coincides(earlier))) continue;
+      if (overlap(earlier, region)) fail(invalid, "the {} and {} buffers overlap", earlier.name, name);
+    }
+    regions_[used_++] = region;
+    return true;
+  }
+
+  bool reads(std::string_view name, Buffer<float>& buffer, std::size_t count, std::size_t width) {
+    return uses(name, buffer, count, width, false);
+  }
+
+  bool writes(std::string_view name, Buffer<float>& buffer, std::size_t count, std::size_t width) {
+    return uses(name, buffer, count, width, true);
+  }
+
+  /// A run of consecutive elements.
+  template <typename T>
+  bool flat(std::string_view name, Buffer<T>& buffer, std::size_t length, bool written = false) {
+    if (buffer.stride() != 0) fail(invalid, "the {} buffer has a stride, but is used as one run", name);
+    return uses(name, buffer, 1, length, written);
+  }
+
+  /// An output that may be its input.
+  bool transforms(Buffer<float>& input, Buffer<float>& output, std::size_t count, std::size_t width,
+                  std::string_view input_name = "input") {
+    const Region* twin = reads(input_name, input, count, width) ? &regions_[used_ - 1] : nullptr;
+    return uses("output", output, count, width, true, twin);
+  }
+
+  /// All of a product but what it writes.
+  void operands(Product& p) {
+    owned(p.matrix);
+    p.rows = resolve(p.rows, p.matrix.rows(), "rows");
+    p.columns = resolve(p.columns, p.matrix.columns(), "columns");
+    const std::size_t block = p.matrix.format().block_elements();
+    if (p.columns.size() == 0) fail(invalid, "a product needs at least one column");
+    if (p.columns.begin % block != 0 || p.columns.end % block != 0) {
+      fail(invalid, "columns {}:{} cut a block of {} values", p.columns.begin, p.columns.end, block);
+    }
+    if (p.precision < Precision::exact || p.precision > Precision::fast) fail(invalid, "unknown precision");
+    if (p.activation < Activation::none || p.activation > Activation::silu)
+      fail(invalid, "unknown activation");
+    reads("input", p.input, p.count, p.columns.size());
+    if (p.bias) reads("bias", p.bias, 1, p.rows.size());
+  }
+
+  bool gate(Product& p) {
+    const auto is_set = [](const FoldedCopy& copy) { return copy.reader || copy.output; };
+    if (p.output || p.residual || std::any_of(p.folded_copies.begin(), p.folded_copies.end(), is_set)) {
+      fail(invalid, "a gate has no output, residual or folded copies");
+    }
+    operands(p);
+    return p.count > 0 && p.rows.size() > 0;
+  }
+
+  bool product(Product& p) {
+    operands(p);
+    const std::size_t rows = p.rows.size();
+    for (FoldedCopy& copy : p.folded_copies) {
+      if (!copy.reader && !copy.output) continue;
+      owned(copy.reader);
+      if (copy.reader.columns() != p.matrix.rows()) {
+        fail(invalid, "a folded copy's reader has {} columns; expected the matrix's {} rows",
+             copy.reader.columns(), p.matrix.rows());
+      }
+      writes("folded copy's", copy.output, p.count, rows);
+    }
+    return p.residual ? transforms(p.residual, p.output, p.count, rows, "residual")
+                      : writes("output", p.output, p.count, rows);
+  }
+
+  const Device& device_;
+  /// Two products have the most: four buffers and four folded copies each.
+  std::array<Region, 16> regions_;
+  std::size_t used_ = 0;
+};
+
+}  // namespace
+
+bool check(Operation& operation, const Device& device) {
+  Checker checker(device);
+  return std::visit(checker, operation);
+}
+
+Range resolve(Range range, std::size_t extent, std::string_view what) {
+  if (range.end == Range::to_end) range.end = extent;
+  if (range.begin > range.end || range.end > extent) {
+    fail(invalid, "{} {}:{} are out of range: the matrix has {}", what, range.begin, range.end, extent);
+  }
+  return range;
+}
+
+}  // namespace llmcore::compute
