@@ -1,0 +1,105 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "llmcore/base/result.hpp"
+#include "llmcore/io/gguf_value.hpp"
+#include "llmcore/quant/matrix_view.hpp"
+
+namespace llmcore {
+
+/// What a GGUF file says about a tensor, and where its bytes are.
+struct GgufTensor {
+  std::string name{};
+  /// At most four, innermost first as in the file: the first is the length of a row.
+  std::vector<std::uint64_t> extents{};
+  /// ggml's number for the type.
+  std::uint32_t type = 0;
+  /// Absent if this release does not know the type. `size` is then 0.
+  std::optional<Format> format{};
+  /// The shard that holds the tensor, and its place in bytes from the start of that file.
+  std::size_t shard = 0;
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+
+  /// The tensor as one matrix: rows of its innermost extent.
+  std::uint64_t columns() const { return extents.empty() ? 1 : extents[0]; }
+  std::uint64_t rows() const { return product_from(1); }
+  /// How many matrices of `extents[1]` rows are stacked in it.
+  std::uint64_t experts() const { return product_from(2); }
+
+ private:
+  std::uint64_t product_from(std::size_t first) const {
+    std::uint64_t product = 1;
+    for (std::size_t i = first; i < extents.size(); ++i) product *= extents[i];
+    return product;
+  }
+};
+
+/// A GGUF model, version 2 or 3, in one file or split over several. Opening reads and checks the headers
+/// only. Copies share the open files, and every method is thread-safe. Pointers, spans and views stay valid
+/// while any copy lives, and the files must not change meanwhile.
+class GgufFile {
+ public:
+  /// Beyond these, opening fails with `limit_exceeded`. The first three count all shards together.
+  static constexpr std::uint64_t max_header_bytes = std::uint64_t{1} << 29;
+  static constexpr std::uint64_t max_keys = std::uint64_t{1} << 20;
+  static constexpr std::uint64_t max_tensors = std::uint64_t{1} << 20;
+  static constexpr std::uint64_t max_name_bytes = 65535;
+  static constexpr std::uint64_t max_array_depth = 16;
+
+  /// Any shard of a split model (`NAME-00002-of-00003.gguf`) opens all of them.
+  static Result<GgufFile> open(const std::string& path);
+  /// Borrows `bytes`, which must outlive every copy and every view.
+  static Result<GgufFile> from_bytes(std::span<const std::byte> bytes);
+  /// The same for all the shards of a split model, in order.
+  static Result<GgufFile> from_shards(std::span<const std::span<const std::byte>> shards);
+
+  /// The version, the alignment in bytes and the metadata, in file order, of the first shard.
+  std::uint32_t version() const;
+  std::uint32_t alignment() const;
+  std::span<const GgufValue> metadata() const;
+  /// Null if there is no such key.
+  const GgufValue* find(std::string_view key) const;
+
+  /// The value of `key`, converted as by `GgufValue::as`, or `not_found`.
+  template <GgufReadable T>
+  Result<T> get(std::string_view key) const {
+    const GgufValue* value = find(key);
+    return value ? value->as<T>() : Result<T>(missing_key(key));
+  }
+
+  /// The path of each shard. Those of the caller's bytes are empty.
+  std::span<const std::string> shard_paths() const;
+
+  /// The tensors of all shards, in file order.
+  std::span<const GgufTensor> tensors() const;
+  /// Null if there is no such tensor.
+  const GgufTensor* find_tensor(std::string_view name) const;
+
+  /// The whole tensor, in place: its shard is mapped on first use, and pages are read when touched.
+  /// Fails with `not_found`, or with `unsupported` if its type is unknown.
+  Result<MatrixView> matrix(std::string_view name) const;
+  /// One of the tensor's `experts()`.
+  Result<MatrixView> matrix(std::string_view name, std::size_t expert) const;
+
+  /// Copies `out.size()` of the tensor's bytes, from `offset` within it, without mapping anything.
+  Result<void> read(std::string_view name, std::uint64_t offset, std::span<std::byte> out) const;
+
+ private:
+  class State;
+  explicit GgufFile(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+  Error missing_key(std::string_view key) const;
+
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace llmcore

@@ -1,0 +1,125 @@
+#include "io/gguf_reader.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.hpp"
+#include "llmcore/io/gguf.hpp"
+
+namespace llmcore {
+namespace {
+
+constexpr std::uint64_t least_read_ahead = 4096;
+constexpr std::uint64_t most_read_ahead = 256 * 1024;
+
+template <typename T>
+void append_number(std::string& encoded, T value) {
+  encoded.append(reinterpret_cast<const char*>(&value), sizeof(value));
+}
+
+}  // namespace
+
+struct detail::GgufValueReader {
+  static GgufValue make(std::string key, GgufType type, std::string encoded) {
+    GgufValue value;
+    value.key_ = std::move(key);
+    value.type_ = value.item_type_ = type;
+    value.encoded_ = std::move(encoded);
+    if (type == GgufType::array) {
+      std::memcpy(&value.item_type_, value.encoded_.data(), sizeof(value.item_type_));
+      std::memcpy(&value.size_, value.encoded_.data() + sizeof(value.item_type_), sizeof(value.size_));
+    }
+    return value;
+  }
+};
+
+std::uint64_t least_bytes(GgufType type) {
+  constexpr std::uint8_t sizes[] = {1, 1, 2, 2, 4, 4, 4, 1, 8, 12, 8, 8, 8};
+  return sizes[static_cast<std::size_t>(type)];
+}
+
+void GgufReader::require(std::uint64_t count, std::uint64_t item_bytes, std::string_view what) const {
+  if (count > (size_ - position_) / item_bytes) {
+    fail(ErrorCode::invalid_data,
+         "truncated or corrupt: {} at byte {} needs {}{} bytes, but the file ends at {}", what, position_,
+         count, item_bytes == 1 ? "" : formatted(" x {}", item_bytes), size_);
+  }
+  if (position_ + count * item_bytes > limit_) {
+    fail(ErrorCode::limit_exceeded, "{} at byte {} takes the header past the limit of {} MiB", what,
+         position_, GgufFile::max_header_bytes >> 20);
+  }
+}
+
+std::string_view GgufReader::peek(std::uint64_t count, std::string_view what) {
+  require(count, 1, what);
+  if (count > window_.size()) {
+    // Reading ahead in proportion to the header so far keeps both the calls and the surplus few.
+    const std::uint64_t ahead = std::clamp(position_ / 4, least_read_ahead, most_read_ahead);
+    buffer_.resize(std::min(std::max(count, ahead), size_ - position_));
+    file_->read_at(position_, std::as_writable_bytes(std::span(buffer_)));
+    window_ = buffer_;
+  }
+  return window_.substr(0, count);
+}
+
+std::string_view GgufReader::bytes(std::uint64_t count, std::string_view what) {
+  const std::string_view next = peek(count, what);
+  window_.remove_prefix(count);
+  position_ += count;
+  return next;
+}
+
+std::string GgufReader::name(std::string_view what) {
+  const auto length = number<std::uint64_t>(what);
+  require(length, 1, what);
+  if (length > GgufFile::max_name_bytes) {
+    fail(ErrorCode::limit_exceeded, "{} at byte {} has {} bytes, past the limit of {}", what, position_,
+         length, GgufFile::max_name_bytes);
+  }
+  return std::string(bytes(length, what));
+}
+
+GgufType GgufReader::type() {
+  const auto type = number<std::uint32_t>("a value's type");
+  if (type > static_cast<std::uint32_t>(GgufType::f64)) {
+    fail(ErrorCode::invalid_data, "expected a value type from 0 to 12, found {}", type);
+  }
+  return static_cast<GgufType>(type);
+}
+
+GgufValue GgufReader::value(std::string key, GgufType type) {
+  std::string encoded;
+  copy_values(type, 1, 0, encoded);
+  return detail::GgufValueReader::make(std::move(key), type, std::move(encoded));
+}
+
+void GgufReader::copy(std::uint64_t count, std::string_view what, std::string& encoded) {
+  require(count, 1, what);
+  if (count > encoded.size()) encoded.reserve(encoded.size() + count);
+  for (std::uint64_t done = 0; done < count; done += most_read_ahead) {
+    encoded.append(bytes(std::min(count - done, most_read_ahead), what));
+  }
+}
+
+void GgufReader::copy_values(GgufType type, std::uint64_t count, std::uint64_t depth, std::string& encoded) {
+  const std::string_view what = depth == 0 ? "a value" : "an array";
+  require(count, least_bytes(type), what);
+  if (type != GgufType::string && type != GgufType::array)
+    return copy(count * least_bytes(type), what, encoded);
+  if (type == GgufType::array && depth >= GgufFile::max_array_depth) {
+    fail(ErrorCode::limit_exceeded, "arrays are nested past the limit of {}", GgufFile::max_array_depth);
+  }
+  for (std::uint64_t i = 0; i < count; ++i) {
+    const GgufType item_type = type == GgufType::array ? this->type() : GgufType::u8;
+    const auto length = number<std::uint64_t>("a length");
+    if (type == GgufType::array) append_number(encoded, item_type);
+    append_number(encoded, length);
+    if (type == GgufType::array) {
+      copy_values(item_type, length, depth + 1, encoded);
+    } else {
+      copy(length, "a string", encoded);
+    }
+  }
+}
+
+}  // namespace llmcore

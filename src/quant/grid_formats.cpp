@@ -1,0 +1,277 @@
+#include "quant/grid_formats.hpp"
+
+#include <array>
+#include <bit>
+#include <cstring>
+#include <string_view>
+
+#include "quant/grid_points.hpp"
+
+// Eight codes are handled at once, as the bytes of a 64-bit word. A block is eight runs of four such words.
+
+namespace llmcore {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr std::uint64_t each_byte = 0x0101010101010101U;
+
+constexpr std::int8_t ternary_values[] = {-1, 0, 1};
+/// -1, 0 and 1, each less and plus an eighth, in eighths.
+constexpr std::int8_t iq1_values[] = {-9, -7, -1, 1, 7, 9};
+constexpr std::int8_t iq2_values[] = {-43, -25, -8, 8, 25, 43};
+constexpr std::int8_t iq3_xxs_values[] = {-62, -52, -44, -36, -28, -20, -12, -4,
+                                          4,   12,  20,  28,  36,  44,  52,  62};
+constexpr std::int8_t iq3_s_values[] = {-15, -13, -11, -9, -7, -5, -3, -1, 1, 3, 5, 7, 9, 11, 13, 15};
+
+/// Expands each point to a word with a byte for each element; index `i` stands for `levels[i * step]`.
+template <typename Word, const std::string_view& points>
+constexpr auto expand_grid(const std::int8_t* levels, unsigned step = 1) {
+  constexpr unsigned index_bits = 16 / sizeof(Word);
+  std::array<Word, points.size() / 4> grid{};
+  const char* digit = points.data();
+  for (Word& point : grid) {
+    unsigned indices = 0;
+    for (int i = 0; i < 4; ++i, ++digit) indices = indices * 16 + (*digit - (*digit <= '9' ? '0' : 'a' - 10));
+    for (unsigned i = 0; i < sizeof(Word); ++i, indices >>= index_bits) {
+      point |= Word{static_cast<std::uint8_t>(levels[indices % (1U << index_bits) * step])} << (8 * i);
+    }
+  }
+  return grid;
+}
+
+constexpr auto iq2_xxs_grid = expand_grid<std::uint64_t, grid_points::iq2_xxs>(iq2_values + 3);
+constexpr auto iq2_xs_grid = expand_grid<std::uint64_t, grid_points::iq2_xs>(iq2_values + 3);
+constexpr auto iq2_s_grid = expand_grid<std::uint64_t, grid_points::iq2_s>(iq2_values + 3);
+constexpr auto iq3_xxs_grid = expand_grid<std::uint32_t, grid_points::iq3_xxs>(iq3_xxs_values + 8);
+constexpr auto iq3_s_grid = expand_grid<std::uint32_t, grid_points::iq3_s>(iq3_s_values + 8);
+/// With the offset added, as -7, 1 and 9.
+constexpr auto iq1_grid = expand_grid<std::uint64_t, grid_points::iq1>(iq1_values + 1, 2);
+
+/// Negates chosen bytes of a word. No magnitude is zero, so adding one never carries into the next byte.
+struct Signs {
+  std::uint64_t flip = 0;
+  std::uint64_t add = 0;
+
+  std::uint64_t apply(std::uint64_t magnitudes) const { return (magnitudes ^ flip) + add; }
+};
+
+/// Indexed by the sign bits. With seven of them, the eighth makes the number of minus signs even.
+template <unsigned bits>
+constexpr auto sign_table = [] {
+  std::array<Signs, 1U << bits> table{};
+  for (unsigned stored = 0; stored < table.size(); ++stored) {
+    const unsigned signs = bits == 8 ? stored : stored | (std::popcount(stored) & 1) << 7;
+    for (unsigned i = 0; i < 8; ++i) table[stored].add |= std::uint64_t{signs >> i & 1} << (8 * i);
+    table[stored].flip = table[stored].add * 0xFF;
+  }
+  return table;
+}();
+
+template <typename Word>
+Word load(const std::byte* bytes) {
+  Word word;
+  std::memcpy(&word, bytes, sizeof(word));
+  return word;
+}
+
+unsigned u8(const std::byte* bytes) { return load<std::uint8_t>(bytes); }
+unsigned u16(const std::byte* bytes) { return load<std::uint16_t>(bytes); }
+
+/// Stores `word(0)` to `word(3)` as the 32 codes of `run`.
+template <typename Word>
+[[gnu::always_inline]] inline void store_run(std::int8_t* codes, std::size_t run, const Word& word) {
+#pragma GCC unroll 4
+  for (std::size_t i = 0; i < 4; ++i) {
+    const std::uint64_t eight = word(i);
+    std::memcpy(codes + 32 * run + 8 * i, &eight, sizeof(eight));
+  }
+}
+
+/// Stores the sub-scales `2 * code + 1` of a block from the codes in the bytes of two words: those of the
+/// first and of the second half of each run. One store of all sixteen lets the processor forward them to a
+/// vector load.
+void store_sub_scales(std::uint8_t* sub_scales, std::uint64_t first_halves, std::uint64_t second_halves) {
+  using Bytes8 = std::uint8_t __attribute__((vector_size(8)));
+  const auto first = std::bit_cast<Bytes8>(2 * first_halves + each_byte);
+  const auto second = std::bit_cast<Bytes8>(2 * second_halves + each_byte);
+  const auto both =
+      __builtin_shufflevector(first, second, 0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15);
+  std::memcpy(sub_scales, &both, sizeof(both));
+}
+
+void store_nibble_sub_scales(std::uint8_t* sub_scales, const std::byte* nibbles) {
+  const auto word = load<std::uint64_t>(nibbles);
+  store_sub_scales(sub_scales, word & 15 * each_byte, word >> 4 & 15 * each_byte);
+}
+
+std::uint64_t join(std::uint32_t first, std::uint32_t second) { return first | std::uint64_t{second} << 32; }
+
+/// An IQ1 point with its offset added or, if `lower`, subtracted. The top bits keep borrows inside their
+/// bytes.
+std::uint64_t iq1_point(unsigned index, bool lower) {
+  return ((iq1_grid[index] ^ 0x80 * each_byte) - (lower ? 2 * each_byte : 0)) ^ 0x80 * each_byte;
+}
+
+/// d; then for each run, four indices and a word of 4 x 7 signs and a 4-bit scale.
+std::uint16_t unpack_iq2_xxs(const std::byte* block, std::int8_t* codes, std::uint8_t* sub_scales) {
+  std::uint64_t scales = 0;
+  for (std::size_t run = 0; run < 8; ++run) {
+    const std::byte* indices = block + 2 + 8 * run;
+    const auto extra = load<std::uint32_t>(indices + 4);
+    store_run(codes, run, [&](std::size_t i) {
+      return sign_table<7>[extra >> (7 * i) & 127].apply(iq2_xxs_grid[u8(indices + i)]);
+    });
+    scales |= std::uint64_t{extra >> 28} << (8 * run);
+  }
+  store_sub_scales(sub_scales, scales, scales);
+  return u16(block);
+}
+
+/// d; 32 words of a 9-bit index and 7 signs; 16 scales of 4 bits.
+std::uint16_t unpack_iq2_xs(const std::byte* block, std::int8_t* codes, std::uint8_t* sub_scales) {
+  for (std::size_t run = 0; run < 8; ++run) {
+    store_run(codes, run, [&](std::size_t i) {
+      const unsigned entry = u16(block + 2 + 8 * run + 2 * i);
+      return sign_table<7>[entry >> 9].apply(iq2_xs_grid[entry & 511]);
+    });
+  }
+  store_nibble_sub_scales(sub_scales, block + 66);
+  return u16(block);
+}
+
+/// d; the low bytes of 32 indices; 32 bytes of signs; the indices' two high bits; 16 scales of 4 bits.
+std::uint16_t unpack_iq2_s(const std::byte* block, std::int8_t* codes, std::uint8_t* sub_scales) {
+  for (std::size_t run = 0; run < 8; ++run) {
+    const unsigned high = u8(block + 66 + run) << 8;
+    store_run(codes, run, [&](std::size_t i) {
+      const unsigned index = u8(block + 2 + 4 * run + i) | (high >> (2 * i) & 0x300);
+      return sign_table<8>[u8(block + 34 + 4 * run + i)].apply(iq2_s_grid[index]);
+    });
+  }
+  store_nibble_sub_scales(sub_scales, block + 74);
+  return u16(block);
+}
+
+/// d; 64 indices; for each run, a word of 4 x 7 signs and a 4-bit scale.
+std::uint16_t unpack_iq3_xxs(const std::byte* block, std::int8_t* codes, std::uint8_t* sub_scales) {
+  std::uint64_t scales = 0;
+  for (std::size_t run = 0; run < 8; ++run) {
+    const auto extra = load<std::uint32_t>(block + 66 + 4 * run);
+    store_run(codes, run, [&](std::size_t i) {
+      const std::byte* pair = block + 2 + 8 * run + 2 * i;
+      return sign_table<7>[extra >> (7 * i) & 127].apply(
+          join(iq3_xxs_grid[u8(pair)], iq3_xxs_grid[u8(pair + 1)]));
+    });
+    scales |= std::uint64_t{extra >> 28} << (8 * run);
+  }
+  store_sub_scales(sub_scales, scales, scales);
+  return u16(block);
+}
+
+/// d; the low bytes of 64 indices; their high bits; 32 bytes of signs; 8 scales of 4 bits.
+std::uint16_t unpack_iq3_s(const std::byte* block, std::int8_t* codes, std::uint8_t* sub_scales) {
+  const auto nibbles = load<std::uint32_t>(block + 106);
+  std::uint64_t scales = 0;
+  for (std::size_t run = 0; run < 8; ++run) {
+    const unsigned high = u8(block + 66 + run) << 8;
+    const auto point = [&](std::size_t i) {
+      return iq3_s_grid[u8(block + 2 + 8 * run + i) | (high >> i & 256)];
+    };
+    store_run(codes, run, [&](std::size_t i) {
+      return sign_table<8>[u8(block + 74 + 4 * run + i)].apply(join(point(2 * i), point(2 * i + 1)));
+    });
+    scales |= std::uint64_t{nibbles >> (4 * run) & 15} << (8 * run);
+  }
+  store_sub_scales(sub_scales, scales, scales);
+  return u16(block);
+}
+
+/// d; the low bytes of 32 indices; for each run, 4 x 3 high bits, a 3-bit scale and the offset's sign.
+std::uint16_t unpack_iq1_s(const std::byte* block, std::int8_t* codes, std::uint8_t* sub_scales) {
+  std::uint64_t scales = 0;
+  for (std::size_t run = 0; run < 8; ++run) {
+    const unsigned extra = u16(block + 34 + 2 * run);
+    store_run(codes, run, [&](std::size_t i) {
+      return iq1_point(u8(block + 2 + 4 * run + i) | (extra << 8 >> (3 * i) & 0x700), extra >> 15);
+    });
+    scales |= std::uint64_t{extra >> 12 & 7} << (8 * run);
+  }
+  store_sub_scales(sub_scales, scales, scales);
+  return u16(block);
+}
+
+/// The low bytes of 32 indices; for each, 3 high bits and the offset's sign; four words of 4 x 3 scale bits
+/// and a nibble of d.
+std::uint16_t unpack_iq1_m(const std::byte* block, std::int8_t* codes, std::uint8_t* sub_scales) {
+  for (std::size_t run = 0; run < 8; ++run) {
+    const unsigned extra = u16(block + 32 + 2 * run);
+    store_run(codes, run, [&](std::size_t i) {
+      return iq1_point(u8(block + 4 * run + i) | (extra << 8 >> (4 * i) & 0x700), extra >> (4 * i) & 8);
+    });
+  }
+  const auto words = load<std::uint64_t>(block + 48);
+  const std::uint64_t pairs = (words & 0x003F003F003F003FU) | (words << 2 & 0x3F003F003F003F00U);
+  store_sub_scales(sub_scales, pairs & 7 * each_byte, pairs >> 3 & 7 * each_byte);
+  return (words >> 12 & 0xF) | (words >> 24 & 0xF0) | (words >> 36 & 0xF00) | (words >> 48 & 0xF000);
+}
+
+/// Each of `width` bytes is a fraction of 256 whose first base-3 digits are codes `width` apart.
+template <std::size_t width, std::size_t digits>
+void unpack_fractions(const std::byte* bytes, std::int8_t* codes) {
+  auto fractions = load<std::array<std::uint8_t, width>>(bytes);
+  for (std::size_t digit = 0; digit < digits; ++digit) {
+    for (std::size_t i = 0; i < width; ++i) {
+      codes[digit * width + i] = static_cast<std::int8_t>((fractions[i] >= 171) - (fractions[i] < 86));
+      fractions[i] *= 3;
+    }
+  }
+}
+
+std::uint16_t unpack_tq1_0(const std::byte* block, std::int8_t* codes, std::uint8_t* sub_scales) {
+  unpack_fractions<32, 5>(block, codes);
+  unpack_fractions<16, 5>(block + 32, codes + 160);
+  unpack_fractions<4, 4>(block + 48, codes + 240);
+  store_sub_scales(sub_scales, 0, 0);
+  return u16(block + 52);
+}
+
+template <auto unpack, int unit_divisor>
+[[gnu::flatten]] void unpack_with_scales(const std::byte* block, std::int8_t* codes, float* scales) {
+  std::array<std::uint8_t, GridFormat::sub_scale_count> sub_scales;
+  const float d = f16_to_float(unpack(block, codes, sub_scales.data())) / unit_divisor;
+  for (std::size_t i = 0; i < sub_scales.size(); ++i) scales[i] = d * static_cast<float>(sub_scales[i]);
+}
+
+template <auto unpack, int unit_divisor>
+constexpr GridFormat describe(std::uint32_t block_bytes, std::uint32_t group_elements,
+                              std::span<const std::int8_t> values) {
+  return {{GridFormat::elements, block_bytes, unpack_with_scales<unpack, unit_divisor>},
+          unpack,
+          1.0F / unit_divisor,
+          group_elements,
+          values};
+}
+
+}  // namespace
+
+namespace grids {
+constinit const GridFormat tq1_0 = describe<unpack_tq1_0, 1>(54, 256, ternary_values);
+constinit const GridFormat iq1_s = describe<unpack_iq1_s, 8>(50, 32, iq1_values);
+constinit const GridFormat iq1_m = describe<unpack_iq1_m, 8>(56, 16, iq1_values);
+constinit const GridFormat iq2_xxs = describe<unpack_iq2_xxs, 8>(66, 32, iq2_values);
+constinit const GridFormat iq2_xs = describe<unpack_iq2_xs, 8>(74, 16, iq2_values);
+constinit const GridFormat iq2_s = describe<unpack_iq2_s, 8>(82, 16, iq2_values);
+constinit const GridFormat iq3_xxs = describe<unpack_iq3_xxs, 4>(98, 32, iq3_xxs_values);
+constinit const GridFormat iq3_s = describe<unpack_iq3_s, 1>(110, 32, iq3_s_values);
+}  // namespace grids
+
+const GridFormat* find_grid_format(const BlockDecoder& decoder) {
+  using namespace grids;
+  for (const GridFormat* format : {&tq1_0, &iq1_s, &iq1_m, &iq2_xxs, &iq2_xs, &iq2_s, &iq3_xxs, &iq3_s}) {
+    if (format->decoder == decoder) return format;
+  }
+  return nullptr;
+}
+
+}  // namespace llmcore
