@@ -6,3 +6,8 @@
 #include "llmcore/base/executor.hpp"
 #include "llmcore/base/result.hpp"
 #include "llmcore/base/version.hpp"
+#include "llmcore/engram/hasher.hpp"
+#include "llmcore/engram/layout.hpp"
+#include "llmcore/engram/reader.hpp"
+#include "llmcore/engram/row.hpp"
+#include "llmcore/engram/table.hpp"

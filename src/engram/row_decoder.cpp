@@ -1,0 +1,48 @@
+#include "engram/row_decoder.hpp"
+
+#include <span>
+
+#include "base/error.hpp"
+#include "cpu/dispatch.hpp"
+#include "io/record_file.hpp"
+#include "llmcore/engram/row.hpp"
+#include "llmcore/quant/matrix_view.hpp"
+
+namespace llmcore::engram {
+namespace {
+
+size_t checked_row_bytes(const std::optional<Format>& format, size_t width) {
+  if (!format) {
+    if (width == EngramRow::width) return EngramRow::bytes;
+    fail(ErrorCode::invalid_argument, "a row of E4M3 codes has {} values, not {}", EngramRow::width, width);
+  }
+  if (format->row_scaled())
+    fail(ErrorCode::unsupported, "a row-scaled format keeps its scales apart from its rows");
+  take(validate(MatrixView{.format = *format, .columns = width}));
+  const size_t bytes = format->row_bytes(width);
+  if (bytes > RecordFile::max_record_bytes) {
+    fail(ErrorCode::limit_exceeded, "expected rows of at most {} bytes, got {}", RecordFile::max_record_bytes,
+         bytes);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+RowDecoder::RowDecoder(const std::optional<Format>& format, size_t width, cpu::Isa isa)
+    : kernels_(cpu::kernels<cpu::EngramKernels>(isa)),
+      format_(format),
+      width_(width),
+      row_bytes_(checked_row_bytes(format, width)) {}
+
+bool RowDecoder::decode(const std::byte* row, float* values) const noexcept {
+  if (format_) {
+    detail::decode_row({*format_, 1, width_, {row, row_bytes_}}, 0, values);
+    return true;
+  }
+  return kernels_.decode_ordinary_row(row, values) ||
+         EngramRow::decode(std::span<const std::byte, EngramRow::bytes>(row, EngramRow::bytes),
+                           std::span<float, EngramRow::width>(values, EngramRow::width));
+}
+
+}  // namespace llmcore::engram

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "cpu/engram_kernels.hpp"
+#include "cpu/isa.hpp"
+#include "llmcore/quant/format.hpp"
+
+namespace llmcore::engram {
+
+/// Decodes one row of a table at a time. Any number of threads may share it.
+class RowDecoder {
+ public:
+  /// Without a format, rows are `EngramRow`s. Fails unless `width` values make whole blocks of it.
+  RowDecoder(const std::optional<Format>& format, size_t width, cpu::Isa isa);
+
+  size_t row_bytes() const { return row_bytes_; }
+
+  /// False if the row is invalid.
+  bool decode(const std::byte* row, float* values) const noexcept;
+
+ private:
+  const cpu::EngramKernels& kernels_;
+  std::optional<Format> format_;
+  size_t width_;
+  size_t row_bytes_;
+};
+
+}  // namespace llmcore::engram
