@@ -1,0 +1,36 @@
+#pragma once
+
+// Files of floats: NumPy arrays if the name ends in .npy, otherwise raw little-endian F32.
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "io/output_file.hpp"
+
+namespace llmcore::cli {
+
+struct Floats {
+  std::vector<float> values{};
+  /// Outermost first. A raw file has none.
+  std::optional<std::vector<std::uint64_t>> shape{};
+};
+
+/// Converts a NumPy array of any plain type and order.
+Floats read_floats(const std::string& path);
+
+/// Writes an array in pieces. It appears at `commit`.
+class FloatWriter {
+ public:
+  FloatWriter(const std::string& path, const std::vector<std::uint64_t>& shape);
+
+  void write(std::span<const float> values) { file_.write(std::as_bytes(values)); }
+  void commit() { file_.commit(); }
+
+ private:
+  OutputFile file_;
+};
+
+}  // namespace llmcore::cli

@@ -1,0 +1,94 @@
+#include "support/npy.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/arithmetic.hpp"
+#include "base/error.hpp"
+#include "io/json.hpp"
+#include "support/command.hpp"
+
+namespace llmcore::cli {
+namespace {
+
+constexpr std::string_view magic = "\x93NUMPY";
+constexpr std::size_t max_header_bytes = 1 << 16;
+
+std::string read_exactly(InputStream& stream, std::size_t count) {
+  std::string bytes(count, '\0');
+  if (stream.read(std::as_writable_bytes(std::span(bytes))) != count) {
+    fail(ErrorCode::invalid_data, "the NumPy header is truncated");
+  }
+  return bytes;
+}
+
+/// The header is a Python dictionary, which differs from JSON only in its spelling.
+Json parse_dictionary(std::string_view python) {
+  std::string json;
+  for (const char c : python) {
+    if (c == ' ') continue;
+    if ((c == ')' || c == '}' || c == ']') && json.ends_with(',')) json.pop_back();
+    const bool starts_boolean = json.ends_with(':') && (c == 'T' || c == 'F');
+    json += c == '\''        ? '"'
+            : c == '('       ? '['
+            : c == ')'       ? ']'
+            : starts_boolean ? static_cast<char>(c - 'A' + 'a')
+                             : c;
+  }
+  return Json::parse(json);
+}
+
+}  // namespace
+
+std::uint64_t NpyHeader::read_item(const std::byte* bytes) const {
+  std::uint64_t bits = 0;
+  for (std::size_t i = 0; i < item_bytes; ++i) {
+    bits = bits << 8 | std::to_integer<std::uint64_t>(bytes[big_endian ? i : item_bytes - 1 - i]);
+  }
+  const std::size_t unused = 64 - 8 * item_bytes;
+  return kind == 'i' ? static_cast<std::int64_t>(bits << unused) >> unused : bits;
+}
+
+NpyHeader read_npy_header(InputStream& stream) {
+  const std::string start = read_exactly(stream, magic.size() + 2);
+  if (!start.starts_with(magic))
+    fail(ErrorCode::invalid_data, "not a NumPy file, although its name ends in .npy");
+  const NpyHeader length_field{.kind = 'u', .item_bytes = start[magic.size()] == 1 ? 2u : 4u};
+  const std::uint64_t length =
+      length_field.read_item(bytes_of(read_exactly(stream, length_field.item_bytes)).data());
+  if (length > max_header_bytes)
+    fail(ErrorCode::limit_exceeded, "the NumPy header is over {} bytes", max_header_bytes);
+
+  const std::string text = read_exactly(stream, length);
+  const Json dictionary = within("the NumPy header", [&] { return parse_dictionary(text); });
+  const std::string type = dictionary["descr"].string();
+  NpyHeader header;
+  header.item_bytes = type.size() == 3 ? parse_unsigned(type.substr(2)).value_or(0) : 0;
+  if (!std::has_single_bit(header.item_bytes) ||
+      std::string_view("fiub").find(type[1]) == std::string_view::npos) {
+    fail(ErrorCode::unsupported, "the NumPy type {} is not a plain number", quoted(type));
+  }
+  header.kind = type[1];
+  header.big_endian = type[0] == '>';
+  header.shape = dictionary["shape"].integers<std::uint64_t>();
+  for (const std::uint64_t extent : header.shape)
+    header.count = checked_product(header.count, extent, "the array");
+  header.column_major =
+      dictionary["fortran_order"].boolean() &&
+      std::count_if(header.shape.begin(), header.shape.end(), [](auto n) { return n > 1; }) > 1;
+  return header;
+}
+
+std::string float_npy_header(std::span<const std::uint64_t> shape) {
+  std::string extents;
+  for (const std::uint64_t extent : shape) extents += formatted("{}, ", extent);
+  std::string text = formatted("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}), }}", extents);
+  const std::size_t preamble = magic.size() + 4;
+  text.resize(round_up(preamble + text.size() + 1, 64) - preamble, ' ');
+  text.back() = '\n';
+  const char version_and_length[] = {1, 0, static_cast<char>(text.size()),
+                                     static_cast<char>(text.size() >> 8)};
+  return std::string(magic).append(version_and_length, 4).append(text);
+}
+
+}  // namespace llmcore::cli

@@ -1,0 +1,48 @@
+#include "support/options.hpp"
+
+#include "base/error.hpp"
+#include "io/file.hpp"
+#include "llmcore/backend/backend.hpp"
+#include "support/console.hpp"
+
+namespace llmcore::cli {
+
+std::shared_ptr<Executor> make_executor(const Arguments& arguments) {
+  return take(make_thread_pool(arguments.integer("--threads", 1, max_pool_threads).value_or(0)));
+}
+
+Backend open_backend(const Arguments& arguments) {
+  return take(Backend::open(arguments.text("--backend").value_or("cpu"), {make_executor(arguments)}));
+}
+
+Precision precision_of(const Arguments& arguments) {
+  return arguments
+      .choice<Precision>("--precision",
+                         {{"exact", Precision::exact}, {"high", Precision::high}, {"fast", Precision::fast}})
+      .value_or(Precision::high);
+}
+
+std::optional<std::string> output_path(const Arguments& arguments, const std::vector<std::string>& inputs) {
+  auto output = arguments.text("-o");
+  if (!output || *output == "-") return output;
+  for (const std::string& input : inputs) {
+    if (is_same_file(*output, input == "-" ? "/dev/stdin" : input) && !is_same_file(*output, "/dev/null")) {
+      fail(ErrorCode::invalid_argument, "the output {} would replace the input {}", quoted(*output),
+           quoted(input));
+    }
+  }
+  return output;
+}
+
+void report(const Arguments& arguments, std::string_view line) {
+  const auto output = arguments.text("-o");
+  const bool output_is_taken = output && (*output == "-" || is_same_file(*output, "/dev/stdout"));
+  (output_is_taken ? note : print)(line);
+}
+
+bool has_extension(std::string_view path, std::string_view extension) {
+  return path.size() >= extension.size() &&
+         equal_ignoring_case(path.substr(path.size() - extension.size()), extension);
+}
+
+}  // namespace llmcore::cli
