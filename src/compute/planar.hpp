@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -42,11 +43,7 @@ struct PlanarFormat {
   std::int32_t sub_minimum_bias = 0;
 };
 
-/// The planar description of a block layout or a decoder-function format. Plain numbers and row-scaled
-/// formats have none.
-std::optional<PlanarFormat> planar_format_of(const Format& format);
-
-/// Where `extract_planar` writes. A run that is null, or that the format lacks, is left out.
+/// Where an extractor writes. Runs that the format lacks may be null.
 struct PlanarRuns {
   std::uint8_t* codes = nullptr;         ///< One per weight.
   std::uint8_t* sub_scales = nullptr;    ///< One per group.
@@ -55,9 +52,22 @@ struct PlanarRuns {
   std::uint32_t* minimums = nullptr;     ///< One per block: the bits of a `minimum_type`.
 };
 
-/// Sorts the stored blocks that hold `length` weights into runs. `format` has a planar description.
-void extract_planar(const Format& format, const std::byte* stored, std::size_t length,
-                    const PlanarRuns& runs);
+/// Sorts stored blocks into runs. One object serves any number of threads.
+class PlanarExtractor {
+ public:
+  virtual ~PlanarExtractor() = default;
+
+  const PlanarFormat& format() const { return format_; }
+
+  /// Reads the whole stored blocks that hold `length` weights, which may be several rows.
+  virtual void extract(const std::byte* stored, std::size_t length, const PlanarRuns& runs) const = 0;
+
+ protected:
+  PlanarFormat format_;
+};
+
+/// For a valid block layout or decoder-function format. Null for plain numbers and row-scaled formats.
+std::unique_ptr<PlanarExtractor> make_planar_extractor(const Format& format);
 
 /// Small integers that stand for a code's values: c = unit * (levels[code] - zero), exactly but for the sign
 /// of a zero. They let integer dot products serve a codebook.

@@ -16,6 +16,8 @@ inline Vector in_order(Vector sums) {
 
 using ByteSums = I16;
 
+inline constexpr bool signed_byte_dots = false;
+
 constexpr int byte_dots_per_sum(int largest_code) { return 32767 / (2 * 127 * largest_code); }
 
 inline ByteSums dot_bytes(ByteSums sums, U8 codes, I8 values) {

@@ -9,6 +9,8 @@ namespace llmcore::cpu::avx512 {
 
 using ByteSums = I32;
 
+inline constexpr bool signed_byte_dots = false;
+
 constexpr int byte_dots_per_sum(int largest_code) { return INT32_MAX / (4 * 127 * largest_code); }
 
 inline ByteSums dot_bytes(ByteSums sums, U8 codes, I8 values) {

@@ -9,7 +9,8 @@ namespace llmcore::cpu::neon {
 
 using ByteSums = I32;
 
-/// The instruction reads both sides as signed. So `dot_bytes` also serves int8 codes here, of any value.
+inline constexpr bool signed_byte_dots = true;
+
 constexpr int byte_dots_per_sum(int largest_code) {
   return largest_code > 127 ? 0 : INT32_MAX / (4 * 127 * largest_code);
 }

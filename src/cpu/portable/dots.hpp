@@ -8,6 +8,9 @@ namespace llmcore::cpu::portable {
 /// Running sums of `dot_bytes`, which may be narrower than 32 bits. Start from `{}`.
 using ByteSums = I16;
 
+/// Whether `dot_bytes` reads codes as signed, so that it serves any int8 but no code above 127.
+inline constexpr bool signed_byte_dots = false;
+
 /// How often `dot_bytes` may add to one ByteSums when no code exceeds `largest_code`. Zero: not at all.
 constexpr int byte_dots_per_sum(int largest_code) { return 32767 / (2 * 127 * largest_code); }
 

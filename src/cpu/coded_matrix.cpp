@@ -1,0 +1,192 @@
+#include "cpu/coded_matrix.hpp"
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <numeric>
+
+#include "cpu/dispatch.hpp"
+#include "cpu/tiles.hpp"
+
+namespace llmcore::cpu {
+namespace {
+
+CellGrid cell_grid_of(const PlanarFormat& format) {
+  const std::size_t padded = round_up(format.group_length, slice_columns / 2);
+  const std::size_t cell_columns = padded % slice_columns == 0 ? slice_columns : slice_columns / 2;
+  return {.group_length = format.group_length,
+          .cell_columns = cell_columns,
+          .cells_per_group = padded / cell_columns,
+          .cells_per_block = padded / cell_columns * (format.block_length / format.group_length)};
+}
+
+/// One of the matrix's runs: the same number of bytes for each tile, or none.
+struct Run {
+  std::size_t tile_bytes = 0;
+  std::byte* start = nullptr;
+
+  std::byte* tile(std::size_t index) const { return start + index * tile_bytes; }
+};
+
+struct Runs {
+  Run codes, scales, minimums, sub_scales, sub_minimums;
+
+  AlignedBytes allocate(std::size_t tiles) {
+    const auto all = {&codes, &scales, &minimums, &sub_scales, &sub_minimums};
+    const auto size_of = [=](const Run* run) { return round_up(tiles * run->tile_bytes, scratch_alignment); };
+    AlignedBytes memory(std::transform_reduce(all.begin(), all.end(), std::size_t{0}, std::plus{}, size_of));
+    std::byte* next = memory.data();
+    for (Run* run : all) {
+      if (run->tile_bytes > 0) run->start = next;
+      next += size_of(run);
+    }
+    return memory;
+  }
+};
+
+/// Fills tiles, one after another, through buffers that hold one tile's rows as they are extracted.
+class TileWriter {
+ public:
+  TileWriter(const MatrixView& view, const PlanarExtractor& extractor, const CodedTiles& tiles, const Runs& runs, Isa isa)
+      : view_(view),
+        extractor_(extractor),
+        tiles_(tiles),
+        runs_(runs),
+        pack_(kernels<PlanarPackKernels>(isa).pack),
+        tile_rows_(tile_rows_of(isa)),
+        groups_(view.columns / extractor.format().group_length),
+        blocks_(view.columns / extractor.format().block_length),
+        // A cache line between rows, or those of a tile would often compete for one set of the cache.
+        row_stride_(tiles.slices * slice_columns + 64),
+        codes_(tile_rows_ * row_stride_),
+        sub_scales_(tile_rows_ * groups_),
+        sub_minimums_(tile_rows_ * groups_, 1),
+        scales_(tile_rows_ * blocks_),
+        minimums_(tile_rows_ * blocks_) {}
+
+  void write(std::size_t tile) {
+    const std::size_t rows = std::min(tile_rows_, view_.rows - tile * tile_rows_);
+    for (std::size_t row = 0; row < rows; ++row) extract_row(tile * tile_rows_ + row, row);
+    std::fill(codes_.begin() + static_cast<std::ptrdiff_t>(rows * row_stride_), codes_.end(), 0);
+    pack_(tiles_.code_bits, codes_.data(), row_stride_, tiles_.slices, runs_.codes.tile(tile));
+    write_blocks(scales_, tiles_.scales.type, rows, runs_.scales, tile);
+    write_blocks(minimums_, tiles_.minimums.type, rows, runs_.minimums, tile);
+    write_cells(sub_scales_, rows, runs_.sub_scales, tile);
+    write_cells(sub_minimums_, rows, runs_.sub_minimums, tile);
+  }
+
+ private:
+  void extract_row(std::size_t matrix_row, std::size_t row) {
+    std::uint8_t* codes = codes_.data() + row * row_stride_;
+    extractor_.extract(view_.bytes.data() + matrix_row * view_.format.row_bytes(view_.columns), view_.columns,
+                       {.codes = codes,
+                        .sub_scales = sub_scales_.data() + row * groups_,
+                        .sub_minimums = sub_minimums_.data() + row * groups_,
+                        .scales = scales_.data() + row * blocks_,
+                        .minimums = minimums_.data() + row * blocks_});
+    const std::size_t length = tiles_.grid.group_length;
+    const std::size_t padded = tiles_.grid.padded_group_length();
+    if (padded == length) return;
+    // The padding repeats a real code, so that it is finite whenever the group's weights are.
+    for (std::size_t group = groups_; group-- > 0;) {
+      std::memmove(codes + group * padded, codes + group * length, length);
+      std::memset(codes + group * padded + length, codes[group * padded], padded - length);
+    }
+  }
+
+  void write_blocks(const std::vector<std::uint32_t>& numbers, ScaleType type, std::size_t rows, const Run& run,
+                    std::size_t tile) const {
+    if (run.tile_bytes == 0) return;
+    if (tiles_.blocks > blocks_) std::memset(run.tile(tile), 0, run.tile_bytes);
+    const auto item = [from = numbers.data(), stride = blocks_](std::size_t row, std::size_t block) {
+      return from[row * stride + block];
+    };
+    if (type == ScaleType::f32) return interleave_rows<std::uint32_t>(tile_rows_, rows, blocks_, run.tile(tile), item);
+    interleave_rows<std::uint16_t>(tile_rows_, rows, blocks_, run.tile(tile), item);
+  }
+
+  void write_cells(const std::vector<std::uint8_t>& codes, std::size_t rows, const Run& run, std::size_t tile) const {
+    if (run.tile_bytes == 0) return;
+    std::byte* cells = run.tile(tile);
+    interleave_rows<std::uint8_t>(tile_rows_, rows, groups_, cells,
+                                  [from = codes.data(), stride = groups_](std::size_t row, std::size_t group) {
+                                    return from[row * stride + group];
+                                  });
+    // Long groups repeat their codes for each cell, and the cell that pads a row repeats the last.
+    const std::size_t cell_count = run.tile_bytes / tile_rows_;
+    if (cell_count == groups_) return;
+    for (std::size_t cell = cell_count; cell-- > 1;) {
+      const std::size_t group = std::min(cell / tiles_.grid.cells_per_group, groups_ - 1);
+      std::memmove(cells + cell * tile_rows_, cells + group * tile_rows_, tile_rows_);
+    }
+  }
+
+  const MatrixView& view_;
+  const PlanarExtractor& extractor_;
+  const CodedTiles& tiles_;
+  const Runs& runs_;
+  decltype(PlanarPackKernels::pack) pack_;
+  std::size_t tile_rows_;
+  std::size_t groups_;  ///< In a row, as are the blocks; both without padding.
+  std::size_t blocks_;
+  std::size_t row_stride_;
+  std::vector<std::uint8_t> codes_;
+  std::vector<std::uint8_t> sub_scales_;
+  std::vector<std::uint8_t> sub_minimums_;  ///< Ones, unless the format has its own.
+  std::vector<std::uint32_t> scales_;
+  std::vector<std::uint32_t> minimums_;
+};
+
+}  // namespace
+
+CodedMatrix::CodedMatrix(const MatrixView& view, const PlanarExtractor& extractor, Isa isa, Executor* executor) {
+  const PlanarFormat& format = extractor.format();
+  choose_codes(format);
+  tiles_.grid = cell_grid_of(format);
+  tiles_.slices = divide_up(tiles_.grid.padded(view.columns), slice_columns);
+  const std::size_t cells = tiles_.slices * slice_columns / tiles_.grid.cell_columns;
+  tiles_.blocks = divide_up(cells, tiles_.grid.cells_per_block);
+  tiles_.min_multiplier = format.min_multiplier;
+
+  const std::size_t tile_rows = tile_rows_of(isa);
+  Runs runs;
+  runs.codes.tile_bytes = tile_rows * tiles_.slices * slice_columns * tiles_.code_bits / 8;
+  runs.scales.tile_bytes = tile_rows * tiles_.blocks * bytes_of(format.scale_type);
+  if (format.minimum_type) runs.minimums.tile_bytes = tile_rows * tiles_.blocks * bytes_of(*format.minimum_type);
+  if (format.has_sub_scales) runs.sub_scales.tile_bytes = tile_rows * cells;
+  if (format.has_sub_scales && format.minimum_type) runs.sub_minimums.tile_bytes = tile_rows * cells;
+  const std::size_t tiles = view.columns == 0 ? 0 : divide_up(view.rows, tile_rows);
+  memory_ = runs.allocate(tiles);
+  tiles_.codes = runs.codes.start;
+  tiles_.scales = {runs.scales.start, format.scale_type};
+  tiles_.minimums = {runs.minimums.start, format.minimum_type.value_or(ScaleType::f16)};
+  tiles_.sub_scales = {runs.sub_scales.start, format.sub_scale_bias};
+  tiles_.sub_minimums = {runs.sub_minimums.start, format.sub_minimum_bias};
+
+  for_tile_ranges(executor, tiles, [&](std::size_t first, std::size_t end) {
+    TileWriter writer(view, extractor, tiles_, runs, isa);
+    for (std::size_t tile = first; tile < end; ++tile) writer.write(tile);
+  });
+}
+
+void CodedMatrix::choose_codes(const PlanarFormat& format) {
+  CodeMeaning& meaning = tiles_.meaning;
+  tiles_.code_bits = format.code_bits == 7 ? 8 : format.code_bits;
+  meaning.multiplier = static_cast<float>(format.multiplier);
+  meaning.bias = static_cast<float>(format.bias);
+  if (format.codebook.empty()) return;
+
+  codebook_ = format.codebook;
+  codebook_.resize(std::max(codebook_.size(), std::size(meaning.levels)));
+  meaning.codebook = codebook_.data();
+  const std::optional<IntegerLevels> grid = integer_levels_of(format.codebook);
+  has_integer_codes_ = grid && format.code_bits <= 4;
+  if (!grid || !has_integer_codes_) return;
+  tiles_.code_bits = 4;
+  meaning.multiplier = grid->unit;
+  meaning.bias = grid->unit * grid->zero;
+  std::copy(grid->levels.begin(), grid->levels.end(), meaning.levels);
+  meaning.largest_level = std::max<int>(1, *std::max_element(grid->levels.begin(), grid->levels.end()));
+}
+
+}  // namespace llmcore::cpu

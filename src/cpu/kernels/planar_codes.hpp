@@ -1,0 +1,90 @@
+#pragma once
+
+#include "cpu/planar_kernels.hpp"
+#include "cpu/vector.hpp"
+
+// Where the bits of a slice's codes lie. A code is cut into at most two planes of 8, 4, 2 or 1 bits, and a
+// byte of a plane holds the same column of several consecutive quads.
+namespace llmcore::cpu::LLMCORE_ISA {
+
+inline constexpr std::size_t tile_rows = tile_vectors * lanes;
+inline constexpr int slice_quads = slice_columns / 4;
+inline constexpr std::size_t cache_line = 64;
+
+template <int Bits>
+struct Packing {
+  static constexpr int low_bits = Bits >= 8 ? 8 : Bits >= 4 ? 4 : Bits >= 2 ? 2 : 1;
+  static constexpr int high_bits = Bits - low_bits;
+  static constexpr std::size_t slice_bytes = tile_vectors * Bits * vector_bytes;
+
+  /// The codes of one quad, a byte each. `part` picks one of the tile's vectors of rows.
+  [[gnu::always_inline]] static U8 quad(const std::byte* slice, std::size_t part, int index) {
+    const std::byte* planes = slice + part * Bits * vector_bytes;
+    U32 codes = field<low_bits, 0>(planes, index);
+    if constexpr (high_bits > 0) codes |= field<high_bits, low_bits>(planes + low_bits * vector_bytes, index);
+    return U8(codes);
+  }
+
+  [[gnu::always_inline]] static void pack(const U32 (&quads)[slice_quads], std::size_t part, std::byte* slice) {
+    std::byte* planes = slice + part * Bits * vector_bytes;
+    pack_plane<low_bits, 0>(quads, planes);
+    if constexpr (high_bits > 0) pack_plane<high_bits, low_bits>(quads, planes + low_bits * vector_bytes);
+  }
+
+ private:
+  /// Moves `Width` bits of each byte from one position to another and clears the rest.
+  template <int Width>
+  [[gnu::always_inline]] static U32 move_bits(U32 bytes, int from, int to) {
+    const U32 moved = from >= to ? bytes >> (from - to) : bytes << (to - from);
+    return moved & (((1u << Width) - 1) * 0x01010101u << to);
+  }
+
+  template <int Width, int Position>
+  [[gnu::always_inline]] static U32 field(const std::byte* plane, int index) {
+    const int bit = index * Width;
+    return move_bits<Width>(load<U32>(plane + bit / 8 * vector_bytes), bit % 8, Position);
+  }
+
+  template <int Width, int Position>
+  [[gnu::always_inline]] static void pack_plane(const U32 (&quads)[slice_quads], std::byte* plane) {
+    U32 packed[Width]{};
+#pragma GCC unroll 8
+    for (int index = 0; index < slice_quads; ++index) {
+      packed[index * Width / 8] |= move_bits<Width>(quads[index], Position, index * Width % 8);
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < Width; ++i) store(plane + i * vector_bytes, packed[i]);
+  }
+};
+
+/// Calls `visit` with the Packing of a width known only at run time.
+template <class Visit>
+inline auto with_packing(int bits, Visit visit) {
+  switch (bits) {
+    case 1: return visit(Packing<1>{});
+    case 2: return visit(Packing<2>{});
+    case 3: return visit(Packing<3>{});
+    case 4: return visit(Packing<4>{});
+    case 5: return visit(Packing<5>{});
+    case 6: return visit(Packing<6>{});
+    default: return visit(Packing<8>{});
+  }
+}
+
+inline const std::byte* slice_of(const CodedTiles& matrix, std::size_t tile, std::size_t slice) {
+  return matrix.codes + (tile * matrix.slices + slice) * tile_vectors * matrix.code_bits * vector_bytes;
+}
+
+/// Asks for bytes that lie some way ahead in a run that is being read in order.
+[[gnu::always_inline]] inline void prefetch(const void* current, std::size_t bytes, std::size_t distance) {
+  // As an integer, because the address may lie past the end of the run.
+  const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(current) + distance;
+#pragma GCC unroll 16
+  for (std::size_t line = 0; line < bytes; line += cache_line) {
+    __builtin_prefetch(reinterpret_cast<const void*>(ahead + line));  // NOLINT(performance-no-int-to-ptr)
+  }
+}
+
+inline constexpr std::size_t code_prefetch_distance = 3072;
+
+}  // namespace llmcore::cpu::LLMCORE_ISA

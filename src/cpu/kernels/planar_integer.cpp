@@ -1,0 +1,260 @@
+// Products of coded tiles with inputs rounded to 8 or 16 bits.
+//
+// A lone vector reads the packed codes directly. A batch first unpacks a span into a panel, so that all its
+// vectors share that work. Both run `accumulate`, whose integer sums are exact and whose float operations
+// have one order: that is why the size of a batch cannot change a bit of the result.
+
+#include "cpu/dispatch.hpp"
+#include "cpu/kernels/planar_input.hpp"
+#include "cpu/kernels/planar_job.hpp"
+#include "dots.hpp"
+
+namespace llmcore::cpu::LLMCORE_ISA {
+namespace {
+
+/// 8-bit inputs. `StepsPerSum` products are added before the sum is widened.
+template <int StepsPerSum>
+struct Bytes {
+  using Input = InputSlice<std::int8_t>;
+  using Sums = ByteSums;
+  static constexpr int steps_per_quad = 1;
+  static constexpr int steps_per_sum = StepsPerSum;
+
+  static U8 operand(U8 codes, int /*step*/) { return codes; }
+  static Sums dot(Sums sums, U8 codes, I32 values) { return dot_bytes(sums, codes, I8(values)); }
+  static I32 total(Sums sums) { return widen(sums); }
+};
+
+/// 16-bit inputs. A quad takes two steps: its even codes, then its odd ones.
+struct Words {
+  using Input = InputSlice<std::int16_t>;
+  using Sums = I32;
+  static constexpr int steps_per_quad = 2;
+  static constexpr int steps_per_sum = 16;
+
+  static U8 operand(U8 codes, int step) { return U8(step % 2 == 0 ? U16(codes) & 0xFF : U16(codes) >> 8); }
+  static Sums dot(Sums sums, U8 codes, I32 values) { return dot_words(sums, I16(codes), I16(values)); }
+  static I32 total(Sums sums) { return sums; }
+};
+
+/// Codes as `prepare` left them, looked up if there are `Levels`, and less 128 if `Lowered`.
+template <class Arithmetic, class Packed, bool Levels, bool Lowered>
+struct PackedCodes {
+  static constexpr std::size_t slice_bytes = Packed::slice_bytes;
+  static constexpr bool in_cache = false;
+
+  [[gnu::always_inline]] static U8 operand(const std::byte* slice, std::size_t part, int step, U8 levels) {
+    U8 codes = Packed::quad(slice, part, step / Arithmetic::steps_per_quad);
+    if constexpr (Levels) codes = lookup(levels, codes);
+    if constexpr (Lowered) codes ^= 0x80;
+    return Arithmetic::operand(codes, step);
+  }
+};
+
+/// Codes as a dot product takes them, a vector for each step.
+template <int StepsPerQuad>
+struct PanelCodes {
+  static constexpr int steps = slice_quads * StepsPerQuad;
+  static constexpr std::size_t slice_bytes = steps * tile_vectors * vector_bytes;
+  static constexpr bool in_cache = true;
+
+  static constexpr std::size_t offset(std::size_t part, int step) { return (step * tile_vectors + part) * vector_bytes; }
+
+  [[gnu::always_inline]] static U8 operand(const std::byte* slice, std::size_t part, int step, U8 /*levels*/) {
+    return load<U8>(slice + offset(part, step));
+  }
+};
+
+/// Some slices of one tile.
+struct Span {
+  const std::byte* codes;
+  const CellScales* scales;
+  const std::uint8_t* levels;
+  std::size_t slices;
+  bool has_minimum;
+};
+
+/// The exact products of one cell with each input.
+template <class Arithmetic, class Codes, int Steps, std::size_t Vectors>
+[[gnu::always_inline]] inline void dot_cell(const std::byte* slice, int first_step, U8 levels,
+                                            const typename Arithmetic::Input* const (&inputs)[Vectors],
+                                            I32 (&dots)[Vectors][tile_vectors]) {
+  constexpr int run = Steps < Arithmetic::steps_per_sum ? Steps : Arithmetic::steps_per_sum;
+#pragma GCC unroll 16
+  for (int done = 0; done < Steps; done += run) {
+    typename Arithmetic::Sums sums[Vectors][tile_vectors]{};
+#pragma GCC unroll 16
+    for (int i = 0; i < run; ++i) {
+      const int step = first_step + done + i;
+      U8 codes[tile_vectors];
+#pragma GCC unroll 16
+      for (std::size_t part = 0; part < tile_vectors; ++part) {
+        codes[part] = Codes::operand(slice, part, step, levels);
+      }
+#pragma GCC unroll 16
+      for (std::size_t v = 0; v < Vectors; ++v) {
+        const auto* bytes = reinterpret_cast<const std::byte*>(inputs[v]->values);
+        const I32 values = broadcast<I32>(load<std::int32_t>(bytes + 4 * step));
+#pragma GCC unroll 16
+        for (std::size_t part = 0; part < tile_vectors; ++part) {
+          sums[v][part] = Arithmetic::dot(sums[v][part], codes[part], values);
+        }
+      }
+    }
+#pragma GCC unroll 16
+    for (std::size_t v = 0; v < Vectors; ++v) {
+#pragma GCC unroll 16
+      for (std::size_t part = 0; part < tile_vectors; ++part) {
+        dots[v][part] += Arithmetic::total(sums[v][part]);
+      }
+    }
+  }
+}
+
+/// Adds a span's products with `Vectors` inputs to their sums.
+template <class Arithmetic, class Codes, int Cells, std::size_t Vectors>
+void accumulate(const Span& span, const std::byte* input, std::size_t input_stride, TileSums* __restrict sums) {
+  using Input = typename Arithmetic::Input;
+  constexpr int cell_steps = slice_quads * Arithmetic::steps_per_quad / Cells;
+  const U8 levels = broadcast_16_bytes(span.levels);
+  const bool has_minimum = span.has_minimum;
+  const CellScales* scales = span.scales;
+  const std::byte* const end = span.codes + span.slices * Codes::slice_bytes;
+  for (const std::byte* slice = span.codes; slice != end; slice += Codes::slice_bytes, input += sizeof(Input)) {
+    if constexpr (!Codes::in_cache) prefetch(slice, Codes::slice_bytes, code_prefetch_distance);
+    const Input* inputs[Vectors];
+#pragma GCC unroll 16
+    for (std::size_t v = 0; v < Vectors; ++v) {
+      inputs[v] = reinterpret_cast<const Input*>(input + v * input_stride);
+    }
+#pragma GCC unroll 16
+    for (int cell = 0; cell < Cells; ++cell, ++scales) {
+      I32 dots[Vectors][tile_vectors]{};
+      dot_cell<Arithmetic, Codes, cell_steps>(slice, cell * cell_steps, levels, inputs, dots);
+#pragma GCC unroll 16
+      for (std::size_t v = 0; v < Vectors; ++v) {
+#pragma GCC unroll 16
+        for (std::size_t part = 0; part < tile_vectors; ++part) {
+          const F32 product = fma(to_float(dots[v][part]), splat(inputs[v]->factor), splat(inputs[v]->bias_terms[cell]));
+          F32 sum = fma(product, scales->scale[part], sums[v].parts[part]);
+          if (has_minimum) sum = fma(splat(inputs[v]->minimum_terms[cell]), scales->minimum[part], sum);
+          sums[v].parts[part] = sum;
+        }
+      }
+    }
+  }
+}
+
+template <class Codes, class Panel>
+void unpack(const Span& span, std::byte* __restrict panel) {
+  const U8 levels = broadcast_16_bytes(span.levels);
+  const std::byte* const end = span.codes + span.slices * Codes::slice_bytes;
+  for (const std::byte* slice = span.codes; slice != end; slice += Codes::slice_bytes, panel += Panel::slice_bytes) {
+    prefetch(slice, Codes::slice_bytes, code_prefetch_distance);
+    for (std::size_t part = 0; part < tile_vectors; ++part) {
+#pragma GCC unroll 16
+      for (int step = 0; step < Panel::steps; ++step) {
+        store(panel + Panel::offset(part, step), Codes::operand(slice, part, step, levels));
+      }
+    }
+  }
+}
+
+/// The kernels for one width of code, cell and input.
+struct Plan {
+  using Accumulate = void (*)(const Span&, const std::byte*, std::size_t, TileSums*);
+  Accumulate direct;
+  void (*unpack)(const Span&, std::byte*);
+  Accumulate batch;
+  std::size_t panel_slices;
+  std::size_t input_slice_bytes;
+  bool lowers_codes;
+};
+
+template <class Arithmetic, class Packed, bool Levels, bool Lowered = false>
+Plan make_plan(const CodedTiles& matrix) {
+  using Codes = PackedCodes<Arithmetic, Packed, Levels, Lowered>;
+  using Panel = PanelCodes<Arithmetic::steps_per_quad>;
+  const bool whole = cells_per_slice(matrix) == 1;
+  return {.direct = whole ? accumulate<Arithmetic, Codes, 1, 1> : accumulate<Arithmetic, Codes, 2, 1>,
+          .unpack = unpack<Codes, Panel>,
+          .batch = whole ? accumulate<Arithmetic, Panel, 1, batch_width> : accumulate<Arithmetic, Panel, 2, batch_width>,
+          .panel_slices = min(span_slices, Workspace::panel_bytes / Panel::slice_bytes),
+          .input_slice_bytes = sizeof(typename Arithmetic::Input),
+          .lowers_codes = Lowered};
+}
+
+/// Takes 8-bit inputs where they are faster, which needs at least two products to a narrow sum.
+template <class Packed, bool Levels, int LargestCode>
+Plan plan_for_codes(const CodedTiles& matrix, Precision precision) {
+  constexpr bool lowered = signed_byte_dots && LargestCode > 127;
+  constexpr int dots = byte_dots_per_sum(lowered ? 127 : LargestCode);
+  if constexpr (dots >= 2) {
+    using Arithmetic = Bytes<dots >= 8 ? 8 : dots >= 4 ? 4 : 2>;
+    if (precision == Precision::fast) return make_plan<Arithmetic, Packed, Levels, lowered>(matrix);
+  }
+  return make_plan<Words, Packed, Levels>(matrix);
+}
+
+Plan plan_for(const CodedTiles& matrix, Precision precision) {
+  if (matrix.meaning.largest_level > 31) return plan_for_codes<Packing<4>, true, 255>(matrix, precision);
+  if (matrix.meaning.largest_level > 0) return plan_for_codes<Packing<4>, true, 31>(matrix, precision);
+  return with_packing(matrix.code_bits, [&]<int Bits>(Packing<Bits>) {
+    return plan_for_codes<Packing<Bits>, false, (1 << Bits) - 1>(matrix, precision);
+  });
+}
+
+std::size_t input_slice_bytes(const CodedTiles& matrix, Precision precision) {
+  return plan_for(matrix, precision).input_slice_bytes;
+}
+
+void round_input(const CodedTiles& matrix, Precision precision, const float* values, std::size_t slices,
+           std::byte* input) {
+  const Plan plan = plan_for(matrix, precision);
+  const float bias = matrix.meaning.bias - (plan.lowers_codes ? 128 * matrix.meaning.multiplier : 0);
+  for (std::size_t slice = 0; slice < slices; ++slice, values += slice_columns) {
+    if (plan.input_slice_bytes == sizeof(Words::Input)) {
+      round_slice(matrix, bias, values, reinterpret_cast<Words::Input*>(input)[slice]);
+    } else {
+      round_slice(matrix, bias, values, reinterpret_cast<InputSlice<std::int8_t>*>(input)[slice]);
+    }
+  }
+}
+
+void multiply(const CodedTiles& matrix, const ProductJob& job) {
+  const Plan plan = plan_for(matrix, job.precision);
+  const std::size_t first_slice = job.first_column / slice_columns;
+  const std::size_t slices = job.columns / slice_columns;
+  const std::size_t batched = job.vectors / batch_width * batch_width;
+  for_each_tile(job, [&](std::size_t tile, Workspace& workspace) {
+    for (std::size_t done = 0; done < slices; done += plan.panel_slices) {
+      const Span packed{.codes = slice_of(matrix, tile, first_slice + done),
+                        .scales = workspace.scales,
+                        .levels = matrix.meaning.levels,
+                        .slices = min(plan.panel_slices, slices - done),
+                        .has_minimum = matrix.minimums.numbers != nullptr};
+      expand_scales(matrix, tile, first_slice + done, packed.slices, workspace.scales);
+      Span panel = packed;
+      panel.codes = workspace.panel;
+      if (batched > 0) plan.unpack(packed, workspace.panel);
+      const std::byte* inputs = job.inputs + done * plan.input_slice_bytes;
+      for (std::size_t v = 0; v < batched; v += batch_width) {
+        plan.batch(panel, inputs + v * job.input_stride, job.input_stride, workspace.sums + v);
+      }
+      for (std::size_t v = batched; v < job.vectors; ++v) {
+        plan.direct(packed, inputs + v * job.input_stride, 0, workspace.sums + v);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+template <>
+const PlanarIntegerKernels& table<PlanarIntegerKernels>() {
+  static constexpr PlanarIntegerKernels functions{
+      .round = round_input, .input_slice_bytes = input_slice_bytes, .multiply = multiply};
+  return functions;
+}
+
+}  // namespace llmcore::cpu::LLMCORE_ISA

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "cpu/kernels/planar_scales.hpp"
+
+// What the integer and the float products share: a job's working memory and its walk over the tiles.
+namespace llmcore::cpu::LLMCORE_ISA {
+
+/// The number of input vectors that meet a panel at once.
+inline constexpr std::size_t batch_width = 4;
+
+/// The sums of one tile for one input vector.
+struct TileSums {
+  F32 parts[tile_vectors];
+};
+
+/// A *span* is a stretch of one tile whose scales, and for a batch whose codes, are unpacked together.
+inline constexpr std::size_t span_slices = 16;
+
+/// Small enough to stay in the first-level cache.
+struct Workspace {
+  static constexpr std::size_t panel_bytes = 16 << 10;
+
+  alignas(cache_line) std::byte panel[panel_bytes];
+  CellScales scales[2 * span_slices];
+  TileSums sums[planar_job_vectors];
+};
+static_assert(sizeof(Workspace) <= planar_scratch_bytes);
+
+/// Calls `add_tile(tile, workspace)` for each tile of the job, and writes out what it adds to the sums.
+template <class AddTile>
+inline void for_each_tile(const ProductJob& job, AddTile add_tile) {
+  auto& workspace = *reinterpret_cast<Workspace*>(job.scratch);
+  for (std::size_t row = 0; row < job.rows; row += tile_rows) {
+    for (std::size_t vector = 0; vector < job.vectors; ++vector) workspace.sums[vector] = {};
+    add_tile((job.first_row + row) / tile_rows, workspace);
+    for (std::size_t vector = 0; vector < job.vectors; ++vector) {
+      store(job.sums + vector * job.sums_stride + row, workspace.sums[vector]);
+    }
+  }
+}
+
+}  // namespace llmcore::cpu::LLMCORE_ISA

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "compute/planar.hpp"
+#include "cpu/isa.hpp"
+#include "cpu/weights.hpp"
+
+// The CPU's planar form, and the kernels on it.
+//
+// A *tile* is two vectors' worth of rows, and each 32-bit lane belongs to one row. So no kernel adds across
+// lanes, and one instruction applies the scales of many rows.
+// A *quad* is the four codes of consecutive columns that fill a lane.
+// A *slice* is 32 columns of a tile: eight quads, which take one vector for each bit of the code.
+// A *cell* is the 16 or 32 columns of a slice that share a scale. A group of any other length is padded to
+// whole cells, and meets zeros in the input there.
+
+namespace llmcore::cpu {
+
+inline constexpr std::size_t slice_columns = 32;
+inline constexpr std::size_t tile_vectors = 2;
+
+constexpr std::size_t tile_rows_of(Isa isa) { return tile_vectors * vector_bytes_of(isa) / 4; }
+
+/// The most vectors in one job.
+inline constexpr std::size_t planar_job_vectors = 64;
+
+/// The working memory of one job.
+inline constexpr std::size_t planar_scratch_bytes = std::size_t{48} << 10;
+
+/// How the columns of a row are dealt into cells.
+struct CellGrid {
+  std::size_t group_length = 0;
+  std::size_t cell_columns = 0;
+  std::size_t cells_per_group = 0;
+  std::size_t cells_per_block = 0;
+
+  std::size_t padded_group_length() const { return cells_per_group * cell_columns; }
+  /// How many columns some whole groups take once padded.
+  std::size_t padded(std::size_t columns) const { return columns / group_length * padded_group_length(); }
+};
+
+/// One number for each block, as [tile][block][row].
+struct BlockRun {
+  const std::byte* numbers = nullptr;
+  ScaleType type{};
+};
+
+/// One byte for each cell, as [tile][cell][row].
+struct CellRun {
+  const std::byte* codes = nullptr;
+  std::int32_t bias = 0;
+};
+
+/// A code, or its level where there are levels, stands for multiplier * code - bias.
+struct CodeMeaning {
+  float multiplier = 1;
+  float bias = 0;
+  /// Codes of four bits are first looked up here if `largest_level` is not zero.
+  std::uint8_t levels[16]{};
+  int largest_level = 0;
+  /// The exact values, at least 16, if the format has a codebook.
+  const float* codebook = nullptr;
+};
+
+/// A prepared matrix of codes. Runs that the format lacks are null.
+struct CodedTiles {
+  const std::byte* codes = nullptr;  ///< As [tile][slice][vector of rows][bit].
+  int code_bits = 0;                 ///< 1 to 6, or 8.
+  CodeMeaning meaning{};
+  CellGrid grid{};
+  std::size_t slices = 0;  ///< In a tile.
+  std::size_t blocks = 0;  ///< In a row, padding included.
+  BlockRun scales{};
+  BlockRun minimums{};
+  float min_multiplier = 1;
+  CellRun sub_scales{};
+  CellRun sub_minimums{};
+};
+
+/// A prepared matrix of plain numbers, as [tile][column][row].
+struct DenseTiles {
+  const std::byte* numbers = nullptr;
+  ScaleType type{};
+  std::size_t columns = 0;
+};
+
+/// Products whose inputs are rounded to 8 bits (`fast`) or 16 (`high`). Here and below, a job's columns
+/// count the padding of cells.
+struct PlanarIntegerKernels {
+  /// Writes `input_slice_bytes` for each 32 values.
+  void (*round)(const CodedTiles&, Precision, const float* values, std::size_t slices, std::byte* input);
+  std::size_t (*input_slice_bytes)(const CodedTiles&, Precision);
+  void (*multiply)(const CodedTiles&, const ProductJob&);
+};
+
+/// Products whose inputs are F32.
+struct PlanarFloatKernels {
+  void (*multiply_coded)(const CodedTiles&, const ProductJob&);
+  void (*multiply_dense)(const DenseTiles&, const ProductJob&);
+  /// Writes the exact values of some slices of one row.
+  void (*decode)(const CodedTiles&, std::size_t row, std::size_t first_slice, std::size_t slices, float* values);
+};
+
+struct PlanarPackKernels {
+  /// Packs slices of one tile from a byte per code, the rows being `row_stride` bytes apart.
+  void (*pack)(int code_bits, const std::uint8_t* codes, std::size_t row_stride, std::size_t slices,
+               std::byte* packed);
+};
+
+}  // namespace llmcore::cpu
