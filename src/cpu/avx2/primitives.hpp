@@ -29,9 +29,26 @@ inline F32 broadcast_f16(const void* from) {
 inline U8 broadcast_16_bytes(const void* from) {
   return U8(_mm256_broadcastsi128_si256(load<__m128i>(from)));
 }
+inline U8 load_runs(const std::byte* base, const std::size_t (&offsets)[2]) {
+  return U8(_mm256_set_m128i(load<__m128i>(base + offsets[1]), load<__m128i>(base + offsets[0])));
+}
 inline U8 lookup(U8 table, U8 indices) { return U8(_mm256_shuffle_epi8(__m256i(table), __m256i(indices))); }
+inline F32 lookup_16_floats(const float* table, I32 indices) {
+  const F32 low = _mm256_permutevar8x32_ps(load<F32>(table), __m256i(indices));
+  const F32 high = _mm256_permutevar8x32_ps(load<F32>(table + 8), __m256i(indices));
+  return _mm256_blendv_ps(low, high, F32(U32(indices) << 28));
+}
 
-inline void stream(float* to, F32 value) { _mm256_stream_ps(to, value); }
+inline I32 dot_int8(I8 codes, I8 values) {
+  const __m256i signed_values = _mm256_sign_epi8(__m256i(values), __m256i(codes));
+  const __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(__m256i(codes)), signed_values);
+  return I32(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+}
+
+inline void stream(float* to, F32 value) {
+  _mm_stream_ps(to, _mm256_castps256_ps128(value));
+  _mm_stream_ps(to + 4, _mm256_extractf128_ps(value, 1));
+}
 inline void end_streaming() { _mm_sfence(); }
 
 }  // namespace llmcore::cpu::avx2

@@ -31,9 +31,28 @@ inline F32 broadcast_f16(const void* from) {
 }
 
 inline U8 broadcast_16_bytes(const void* from) { return U8(_mm512_broadcast_i32x4(load<__m128i>(from))); }
+inline U8 load_runs(const std::byte* base, const std::size_t (&offsets)[4]) {
+  __m512i runs = _mm512_broadcast_i32x4(load<__m128i>(base + offsets[0]));
+  runs = _mm512_inserti32x4(runs, load<__m128i>(base + offsets[1]), 1);
+  runs = _mm512_inserti32x4(runs, load<__m128i>(base + offsets[2]), 2);
+  return U8(_mm512_inserti32x4(runs, load<__m128i>(base + offsets[3]), 3));
+}
 inline U8 lookup(U8 table, U8 indices) { return U8(_mm512_shuffle_epi8(__m512i(table), __m512i(indices))); }
+inline F32 lookup_16_floats(const float* table, I32 indices) {
+  return _mm512_permutexvar_ps(__m512i(indices), load<F32>(table));
+}
 
-inline void stream(float* to, F32 value) { _mm512_stream_ps(to, value); }
+inline I32 dot_int8(I8 codes, I8 values) {
+  const auto signed_values = __m512i(codes < 0 ? -values : values);
+  return I32(_mm512_dpbusd_epi32(_mm512_setzero_si512(), _mm512_abs_epi8(__m512i(codes)), signed_values));
+}
+
+inline void stream(float* to, F32 value) {
+  _mm_stream_ps(to, _mm512_extractf32x4_ps(value, 0));
+  _mm_stream_ps(to + 4, _mm512_extractf32x4_ps(value, 1));
+  _mm_stream_ps(to + 8, _mm512_extractf32x4_ps(value, 2));
+  _mm_stream_ps(to + 12, _mm512_extractf32x4_ps(value, 3));
+}
 inline void end_streaming() { _mm_sfence(); }
 
 }  // namespace llmcore::cpu::avx512

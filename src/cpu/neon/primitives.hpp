@@ -32,7 +32,18 @@ inline F32 broadcast_f16(const void* from) {
 }
 
 inline U8 broadcast_16_bytes(const void* from) { return load<U8>(from); }
+inline U8 load_runs(const std::byte* base, const std::size_t (&offsets)[1]) {
+  return load<U8>(base + offsets[0]);
+}
 inline U8 lookup(U8 table, U8 indices) { return U8(vqtbl1q_u8(uint8x16_t(table), uint8x16_t(indices))); }
+inline F32 lookup_16_floats(const float* table, I32 indices) {
+  const uint8x16x4_t bytes = vld1q_u8_x4(reinterpret_cast<const std::uint8_t*>(table));
+  return F32(vqtbl4q_u8(bytes, uint8x16_t(indices * 0x04040404 + 0x03020100)));
+}
+
+inline I32 dot_int8(I8 codes, I8 values) {
+  return I32(vdotq_s32(vdupq_n_s32(0), int8x16_t(codes), int8x16_t(values)));
+}
 
 // Arm cores notice whole lines being overwritten and stop allocating them unasked.
 inline void stream(float* to, F32 value) { store(to, value); }

@@ -56,6 +56,11 @@ inline F32 broadcast_f16(const void* from) { return from_f16(broadcast<U32>(load
 /// Sixteen bytes, repeated through the vector.
 inline U8 broadcast_16_bytes(const void* from) { return load<U8>(from); }
 
+/// Sixteen bytes from each offset, side by side.
+inline U8 load_runs(const std::byte* base, const std::size_t (&offsets)[1]) {
+  return load<U8>(base + offsets[0]);
+}
+
 /// Looks each index up in the 16 bytes of `table` that lie beside it. An index is 0 to 15, or 0x80 for zero.
 inline U8 lookup(U8 table, U8 indices) {
   U8 found;
@@ -63,7 +68,19 @@ inline U8 lookup(U8 table, U8 indices) {
   return found & U8(I8(indices) >= 0);
 }
 
-/// Stores past the caches where the set can. `to` is aligned to a vector; end_streaming() must follow.
+/// table[index] for indices from 0 to 15.
+inline F32 lookup_16_floats(const float* table, I32 indices) {
+  return F32{table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
+}
+
+/// The sum of the four products in each lane. `values` lie within +-127.
+inline I32 dot_int8(I8 codes, I8 values) {
+  const I16 even = (I16(U16(codes) << 8) >> 8) * (I16(U16(values) << 8) >> 8);
+  const I16 pairs = even + (I16(codes) >> 8) * (I16(values) >> 8);
+  return (I32(U32(pairs) << 16) >> 16) + (I32(pairs) >> 16);
+}
+
+/// Stores past the caches where the set can. `to` is aligned to 16 bytes; end_streaming() must follow.
 inline void stream(float* to, F32 value) { store(to, value); }
 
 /// Orders streamed stores before all later ones.

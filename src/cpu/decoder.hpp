@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "cpu/block_unpacker.hpp"
+#include "cpu/decode_kernels.hpp"
+#include "cpu/element_coding.hpp"
+#include "cpu/isa.hpp"
+#include "llmcore/quant/matrix_view.hpp"
+
+namespace llmcore::cpu {
+
+/// Decodes one valid format with SIMD, to the same bits as the reference walker. Immutable, so any number of
+/// threads may share it. It allocates only for blocks too large to unpack on the stack.
+class Decoder {
+ public:
+  Decoder(const Format& format, Isa isa);
+
+  /// Writes `rows` whole rows of a valid view of this format.
+  void decode(const MatrixView& view, std::size_t first_row, std::size_t rows, float* values,
+              Stores stores = Stores::cached) const;
+
+  /// Writes the values of `count` consecutive blocks or plain numbers. Not for row-scaled formats.
+  void decode_blocks(const std::byte* blocks, std::size_t count, float* values) const {
+    decode_run(blocks, count, values, Stores::cached);
+  }
+
+ private:
+  void decode_run(const std::byte* blocks, std::size_t count, float* values, Stores stores) const;
+  void decode_numbers(const std::byte* numbers, std::size_t count, float* values, Stores stores) const;
+  void decode_chunks(const std::byte* blocks, std::size_t count, std::byte* scratch, float* values,
+                     Stores stores) const;
+  void decode_scaled_row(const MatrixView& view, std::size_t row, float* values, Stores stores) const;
+
+  Format format_;
+  const DecodeKernels* kernels_;
+  ElementCoding coding_{};
+  std::optional<BlockUnpacker> unpacker_;
+  /// The value of each byte: a codebook, or plain numbers of one byte.
+  std::vector<float> book_;
+};
+
+/// A decoder from among those that the calling thread used last, or else a new one.
+std::shared_ptr<const Decoder> cached_decoder(const Format& format, Isa isa);
+
+/// The better way to store an output of this many values in all.
+constexpr Stores stores_for(std::size_t values) {
+  constexpr std::size_t cacheable_bytes = std::size_t{16} << 20;
+  return values * sizeof(float) > cacheable_bytes ? Stores::streamed : Stores::cached;
+}
+
+}  // namespace llmcore::cpu
