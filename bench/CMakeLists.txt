@@ -1,7 +1,6 @@
 llmcore_require(benchmark libbenchmark-dev google-benchmark)
 
 llmcore_glob(support ${CMAKE_CURRENT_SOURCE_DIR}/support)
-if(support)
 add_library(bench_support STATIC ${support})
 target_include_directories(bench_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(bench_support PUBLIC llmcore llmcore_settings benchmark::benchmark ${CMAKE_DL_LIBS})
@@ -15,4 +14,3 @@ foreach(suite dequant encode matmul engram draft score gpu)
     llmcore_optimize(bench_${suite} 2)
   endif()
 endforeach()
-endif()

@@ -1,0 +1,64 @@
+#pragma once
+
+// ggml behind an interface. Each build of it is a module of its own, so that several fit in one program and
+// the benchmarks build without any. Failures throw `std::runtime_error`.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace llmcore::bench {
+
+struct GgmlProductSetup {
+  std::uint32_t type = 0;
+  std::size_t rows = 0;
+  std::size_t columns = 0;
+  std::span<const std::byte> weights{};
+  /// One or more vectors.
+  std::span<const float> input{};
+  /// Runs rotate through this many copies of the weights.
+  std::size_t copies = 1;
+  /// How many products, each on the next copy, one run computes as one graph.
+  std::size_t products_per_run = 1;
+  int threads = 1;
+  /// Lets the CPU backend repack the weights, where it has a kernel for that.
+  bool repack = true;
+  /// Runs on the first GPU in place of the CPU.
+  bool gpu = false;
+};
+
+class GgmlProduct {
+ public:
+  virtual ~GgmlProduct() = default;
+
+  /// Rounds the input, multiplies, and waits.
+  virtual void run() = 0;
+  virtual std::vector<float> output() const = 0;
+  virtual bool is_repacked() const = 0;
+};
+
+class Ggml {
+ public:
+  virtual ~Ggml() = default;
+
+  virtual std::string version() const = 0;
+
+  using Decoder = void (*)(const void* blocks, float* values, std::int64_t count);
+  /// Null if ggml cannot decode the type.
+  virtual Decoder decoder(std::uint32_t type) const = 0;
+
+  /// With ggml's own quantizer. Types that need an importance matrix get a uniform one.
+  virtual std::vector<std::byte> quantize(std::uint32_t type, std::span<const float> values,
+                                          std::size_t columns) const = 0;
+
+  /// Null if the device cannot multiply the type.
+  virtual std::unique_ptr<GgmlProduct> make_product(const GgmlProductSetup& setup) const = 0;
+};
+
+}  // namespace llmcore::bench
+
+/// The module's one export.
+extern "C" [[gnu::visibility("default")]] const llmcore::bench::Ggml* llmcore_ggml_adapter();

@@ -1,0 +1,1 @@
+"""Builds the benchmarks and their peers, runs them and reports."""

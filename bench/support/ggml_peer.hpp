@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string_view>
+
+#include "ggml/adapter.hpp"
+
+namespace llmcore::bench {
+
+/// A build of ggml from the peers' folder, or null if it is not there. "ggml" has native flags on every file;
+/// "ggml-stock" has its released settings, and only decodes and quantizes.
+const Ggml* find_ggml(std::string_view build);
+
+}  // namespace llmcore::bench
