@@ -1,11 +1,109 @@
 #include "cpu/device.hpp"
 
+#include <cstdint>
+#include <cstdlib>
+#include <utility>
+#include <variant>
+
 #include "base/error.hpp"
+#include "cpu/device_context.hpp"
+#include "cpu/dispatch.hpp"
+#include "cpu/int8_weights.hpp"
+#include "cpu/planar_weights.hpp"
+#include "cpu/stored_weights.hpp"
 
 namespace llmcore::cpu {
+namespace {
 
-std::shared_ptr<compute::Device> open_device(Isa isa, std::shared_ptr<Executor>) {
-  fail(ErrorCode::unsupported, "this build has no device for {}", name_of(isa));
+/// From calloc, whose large blocks take no memory until they are written.
+using ZeroedBlock = std::unique_ptr<void, decltype(&std::free)>;
+
+std::byte* aligned_start(const ZeroedBlock& block) {
+  return reinterpret_cast<std::byte*>(
+      round_up(reinterpret_cast<std::uintptr_t>(block.get()), scratch_alignment));
+}
+
+class HostStorage final : public compute::Storage {
+ public:
+  HostStorage(std::shared_ptr<const compute::Device> device, ZeroedBlock memory)
+      : Storage(std::move(device), aligned_start(memory)), memory_(std::move(memory)) {}
+
+ private:
+  ZeroedBlock memory_;
+};
+
+/// Does the work in `submit`.
+class HostQueue final : public compute::Queue {
+ public:
+  HostQueue(Isa isa, Executor* executor)
+      : context_{isa, kernels<ActivationKernels>(isa), Workers(executor)} {}
+
+  void submit(std::span<const compute::Operation> operations, const std::atomic<bool>* cancel) override {
+    for (const compute::Operation& operation : operations) {
+      if (cancel && cancel->load(std::memory_order_relaxed))
+        fail(ErrorCode::cancelled, "the call was cancelled");
+      std::visit([&](const auto& op) { execute(op, context_); }, operation);
+    }
+  }
+
+  void wait() override {}
+
+ private:
+  Context context_;
+};
+
+std::string_view description_of(Isa isa) {
+  switch (isa) {
+    case Isa::avx2: return "AVX2";
+    case Isa::avx512: return "AVX-512 and VNNI";
+    case Isa::neon: return "NEON and its dot products";
+    case Isa::portable: break;
+  }
+  return "its baseline instructions";
+}
+
+class HostDevice final : public compute::Device {
+ public:
+  HostDevice(Isa isa, std::shared_ptr<Executor> executor)
+      : isa_(isa),
+        executor_(std::move(executor)),
+        info_{formatted("cpu:{}", name_of(isa)), formatted("the processor, with {}", description_of(isa))} {}
+
+  const DeviceInfo& info() const override { return info_; }
+  bool is_host() const override { return true; }
+
+  std::shared_ptr<compute::Storage> allocate(std::size_t bytes) override {
+    ZeroedBlock memory(std::calloc(bytes + scratch_alignment, 1), std::free);
+    if (!memory) fail(ErrorCode::out_of_memory, "cannot allocate {} bytes", bytes);
+    return std::make_shared<HostStorage>(shared_from_this(), std::move(memory));
+  }
+
+  std::shared_ptr<const compute::DeviceMatrix> prepare(const MatrixView& view) override {
+    auto weights = view.format.row_scaled() ? prepare_int8(view, isa_, executor_.get())
+                                            : prepare_planar(view, isa_, executor_.get());
+    return std::make_shared<HostMatrix>(shared_from_this(), view, std::move(weights), std::nullopt);
+  }
+
+  std::shared_ptr<const compute::DeviceMatrix> in_place(const MatrixView& view) override {
+    auto weights = view.format.row_scaled() ? borrow_int8(view, isa_) : borrow_stored(view, isa_);
+    return std::make_shared<HostMatrix>(shared_from_this(), view, std::move(weights),
+                                        BorrowedBytes{view, cached_decoder(view.format, isa_)});
+  }
+
+  std::unique_ptr<compute::Queue> make_queue() override {
+    return std::make_unique<HostQueue>(isa_, executor_.get());
+  }
+
+ private:
+  Isa isa_;
+  std::shared_ptr<Executor> executor_;
+  DeviceInfo info_;
+};
+
+}  // namespace
+
+std::shared_ptr<compute::Device> open_device(Isa isa, std::shared_ptr<Executor> executor) {
+  return std::make_shared<HostDevice>(isa, std::move(executor));
 }
 
 }  // namespace llmcore::cpu

@@ -1,0 +1,139 @@
+// The operations that treat one vector at a time.
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "cpu/attention_kernels.hpp"
+#include "cpu/device_context.hpp"
+#include "cpu/dispatch.hpp"
+
+namespace llmcore::cpu {
+
+using compute::host_vector;
+
+namespace {
+
+/// Entry `i` of an optional list of indices, which stands for 0, 1, 2 and so on where it is absent.
+std::size_t index_at(const Buffer<std::int32_t>& indices, std::size_t i) {
+  return indices ? static_cast<std::size_t>(host_vector(indices)[i]) : i;
+}
+
+float* as_floats(std::byte* scratch) { return reinterpret_cast<float*>(scratch); }
+
+}  // namespace
+
+void execute(const compute::Upload& op, Context&) {
+  std::memcpy(host_vector(op.target), op.source.data(), op.source.size());
+}
+
+void execute(const compute::Download& op, Context&) {
+  std::memcpy(op.target.data(), host_vector(op.source), op.target.size());
+}
+
+void execute(const compute::Decode& op, Context& context) {
+  const HostMatrix& matrix = compute::weights_of<HostMatrix>(op.matrix);
+  const std::size_t width = matrix.columns();
+  const bool in_runs = matrix.borrowed() && op.output.stride() == width;
+  const std::size_t run = in_runs ? divide_up(std::size_t{1} << 16, width) : 1;
+  const Stores stores = stores_for(op.rows.size() * width);
+  context.workers.share({divide_up(op.rows.size(), run), run * width / 4}, [&](std::size_t i, std::byte*) {
+    const std::size_t row = op.rows.begin + i * run;
+    float* output = host_vector(op.output, i * run);
+    if (const auto& borrowed = matrix.borrowed()) {
+      borrowed->decoder->decode(borrowed->view, row, std::min(run, op.rows.end - row), output, stores);
+    } else {
+      matrix.weights().decode_row(row, output);
+    }
+  });
+}
+
+void execute(const compute::Gather& op, Context& context) {
+  const Weights& weights = weights_of(op.matrix);
+  const std::size_t width = op.matrix.columns();
+  const Work work{op.count, width, op.accumulate ? width * sizeof(float) : 0};
+  context.workers.share(work, [&](std::size_t i, std::byte* scratch) {
+    float* output = host_vector(op.output, i);
+    const std::size_t row = index_at(op.ids, i);  // A negative id becomes a huge row.
+    if (row >= op.matrix.rows()) {
+      std::fill_n(output, width, std::numeric_limits<float>::quiet_NaN());
+    } else if (op.accumulate) {
+      weights.decode_row(row, as_floats(scratch));
+      context.kernels.finish({.count = 1,
+                              .width = width,
+                              .sums = {as_floats(scratch)},
+                              .residual = {output},
+                              .output = {output}});
+    } else {
+      weights.decode_row(row, output);
+    }
+  });
+}
+
+void execute(const compute::Fold& op, Context& context) {
+  const float* field = column_field_of(op.copy.reader);
+  const std::size_t width = op.copy.reader.columns();
+  context.workers.share({op.count, width / 4}, [&](std::size_t i, std::byte*) {
+    context.kernels.finish({.count = 1,
+                            .width = width,
+                            .sums = vectors_of(op.input, i),
+                            .factors = {field},
+                            .output = vectors_of<float>(op.copy.output, i)});
+  });
+}
+
+void execute(const compute::LayerNorm& op, Context& context) {
+  context.workers.share({op.count, op.width}, [&](std::size_t i, std::byte*) {
+    context.kernels.layer_norm(host_vector(op.input, i), host_vector(op.gain), host_vector(op.bias),
+                               op.epsilon, op.width, host_vector(op.output, i));
+  });
+}
+
+void execute(const compute::CopyRows& op, Context& context) {
+  context.workers.share({op.count, op.width / 2}, [&](std::size_t i, std::byte*) {
+    std::memmove(host_vector(op.output, index_at(op.to, i)), host_vector(op.input, index_at(op.from, i)),
+                 op.width * sizeof(float));
+  });
+}
+
+void execute(const compute::Attention& op, Context& context) {
+  const auto attend = kernels<AttentionKernels>(context.isa).attend;
+  const Work work{op.heads * op.count, op.longest_path * op.head_width / 4,
+                  round_up(op.longest_path, 16) * sizeof(float)};
+  // Head by head, because the queries share most of their keys and values, and one head's fit the cache.
+  context.workers.share(work, [&](std::size_t item, std::byte* scratch) {
+    const std::size_t query = item % op.count;
+    const std::size_t head_start = item / op.count * op.head_width;
+    const std::size_t path_start = index_at(op.path_bounds, 2 * query);
+    attend({.query = host_vector(op.queries, query) + head_start,
+            .keys = host_vector(op.keys) + head_start,
+            .key_stride = op.keys.stride(),
+            .values = host_vector(op.values) + head_start,
+            .value_stride = op.values.stride(),
+            .head_size = op.head_width,
+            .scale = op.scale,
+            .slots = host_vector(op.path_slots) + path_start,
+            .length = index_at(op.path_bounds, 2 * query + 1) - path_start,
+            .weights = as_floats(scratch),
+            .output = host_vector(op.output, query) + head_start});
+  });
+}
+
+void execute(const compute::LogSoftmax& op, Context& context) {
+  context.workers.share({op.count, op.width}, [&](std::size_t i, std::byte*) {
+    context.kernels.log_softmax(host_vector(op.input, i), op.width, host_vector(op.output, i));
+  });
+}
+
+void execute(const compute::TargetLogProbabilities& op, Context& context) {
+  const Weights& head = weights_of(op.head);
+  const std::size_t width = op.head.columns();
+  context.workers.share({op.count, 2 * width, width * sizeof(float)}, [&](std::size_t i, std::byte* scratch) {
+    const std::size_t slot = index_at(op.slots, i);
+    head.decode_row(index_at(op.targets, i), as_floats(scratch));
+    const float logit = context.kernels.dot(as_floats(scratch), host_vector(op.hidden, slot), width);
+    host_vector(op.output)[i] = op.log_normalizers ? logit - *host_vector(op.log_normalizers, slot) : logit;
+  });
+}
+
+}  // namespace llmcore::cpu
