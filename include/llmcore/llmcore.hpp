@@ -11,3 +11,4 @@
 #include "llmcore/engram/reader.hpp"
 #include "llmcore/engram/row.hpp"
 #include "llmcore/engram/table.hpp"
+#include "llmcore/io/safetensors.hpp"

@@ -1,0 +1,142 @@
+#include "scorer/planner.hpp"
+
+#include <algorithm>
+
+namespace llmcore::scorer {
+namespace {
+
+std::size_t shared_length(Ids a, Ids b) noexcept {
+  return static_cast<std::size_t>(std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin());
+}
+
+bool sorts_before(const Candidate& a, const Candidate& b) noexcept {
+  return std::lexicographical_compare(a.ids.begin(), a.ids.end(), b.ids.begin(), b.ids.end());
+}
+
+}  // namespace
+
+Planner::Planner(std::size_t slots, std::size_t rows_per_pass)
+    : tree_(slots), entries_(slots), rows_per_pass_(rows_per_pass) {}
+
+const Plan& Planner::plan_scores(Ids lead_in, std::span<Candidate> candidates, Stage goal) {
+  // In sorted order a shared prefix is computed once, however small the cache. The direction alternates
+  // so that a batch larger than the cache starts with what the previous keystroke left in it.
+  std::sort(candidates.begin(), candidates.end(), sorts_before);
+  ascending_ = !ascending_;
+  if (!ascending_) std::reverse(candidates.begin(), candidates.end());
+
+  begin(lead_in, 1, goal);
+  Ids previous;
+  for (const Candidate& candidate : candidates) {
+    const std::size_t shared = shared_length(previous, candidate.ids);
+    path_.resize(std::min(path_.size(), lead_in.size() + std::min(shared, candidate.ids.size() - 1)));
+    walk_text(candidate, path_.size() - lead_in.size(), shared);
+    previous = candidate.ids;
+  }
+  return plan_;
+}
+
+void Planner::finish_scores(Ids lead_in, std::span<const Candidate> candidates,
+                            std::span<const float> values) {
+  for (std::size_t i = 0; i < target_terms_.size(); ++i) *target_terms_[i] = values[i];
+  Candidate previous;
+  for (const Candidate& candidate : candidates) {
+    std::copy_n(previous.terms.begin(), shared_length(previous.ids, candidate.ids), candidate.terms.begin());
+    previous = candidate;
+
+    Slot node = path_[lead_in.size() - 1];
+    for (std::size_t i = 0; i < candidate.ids.size(); ++i) {
+      node = tree_.follow(node, candidate.ids[i]);
+      if (node == no_slot) break;
+      entry(node).term = candidate.terms[i];
+    }
+  }
+}
+
+const Plan& Planner::plan_predictions(Ids ids, std::size_t count) {
+  begin(ids, count, Stage::hidden);
+  return plan_;
+}
+
+void Planner::abandon() noexcept {
+  for (const Slot slot : plan_.slots) entry(slot).stage = Stage::nothing;
+}
+
+void Planner::clear() noexcept { std::fill(entries_.begin(), entries_.end(), Entry{}); }
+
+/// Starts a plan with the path of `ids`, of which only the last few predict anything.
+void Planner::begin(Ids ids, std::size_t predictions, Stage goal) {
+  for (auto* list : {&plan_.tokens, &plan_.positions, &plan_.slots, &plan_.path_starts, &plan_.paths,
+                     &plan_.target_slots, &plan_.target_tokens, &path_}) {
+    list->clear();
+  }
+  target_terms_.clear();
+  plan_.passes.clear();
+  plan_.goal = goal;
+  open_pass();
+  for (std::size_t i = 0; i < ids.size(); ++i)
+    step(ids[i], i + predictions < ids.size() ? Stage::keys : goal);
+  publish_path();
+}
+
+/// Continues a text whose first `walked` ids are on the path and whose first `shared` terms are those of
+/// the text before. Its last id is only a target: no node is made for it.
+void Planner::walk_text(const Candidate& candidate, std::size_t walked, std::size_t shared) {
+  for (std::size_t i = walked; i < candidate.ids.size(); ++i) {
+    if (i >= shared) find_term(candidate.ids[i], candidate.terms[i]);
+    if (i + 1 < candidate.ids.size()) step(candidate.ids[i], plan_.goal);
+  }
+  publish_path();
+}
+
+/// Fills in the log-probability of `token` after the path if it is known, and otherwise asks for it.
+void Planner::find_term(std::int32_t token, float& term) {
+  const Slot node = tree_.follow(tip(), token);
+  if (node != no_slot && entry(node).term) {
+    term = *entry(node).term;
+    return;
+  }
+  entry(tip()).last_pass = pass_number_;
+  plan_.target_slots.push_back(tip());
+  plan_.target_tokens.push_back(token);
+  target_terms_.push_back(&term);
+  ++plan_.passes.back().targets;
+}
+
+/// Extends the path by a token, whose node is brought to the needed stage.
+void Planner::step(std::int32_t token, Stage needed) {
+  Slot node = tree_.follow(tip(), token);
+  if (node == no_slot) {
+    if (entry(tree_.next_free()).last_pass == pass_number_) open_pass();
+    node = tree_.add(tip(), token);
+    entry(node) = {};
+  }
+  path_.push_back(node);
+  if (entry(node).stage < needed) add_row(token, needed);
+}
+
+void Planner::add_row(std::int32_t token, Stage stage) {
+  if (plan_.passes.back().rows == rows_per_pass_) open_pass();
+  plan_.slots.push_back(tip());
+  plan_.tokens.push_back(token);
+  plan_.positions.push_back(static_cast<std::int32_t>(path_.size() - 1));
+  plan_.path_starts.push_back(static_cast<std::int32_t>(plan_.paths.size()));
+  ++plan_.passes.back().rows;
+  if (stage == Stage::keys) ++plan_.passes.back().key_rows;
+  entry(tip()).stage = stage;
+  entry(tip()).last_pass = pass_number_;  // Its ancestors cannot be evicted before it is.
+}
+
+void Planner::open_pass() {
+  plan_.passes.push_back({.first_row = plan_.slots.size(), .first_target = plan_.target_slots.size()});
+  ++pass_number_;
+}
+
+/// Lists the path for the rows that were added since the last time. They all lie on it.
+void Planner::publish_path() {
+  const bool awaited =
+      !plan_.path_starts.empty() && static_cast<std::size_t>(plan_.path_starts.back()) == plan_.paths.size();
+  if (awaited) plan_.paths.insert(plan_.paths.end(), path_.begin(), path_.end());
+}
+
+}  // namespace llmcore::scorer

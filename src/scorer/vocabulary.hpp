@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace llmcore::scorer {
+
+/// The tokens of a character-level model. Default-constructed, it stands for a model that has none.
+class Vocabulary {
+ public:
+  static constexpr std::int32_t unknown_id = 1;
+  static constexpr std::int32_t bos_id = 2;
+  static constexpr std::int32_t reserved_ids = 3;
+
+  Vocabulary() = default;
+
+  /// From a JSON list of exactly `size` strings. Those of one code point are characters, and of two equal
+  /// ones the later counts.
+  Vocabulary(std::string_view json, std::size_t size);
+
+  bool empty() const noexcept { return ends_.empty(); }
+
+  /// Empty if there is no such id.
+  std::string_view token(std::int32_t id) const noexcept;
+
+  /// Appends an id for each character. Fails on invalid UTF-8, and if the vocabulary is empty.
+  void encode(std::string_view text, std::vector<std::int32_t>& ids) const;
+
+  /// How many of the characters have an id of their own, and how many there are. Fails like `encode`.
+  struct Census {
+    std::size_t known = 0;
+    std::size_t total = 0;
+  };
+  Census count(std::string_view text) const;
+
+ private:
+  static constexpr std::size_t page_size = 256;
+  static constexpr std::size_t page_count = 0x110000 / page_size;
+  using Page = std::array<std::int32_t, page_size>;
+
+  void add_character(char32_t character, std::int32_t id);
+  std::int32_t id_of(char32_t character) const noexcept;
+  void check(std::string_view text) const;
+
+  std::string spellings_;            ///< Every token, end to end.
+  std::vector<std::uint32_t> ends_;  ///< Where each token ends in `spellings_`.
+  // A table of two levels from code point to id. Page 0 serves all ranges without a known character.
+  std::vector<std::uint16_t> page_numbers_;
+  std::vector<Page> pages_;
+};
+
+}  // namespace llmcore::scorer
