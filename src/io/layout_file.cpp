@@ -1,0 +1,197 @@
+#include "llmcore/io/layout_file.hpp"
+
+#include <cmath>
+#include <vector>
+
+#include "base/error.hpp"
+#include "io/file.hpp"
+#include "io/json.hpp"
+#include "llmcore/quant/validation.hpp"
+#include "quant/levels.hpp"
+
+namespace llmcore {
+namespace {
+
+constexpr std::size_t max_name_bytes = 256;
+
+std::int32_t integer_or(const Json& object, std::string_view key, std::int32_t absent) {
+  const std::optional<Json> value = object.find(key);
+  return value ? value->integer<std::int32_t>() : absent;
+}
+
+template <typename Read>
+auto read_optional(const Json& object, std::string_view key, const Read& read) {
+  const std::optional<Json> value = object.find(key);
+  return value ? std::optional(read(*value)) : std::nullopt;
+}
+
+NumberLayout parse_number(const Json& json) {
+  std::vector<std::string> names;
+  for (const NumberLayout& number : layout_numbers()) {
+    if (equal_ignoring_case(names.emplace_back(number_name(number)), json.string())) return number;
+  }
+  json.refuse(formatted("unknown number {}; the numbers are {}", quoted(json.string()), joined(names)));
+}
+
+Plane parse_plane(const Json& json) {
+  json.allow_only({"bits", "base_bits", "digits"});
+  Plane plane{json["bits"].integer<std::uint32_t>(), json["base_bits"].integer<std::uint32_t>()};
+  const Json digits = json["digits"];
+  if (digits.size() > plane.digits.size()) {
+    digits.refuse(formatted("expected at most {} digits, found {}", plane.digits.size(), digits.size()));
+  }
+  for (std::size_t i = 0; i < digits.size(); ++i) {
+    const Json digit = digits.at(i);
+    digit.allow_only({"radix", "stride_bits"});
+    plane.digits[i] = {digit["radix"].integer<std::uint32_t>(), digit["stride_bits"].integer<std::int32_t>()};
+  }
+  return plane;
+}
+
+Code parse_code(const Json& json) {
+  json.allow_only({"code", "bias", "low", "high"});
+  return {parse_number(json["code"]), integer_or(json, "bias", 0), parse_plane(json["low"]),
+          read_optional(json, "high", parse_plane)};
+}
+
+Field parse_field(const Json& json) {
+  json.allow_only({"layout", "byte_offset"});
+  return {parse_number(json["layout"]), json["byte_offset"].integer<std::uint32_t>()};
+}
+
+SubBlocks parse_sub(const Json& json) {
+  json.allow_only({"count", "scale", "min"});
+  return {json["count"].integer<std::uint32_t>(), parse_code(json["scale"]),
+          read_optional(json, "min", parse_code)};
+}
+
+Codebook parse_codebook(const Json& json) {
+  if (json.size() == 0) json.refuse("needs a value for each code, found none");
+  std::vector<float> values;
+  for (const Json& item : json.items()) {
+    if (!is_finite(values.emplace_back(static_cast<float>(item.number())))) item.refuse("does not fit F32");
+  }
+  return Codebook(values);
+}
+
+std::string parse_name(const Json& json) {
+  if (json.string().size() > max_name_bytes)
+    json.refuse(formatted("expected at most {} bytes", max_name_bytes));
+  return json.string();
+}
+
+Format parse_layout(std::string_view text) {
+  if (text.size() > max_layout_file_bytes) {
+    fail(ErrorCode::limit_exceeded, "a layout may have {} bytes, but this has {}", max_layout_file_bytes,
+         text.size());
+  }
+  const Json json = Json::parse(text);
+  // The version comes first: a later one is the likely reason for any unknown key.
+  if (const std::int32_t version = integer_or(json, "version", 1); version != 1) {
+    json["version"].refuse(formatted("this release reads version 1, found {}", version));
+  }
+  json.allow_only({"version", "name", "elements", "block_bytes", "multiplier", "min_multiplier", "element",
+                   "scale", "min", "sub", "codebook"});
+  const BlockLayout layout{.elements = json["elements"].integer<std::uint32_t>(),
+                           .block_bytes = json["block_bytes"].integer<std::uint32_t>(),
+                           .element = parse_code(json["element"]),
+                           .scale = read_optional(json, "scale", parse_field),
+                           .min = read_optional(json, "min", parse_field),
+                           .sub = read_optional(json, "sub", parse_sub),
+                           .multiplier = integer_or(json, "multiplier", 1),
+                           .min_multiplier = integer_or(json, "min_multiplier", 1),
+                           .codebook = read_optional(json, "codebook", parse_codebook).value_or(Codebook())};
+  if (const Result<void> valid = validate(layout); !valid)
+    fail(ErrorCode::invalid_data, "{}", valid.error().message);
+  return {layout, read_optional(json, "name", parse_name).value_or("")};
+}
+
+/// JSON that is already text.
+struct Written {
+  std::string json;
+
+  std::string text() const { return json; }
+};
+
+template <typename Part, typename Write>
+Written written_or_null(const std::optional<Part>& part, const Write& write) {
+  return {part ? write(*part).text() : "null"};
+}
+
+JsonObject plane_json(const Plane& plane) {
+  std::size_t used = plane.digits.size();
+  while (used > 0 && plane.digits[used - 1] == Digit{}) --used;
+  std::vector<JsonObject> digits(used);
+  for (std::size_t i = 0; i < used; ++i) {
+    digits[i].add("radix", plane.digits[i].radix).add("stride_bits", plane.digits[i].stride_bits);
+  }
+  return JsonObject().add("bits", plane.bits).add("base_bits", plane.base_bits).add("digits", digits);
+}
+
+JsonObject code_json(const Code& code) {
+  return JsonObject()
+      .add("code", number_name(code.number))
+      .add("bias", code.bias)
+      .add("low", plane_json(code.low))
+      .add("high", written_or_null(code.high, plane_json));
+}
+
+JsonObject field_json(const Field& field) {
+  return JsonObject().add("layout", number_name(field.number)).add("byte_offset", field.byte_offset);
+}
+
+JsonObject sub_json(const SubBlocks& sub) {
+  return JsonObject()
+      .add("count", sub.count)
+      .add("scale", code_json(sub.scale))
+      .add("min", written_or_null(sub.min, code_json));
+}
+
+std::vector<Written> codebook_json(const Codebook& codebook) {
+  std::vector<Written> values;
+  // A reader takes "-0" for an integer, which has no sign.
+  for (const float value : codebook)
+    values.push_back({value == 0 && std::signbit(value) ? "-0.0" : json_number(value)});
+  return values;
+}
+
+}  // namespace
+
+Result<Format> layout_from_json(std::string_view json) {
+  return guarded("", [&] { return parse_layout(json); });
+}
+
+Result<Format> read_layout_file(const std::string& path) {
+  return guarded("", [&] {
+    const std::string text = read_text_file(path, max_layout_file_bytes);
+    return within(path == "-" ? "standard input" : printable(path), [&] {
+      refuse_lookalike(bytes_of(text));
+      return parse_layout(text);
+    });
+  });
+}
+
+Result<std::string> layout_to_json(const Format& format) {
+  return guarded("", [&] {
+    const BlockLayout* layout = format.layout();
+    if (!layout)
+      fail(ErrorCode::unsupported, "format {} has no layout file: no block descriptor fits it",
+           quoted(format.name()));
+    take(validate(*layout));
+    JsonObject json;
+    json.add("version", 1)
+        .add("name", format.name())
+        .add("elements", layout->elements)
+        .add("block_bytes", layout->block_bytes)
+        .add("multiplier", layout->multiplier)
+        .add("min_multiplier", layout->min_multiplier)
+        .add("element", code_json(layout->element))
+        .add("scale", written_or_null(layout->scale, field_json))
+        .add("min", written_or_null(layout->min, field_json))
+        .add("sub", written_or_null(layout->sub, sub_json));
+    if (!layout->codebook.empty()) json.add("codebook", codebook_json(layout->codebook));
+    return json.text();
+  });
+}
+
+}  // namespace llmcore

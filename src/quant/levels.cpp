@@ -1,0 +1,125 @@
+#include "quant/levels.hpp"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+
+#include "base/text.hpp"
+#include "llmcore/quant/walker.hpp"
+
+namespace llmcore {
+namespace {
+
+constexpr std::pair<std::string_view, NumberLayout> named_floats[] = {
+    {"F16", numbers::f16},
+    {"BF16", numbers::bf16},
+    {"F32", numbers::f32},
+    {"E4M3", numbers::e4m3},
+    {"E8M0", numbers::e8m0},
+    {"E8M0_HALF", numbers::e8m0_half},
+    {"UE4M3_HALF", numbers::ue4m3_half},
+};
+
+/// The bits of infinity in F16, BF16 or F32. Those of the largest finite value are one less.
+std::uint32_t infinity_bits(const NumberLayout& number) {
+  return ((1U << number.exponent_bits) - 1) << number.mantissa_bits;
+}
+
+std::uint32_t rounded_bits(const NumberLayout& number, float value) {
+  if (number == numbers::f16) return float_to_f16(value);
+  return number == numbers::bf16 ? float_to_bf16(value) : std::bit_cast<std::uint32_t>(value);
+}
+
+}  // namespace
+
+Levels::Levels(std::vector<Stored> levels) : levels_(std::move(levels)) {
+  std::erase_if(levels_, [](const Stored& level) { return !is_finite(level.value); });
+  std::sort(levels_.begin(), levels_.end(), [](const Stored& a, const Stored& b) {
+    return a.value != b.value ? a.value < b.value : a.bits < b.bits;
+  });
+  const auto same = [](const Stored& a, const Stored& b) { return a.value == b.value; };
+  levels_.erase(std::unique(levels_.begin(), levels_.end(), same), levels_.end());
+}
+
+Levels Levels::of_code(const Code& code) {
+  std::vector<Stored> levels;
+  for (std::uint32_t bits = 0; bits < 1U << code.number.bits(); ++bits)
+    levels.push_back({code_value(code, bits), bits});
+  return Levels(std::move(levels));
+}
+
+Levels Levels::of_elements(const BlockLayout& layout) {
+  const Code& code = layout.element;
+  // -128 is left out, as by ggml: its products negate int8 codes.
+  const bool plain_int8 =
+      code.number == numbers::signed_integer(8) && code.bias == 0 && layout.codebook.empty();
+  std::vector<Stored> levels;
+  for (std::uint32_t bits = 0; bits < 1U << code.number.bits(); ++bits) {
+    if (!plain_int8 || bits != 0x80) levels.push_back({element_value(layout, bits), bits});
+  }
+  return Levels(std::move(levels));
+}
+
+std::size_t Levels::nearest(double value) const {
+  const auto above = std::partition_point(levels_.begin(), levels_.end() - 1,
+                                          [&](const Stored& level) { return level.value < value; });
+  const auto index = static_cast<std::size_t>(above - levels_.begin());
+  if (index == 0) return 0;
+  const double middle = (double{above[-1].value} + above->value) / 2;
+  return value < middle || (value == middle && above->bits % 2 != 0) ? index - 1 : index;
+}
+
+FieldValues::FieldValues(const NumberLayout& number) {
+  if (number.bits() > 8) {
+    wide_ = number;
+  } else {
+    levels_ = Levels::of_code({number});
+  }
+}
+
+double FieldValues::highest() const {
+  return wide_ ? to_float(*wide_, infinity_bits(*wide_) - 1) : levels_.highest();
+}
+
+Stored FieldValues::nearest(double value, int step) const {
+  if (!wide_) {
+    const auto index = static_cast<std::ptrdiff_t>(levels_.nearest(value)) + step;
+    return levels_[std::clamp<std::ptrdiff_t>(index, 0, levels_.size() - 1)];
+  }
+  const auto magnitude = static_cast<float>(std::min<double>(std::abs(value), FLT_MAX));
+  const std::int64_t moved = std::int64_t{rounded_bits(*wide_, magnitude)} + step;
+  const std::uint32_t sign = std::signbit(value) ? 1U << (wide_->bits() - 1) : 0;
+  const auto bits =
+      sign | static_cast<std::uint32_t>(std::clamp<std::int64_t>(moved, 0, infinity_bits(*wide_) - 1));
+  return {to_float(*wide_, bits), bits};
+}
+
+std::optional<Stored> FieldValues::fitting(float value) const {
+  if (!is_finite(value)) return std::nullopt;
+  if (wide_) {
+    const std::uint32_t bits = rounded_bits(*wide_, value);
+    const float stored = to_float(*wide_, bits);
+    return is_finite(stored) ? std::optional(Stored{stored, bits}) : std::nullopt;
+  }
+  const double slack = (levels_.highest() - nearest(levels_.highest(), -1).value) / 2;
+  const double least = levels_.lowest() < 0 ? levels_.lowest() - slack : 0;
+  if (value < least || value > levels_.highest() + slack) return std::nullopt;
+  return nearest(value);
+}
+
+std::string number_name(const NumberLayout& number) {
+  for (const auto& [name, named] : named_floats) {
+    if (named == number) return std::string(name);
+  }
+  return formatted("{}INT{}", number.is_signed() ? "" : "U", number.bits());
+}
+
+std::vector<NumberLayout> layout_numbers() {
+  std::vector<NumberLayout> list;
+  for (const auto& [name, number] : named_floats) list.push_back(number);
+  for (unsigned bits = 1; bits <= 8; ++bits) list.push_back(numbers::unsigned_integer(bits));
+  for (unsigned bits = 2; bits <= 8; ++bits) list.push_back(numbers::signed_integer(bits));
+  return list;
+}
+
+}  // namespace llmcore

@@ -1,0 +1,73 @@
+#pragma once
+
+// The values that codes and fields can hold, for those who write blocks.
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "llmcore/quant/block_layout.hpp"
+
+namespace llmcore {
+
+/// A number as a block holds it.
+struct Stored {
+  float value = 1;
+  std::uint32_t bits = 0;
+};
+
+/// The distinct finite values of a code of at most 8 bits, ascending.
+class Levels {
+ public:
+  /// The factor 1, of a code that a layout lacks.
+  Levels() : levels_(1) {}
+  static Levels of_code(const Code& code);
+  static Levels of_elements(const BlockLayout& layout);
+
+  std::size_t size() const { return levels_.size(); }
+  const Stored& operator[](std::size_t index) const { return levels_[index]; }
+  double lowest() const { return levels_.front().value; }
+  double highest() const { return levels_.back().value; }
+  double largest_magnitude() const { return -lowest() > highest() ? -lowest() : highest(); }
+
+  /// The index of the level nearest to `value`. Of two as near, the one with even bits.
+  std::size_t nearest(double value) const;
+
+ private:
+  explicit Levels(std::vector<Stored> levels);
+
+  std::vector<Stored> levels_;
+};
+
+/// Rounds to the number of a field.
+class FieldValues {
+ public:
+  /// The factor 1, of a field that a layout lacks.
+  FieldValues() = default;
+  explicit FieldValues(const NumberLayout& number);
+
+  double lowest() const { return wide_ ? -highest() : levels_.lowest(); }
+  double highest() const;
+
+  /// The finite value nearest to `value`, or the one `step` places further from zero. For an 8-bit number a
+  /// step is upwards.
+  Stored nearest(double value, int step = 0) const;
+  /// The same, or nothing if `value` is not finite or rounds to beyond the ends.
+  std::optional<Stored> fitting(float value) const;
+
+ private:
+  /// F16, BF16 or F32. Narrower numbers are listed in `levels_`.
+  std::optional<NumberLayout> wide_;
+  Levels levels_;
+};
+
+/// "F16", "UINT4" and so on: what a layout file calls a number of a valid layout.
+std::string number_name(const NumberLayout& number);
+
+/// Every number that has such a name.
+std::vector<NumberLayout> layout_numbers();
+
+}  // namespace llmcore
