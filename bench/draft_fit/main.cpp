@@ -1,0 +1,138 @@
+// Fits the constants of the blend drafter, on the training streams alone.
+//
+//   bench_draft_fit weights CORPUS_FOLDER > src/draft/mixer_weights.hpp
+//   bench_draft_fit thetas CORPUS_FOLDER    after rebuilding: what each threshold gives on text that fitting
+//   left out
+
+#include <cmath>
+#include <cstdio>
+#include <string_view>
+
+#include "base/error.hpp"
+#include "descent.hpp"
+#include "llmcore/draft/replay.hpp"
+#include "training_text.hpp"
+
+namespace llmcore::fit {
+namespace {
+
+using Format = std::optional<DraftTableFormat>;
+using Texts = std::vector<TrainingText>;
+
+constexpr std::size_t fitted_folds = 6;
+constexpr std::array kinds{chat, prose, code, edit};
+constexpr std::size_t examples_per_kind = 100'000;
+
+void print(const std::string& text) { std::fputs(text.c_str(), stdout); }
+
+/// Adds about `count` examples, from positions spread over all of `requests`.
+void sample(const std::vector<Request>& requests, const std::optional<DraftTable>& table, std::size_t count,
+            std::mt19937& random, std::vector<Example>& examples) {
+  std::size_t positions = 0;
+  for (const Request& request : requests) positions += request.output.size();
+  drafting::History history;
+  for (const Request& request : requests) {
+    history.truncate(0);
+    history.reserve_more(request.prompt.size() + request.output.size());
+    for (const std::int32_t token : request.prompt) history.push(token);
+    for (const std::int32_t token : request.output) {
+      if (history.size() > request.prompt.size() && random() % positions < count) {
+        Example& example = examples.emplace_back(Example{{}, token});
+        gather_candidates(history, table ? &drafting::Table::behind(*table) : nullptr, example.candidates);
+      }
+      history.push(token);
+    }
+  }
+}
+
+/// A table never holds the text that it is sampled on. In one fold it has not even seen that kind of text.
+std::vector<Example> collect_examples(const Texts& texts, Format format, std::mt19937& random) {
+  std::vector<const TrainingText*> usable;
+  for (const TrainingText& text : texts) {
+    if (!format || text.fits(*format)) usable.push_back(&text);
+  }
+  const std::size_t count = examples_per_kind / fitted_folds / usable.size();
+  std::vector<Example> examples;
+  examples.reserve(kinds.size() * examples_per_kind * 11 / 10);
+  for (const TrainingText* text : usable) {
+    for (std::size_t fold = 0; fold < fitted_folds; ++fold) {
+      std::optional<DraftTable> table;
+      if (format && fold != 0) table = text->table_without(fold, *format);
+      for (const Kind kind : kinds) {
+        if (format && fold == 0 && kind != edit) table = text->table_without(fold, *format, kind);
+        sample(text->requests(fold, kind, random), table, count, random, examples);
+      }
+    }
+  }
+  return examples;
+}
+
+void print_weights(std::string_view name, const drafting::MixerWeights& weights) {
+  const auto values = std::bit_cast<std::array<float, drafting::mixer_weight_count>>(weights);
+  print(formatted("inline constexpr MixerWeights {} = from_thousandths({{\n", name));
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const bool last = (i + 1) % drafting::mixer_width == 0;
+    print(formatted("{},{}", std::lround(values[i] * 1000), last ? "\n" : ""));
+  }
+  print("});\n\n");
+}
+
+void print_weights_header(const Texts& texts) {
+  print(
+      "#pragma once\n\n// Written by `bench_draft_fit weights`: a line for each row of `MixerWeights`.\n\n"
+      "#include \"draft/mixer.hpp\"\n\nnamespace llmcore::drafting {\n\n// clang-format off\n");
+  const std::pair<std::string_view, Format> sets[] = {{"weights_without_table", std::nullopt},
+                                                      {"weights_with_native_table", DraftTableFormat::native},
+                                                      {"weights_with_ember_table", DraftTableFormat::ember}};
+  for (const auto& [name, format] : sets) {
+    std::mt19937 random(1);
+    print_weights(name, fit_mixer(collect_examples(texts, format, random), random));
+  }
+  print("// clang-format on\n\n}  // namespace llmcore::drafting\n");
+}
+
+ReplayCounts replay_some(Drafter& drafter, const std::vector<Request>& requests) {
+  ReplayCounts counts;
+  for (const Request& request : requests) {
+    if (counts.tokens < 40'000) counts += take(replay(drafter, request.prompt, request.output));
+  }
+  return counts;
+}
+
+void print_thetas(const TrainingText& text) {
+  Drafter drafter =
+      take(Drafter::create({.table = text.table_without(fitted_folds, DraftTableFormat::native)}));
+  print("theta  tokens per pass, waste: chat, prose, code, edit, all\n");
+  for (const double theta : {0.02, 0.03, 0.04, 0.05, 0.08, 0.1, 0.12, 0.2}) {
+    take(drafter.set_theta(theta));
+    std::mt19937 random(1);
+    double product = 1;
+    double waste = 0;
+    print(formatted("{:5.2f}", theta));
+    for (const Kind kind : kinds) {
+      const ReplayCounts counts = replay_some(drafter, text.requests(fitted_folds, kind, random));
+      print(formatted("  {:.3f} {:.2f}", counts.tokens_per_pass(), counts.waste()));
+      product *= counts.tokens_per_pass();
+      waste += counts.waste();
+    }
+    print(formatted("  {:.3f} {:.2f}\n", std::pow(product, 1.0 / kinds.size()), waste / kinds.size()));
+  }
+}
+
+void run(std::span<char*> arguments) {
+  const std::string_view task = arguments.size() == 3 ? arguments[1] : "";
+  if (task != "weights" && task != "thetas") {
+    fail(ErrorCode::invalid_argument, "usage: bench_draft_fit weights|thetas CORPUS_FOLDER");
+  }
+  const Texts texts = TrainingText::read_all(arguments[2]);
+  task == "weights" ? print_weights_header(texts) : print_thetas(texts.front());
+}
+
+}  // namespace
+}  // namespace llmcore::fit
+
+int main(int argc, char** argv) {
+  const auto result = llmcore::guarded({}, [&] { llmcore::fit::run({argv, argv + argc}); });
+  if (!result) std::fprintf(stderr, "%s\n", result.error().message.c_str());
+  return result ? 0 : 1;
+}

@@ -1,0 +1,51 @@
+#pragma once
+
+// The training streams of the corpus, cut into folds. The test streams are never read.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "llmcore/draft/table.hpp"
+
+namespace llmcore::fit {
+
+using Tokens = std::vector<std::int32_t>;
+
+enum Kind : std::size_t { chat, prose, code, edit, kind_count };
+
+struct Request {
+  Tokens prompt;
+  Tokens output;
+};
+
+/// One tokenizer's training stream. Fold f is the documents whose number is f modulo `folds`.
+class TrainingText {
+ public:
+  static constexpr std::size_t folds = 8;
+
+  /// Both streams in `folder`.
+  static std::vector<TrainingText> read_all(const std::string& folder);
+
+  /// A table with default settings from everything but `fold`, and without one kind of text if that is given.
+  DraftTable table_without(std::size_t fold, DraftTableFormat format, std::optional<Kind> kind = {}) const;
+  bool fits(DraftTableFormat format) const {
+    return format == DraftTableFormat::native || vocabulary_size_ < 65536;
+  }
+
+  /// The requests of a fold. The corpus has no edits to train on, so those are its code with random changes.
+  std::vector<Request> requests(std::size_t fold, Kind kind, std::mt19937& random) const;
+
+ private:
+  TrainingText(const Tokens& stream, std::size_t vocabulary_size, std::int32_t separator,
+               std::array<std::size_t, edit> document_counts);
+
+  std::size_t vocabulary_size_;
+  std::array<std::vector<Tokens>, edit> documents_;
+};
+
+}  // namespace llmcore::fit

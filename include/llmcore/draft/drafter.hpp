@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "llmcore/base/result.hpp"
+#include "llmcore/draft/table.hpp"
+
+namespace llmcore {
+
+/// Where a `Drafter` takes its tokens from.
+enum class DraftMode {
+  blend,   ///< Weighs the request's own text against the table, if there is one. Later releases may draft
+           ///< better.
+  table,   ///< The table alone, as `DraftTable::draft`.
+  lookup,  ///< Copies what followed the latest earlier occurrence of the last 3 tokens, or else of the
+           ///< last 2.
+  fill,    ///< The draft of `lookup` if it has one, and otherwise that of `table`.
+};
+
+/// The threshold of `DraftMode::blend` unless another is given.
+inline constexpr double default_blend_theta = 0.03;
+/// The largest `DrafterOptions::max_tokens`.
+inline constexpr std::size_t max_draft_tokens = std::size_t{1} << 20;
+
+struct DrafterOptions {
+  /// Required by the modes `table` and `fill`. The drafter keeps it alive.
+  std::optional<DraftTable> table{};
+  DraftMode mode = DraftMode::blend;
+  /// The most tokens in one draft, often called k.
+  std::size_t max_tokens = 8;
+  /// A draft ends before the token that would take the product of its probabilities below this. Without a
+  /// value it is `default_blend_theta` for `blend` and `default_table_theta` otherwise. Copies made by
+  /// `lookup` ignore it.
+  std::optional<double> theta{};
+  /// A draft ends after any of these ids.
+  std::vector<std::int32_t> stop_tokens{};
+};
+
+/// Guessed tokens. Both spans borrow from the drafter, until its next `draft` or its destruction.
+struct Draft {
+  std::span<const std::int32_t> tokens{};
+  /// For each token, the estimated chance that it is right if all before it are.
+  std::span<const float> probabilities{};
+};
+
+/// Guesses how one request goes on. A draft depends only on the options and the present history, not on how
+/// that history came about, and its cost does not grow with the history. One thread at a time may use a
+/// drafter.
+class Drafter {
+ public:
+  /// Fails if the mode needs a table and has none, `theta` is NaN, or `max_tokens` exceeds
+  /// `max_draft_tokens`.
+  static Result<Drafter> create(DrafterOptions options = {});
+
+  Drafter(Drafter&&) noexcept;
+  Drafter& operator=(Drafter&&) noexcept;
+  ~Drafter();
+
+  /// Copies tokens to the end of the history: the prompt, and then whatever the model accepts or produces.
+  /// Any id is allowed; `blend` never drafts one that is negative or beyond the table's vocabulary. The
+  /// history holds at most 2^30 tokens.
+  Result<void> append(std::span<const std::int32_t> tokens);
+  Result<void> append(std::int32_t token) { return append({&token, 1}); }
+  /// Goes back to the first `length` tokens. Does nothing if the history is no longer than that.
+  void truncate(std::size_t length) noexcept;
+  /// Forgets the request, and keeps the memory for the next.
+  void reset() noexcept { truncate(0); }
+  /// Valid until the next call that is not const.
+  std::span<const std::int32_t> history() const noexcept;
+
+  /// Guesses at most `budget` tokens, and at most `max_tokens`. The history stays as it is. Allocates only to
+  /// hold more tokens than ever before, and fails only if that fails.
+  Result<Draft> draft(std::size_t budget = SIZE_MAX);
+
+  double theta() const noexcept;
+  /// Changes the threshold for later drafts, for example with the load on a server. Fails if it is NaN.
+  Result<void> set_theta(double theta);
+
+ private:
+  class State;
+  explicit Drafter(std::unique_ptr<State> state) noexcept;
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace llmcore

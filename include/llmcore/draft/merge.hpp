@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <span>
+
+#include "llmcore/base/result.hpp"
+#include "llmcore/draft/table.hpp"
+
+namespace llmcore {
+
+struct DraftMergeOptions {
+  /// Longer contexts are left out. The result has no more orders than the input with the most.
+  std::size_t orders = max_draft_orders;
+  /// Decides a context that several tables hold by their summed observations, rather than for the earliest
+  /// table. Needs `native` tables.
+  bool add_counts = false;
+  /// Called with the finished part, 0 to 1. Returning false ends the work with `ErrorCode::cancelled`.
+  std::function<bool(double)> progress{};
+};
+
+/// Writes the union of `tables`, which must agree in format and vocabulary size and come in order of
+/// priority. The file appears whole or not at all. Takes little memory beyond the tables.
+Result<void> merge_draft_tables(std::span<const DraftTable> tables, const std::filesystem::path& path,
+                                const DraftMergeOptions& options = {});
+
+}  // namespace llmcore

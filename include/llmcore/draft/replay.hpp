@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "llmcore/base/result.hpp"
+#include "llmcore/draft/drafter.hpp"
+
+namespace llmcore {
+
+/// What speculation would have done for a known output. `tokens` always equals `passes + accepted`.
+struct ReplayCounts {
+  std::uint64_t tokens =
+      0;  ///< Output tokens, except the first of each output, which the prompt's pass gives.
+  std::uint64_t passes = 0;    ///< Forward passes of the model, with or without a draft.
+  std::uint64_t drafted = 0;   ///< Tokens guessed.
+  std::uint64_t accepted = 0;  ///< Tokens guessed rightly.
+
+  /// 1 without a drafter, and for no tokens.
+  double tokens_per_pass() const noexcept {
+    return passes == 0 ? 1 : static_cast<double>(tokens) / static_cast<double>(passes);
+  }
+  /// Rejected tokens for each token of output.
+  double waste() const noexcept {
+    return tokens == 0 ? 0 : static_cast<double>(drafted - accepted) / static_cast<double>(tokens);
+  }
+
+  ReplayCounts& operator+=(const ReplayCounts& other) noexcept {
+    tokens += other.tokens;
+    passes += other.passes;
+    drafted += other.drafted;
+    accepted += other.accepted;
+    return *this;
+  }
+};
+
+/// Resets `drafter` and runs it as if a model answered `prompt`, which may be empty, with `output`.
+/// Neither span may borrow from the drafter.
+Result<ReplayCounts> replay(Drafter& drafter, std::span<const std::int32_t> prompt,
+                            std::span<const std::int32_t> output);
+
+}  // namespace llmcore

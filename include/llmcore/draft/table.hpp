@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <utility>
+
+#include "llmcore/base/result.hpp"
+#include "llmcore/draft/detail/walk.hpp"
+
+namespace llmcore {
+
+namespace drafting {
+class Table;
+}
+
+/// How a draft table is stored; docs/draft-table-format.md gives the bytes.
+enum class DraftTableFormat {
+  native,  ///< 32-bit ids, the number of observations of each context, a version and a checksum.
+  ember,   ///< ember.cpp's `EMBERDT1`: 16-bit ids.
+};
+
+/// The likeliest next token for each common context of a corpus, in either format. A table never changes:
+/// copies share it, and any number of threads may use it.
+class DraftTable {
+ public:
+  /// Maps and checks a file. A `vocabulary_size` other than 0 must equal the table's. The file may be deleted
+  /// or replaced while the table lives, but not changed in place.
+  static Result<DraftTable> load_file(const std::filesystem::path& path, std::size_t vocabulary_size = 0);
+  /// The same for bytes of any alignment. They are borrowed, and must outlive the table, its copies and its
+  /// drafters.
+  static Result<DraftTable> from_bytes(std::span<const std::byte> bytes, std::size_t vocabulary_size = 0);
+
+  DraftTableFormat format() const noexcept;
+  std::size_t vocabulary_size() const noexcept;
+  /// The length in tokens of the longest context, 1 to 8.
+  std::size_t orders() const noexcept;
+  /// The number of contexts in all orders.
+  std::uint64_t entries() const noexcept;
+  /// The number of contexts of `order` tokens; 0 for an order that the table lacks.
+  std::uint64_t entries(std::size_t order) const noexcept;
+  /// The table as it is stored. Valid while the table or a copy lives.
+  std::span<const std::byte> bytes() const noexcept;
+
+  /// Writes up to `out.size()` tokens that may follow `history` and returns how many. The draft ends before
+  /// the token that would take the product of the confidences below `theta`. `history` may hold any ids. Does
+  /// not allocate, and fails only if `theta` is NaN.
+  Result<std::size_t> draft(std::span<const std::int32_t> history, std::span<std::int32_t> out,
+                            double theta = default_table_theta) const;
+
+ private:
+  friend class drafting::Table;
+  explicit DraftTable(std::shared_ptr<const drafting::Table> table) : table_(std::move(table)) {}
+
+  std::shared_ptr<const drafting::Table> table_;
+};
+
+}  // namespace llmcore

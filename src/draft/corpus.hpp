@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+
+#include "draft/observation_sorter.hpp"
+#include "draft/spool.hpp"
+#include "llmcore/draft/table.hpp"
+
+namespace llmcore::drafting {
+
+/// In an `EMBERDT1` corpus this id is no token but a break between streams.
+inline constexpr std::int32_t ember_break_id = 65535;
+
+/// The tokens that a builder was given, which it reads once for each order.
+class Corpus {
+ public:
+  enum class Role { counted, context_only };
+  using ObservationSink = std::function<void(std::span<const Observation>)>;
+
+  Corpus(DraftTableFormat format, std::size_t vocabulary_size, std::uint64_t memory, std::string directory);
+
+  std::uint64_t size() const { return words_.size(); }
+
+  /// Takes all of `tokens` or, on any failure, none.
+  void add(std::span<const std::int32_t> tokens, Role role);
+  void end_stream();
+
+  /// The keys of `order` are below 2 to this power.
+  unsigned key_bits(std::size_t order) const;
+  /// Gives `sink` all observations of `order`, a block at a time.
+  void observe(std::size_t order, const ObservationSink& sink) const;
+
+ private:
+  std::uint32_t word_for(std::int32_t token, Role role, std::uint64_t position) const;
+
+  DraftTableFormat format_;
+  std::size_t vocabulary_size_;
+  Spool<std::uint32_t> words_;
+  std::uint64_t stream_length_ = 0;  ///< Since `end_stream`, for messages.
+};
+
+}  // namespace llmcore::drafting

@@ -1,0 +1,116 @@
+#include "llmcore/draft/merge.hpp"
+
+#include <algorithm>
+#include <queue>
+#include <tuple>
+#include <vector>
+
+#include "base/error.hpp"
+#include "draft/observation_sorter.hpp"
+#include "draft/progress_meter.hpp"
+#include "draft/table.hpp"
+#include "draft/table_writer.hpp"
+#include "io/output_file.hpp"
+
+namespace llmcore {
+namespace drafting {
+namespace {
+
+constexpr std::uint64_t merge_memory = std::uint64_t{32} << 20;
+constexpr std::uint64_t entries_per_report = 1 << 16;
+
+void check_inputs(std::span<const DraftTable> tables, const DraftMergeOptions& options) {
+  constexpr ErrorCode wrong = ErrorCode::invalid_argument;
+  if (tables.empty()) fail(wrong, "expected at least one table");
+  if (options.orders == 0) fail(wrong, "expected at least 1 order, got 0");
+  const DraftTable& first = tables.front();
+  for (std::size_t i = 1; i < tables.size(); ++i)
+    within(formatted("table {}", i + 1), [&] { check_mergeable(first, tables[i]); });
+  if (options.add_counts && first.format() == DraftTableFormat::ember) {
+    fail(wrong, "adding counts needs native tables: the ember format does not store them");
+  }
+}
+
+/// The entry that the tables' entries for one key amount to. Each knows the count of its own token only, so a
+/// token gets no credit from a table in which it came second. The earliest table wins a tie.
+Entry with_counts_added(std::span<const Entry> same_key) {
+  std::uint64_t observations = 0;
+  std::uint64_t best_votes = 0;
+  std::uint32_t best_token = same_key.front().token;
+  for (const Entry& entry : same_key) {
+    observations += entry.observations();
+    std::uint64_t votes = 0;
+    for (const Entry& other : same_key) {
+      if (other.token == entry.token) votes += std::uint64_t{other.confidence()} * other.observations();
+    }
+    if (votes > best_votes) best_votes = votes, best_token = entry.token;
+  }
+  if (observations == 0) return same_key.front();
+  const double share = static_cast<double>(best_votes) / static_cast<double>(255 * observations);
+  return Entry::of(same_key.front().key, best_token, EntryRule::confidence_of(share), observations);
+}
+
+/// The next entry of one table.
+struct Cursor {
+  Entry entry;
+  std::size_t table;
+  std::size_t position;
+
+  bool operator>(const Cursor& other) const {
+    return std::tie(entry.key, table) > std::tie(other.entry.key, other.table);
+  }
+};
+
+void merge_order(std::span<const DraftTable> tables, std::size_t order, bool add_counts, Spool<Entry>& out,
+                 ProgressMeter& progress) {
+  std::priority_queue<Cursor, std::vector<Cursor>, std::greater<>> cursors;
+  const auto move_to = [&](std::size_t table, std::size_t position) {
+    if (position == tables[table].entries(order)) return;
+    cursors.push({Table::behind(tables[table]).entry(order, position), table, position});
+    if ((position + 1) % entries_per_report == 0) progress.advance(entries_per_report);
+  };
+  for (std::size_t table = 0; table < tables.size(); ++table) move_to(table, 0);
+  std::vector<Entry> same_key;
+  while (!cursors.empty()) {
+    same_key.clear();
+    for (const std::uint64_t key = cursors.top().entry.key;
+         !cursors.empty() && cursors.top().entry.key == key;) {
+      const Cursor taken = cursors.top();
+      cursors.pop();
+      same_key.push_back(taken.entry);
+      move_to(taken.table, taken.position + 1);
+    }
+    out.push(add_counts ? with_counts_added(same_key) : same_key.front());
+  }
+}
+
+void merge(std::span<const DraftTable> tables, const std::filesystem::path& path,
+           const DraftMergeOptions& options) {
+  check_inputs(tables, options);
+  OutputFile file(path.string());
+  std::size_t orders = 0;
+  std::uint64_t entries = 0;
+  for (const DraftTable& table : tables) {
+    orders = std::max(orders, std::min(table.orders(), options.orders));
+    for (std::size_t order = 1; order <= orders; ++order) entries += table.entries(order);
+  }
+  ProgressMeter progress(options.progress, entries);
+  TableContents contents(tables.front().format(), tables.front().vocabulary_size(), orders, merge_memory, "");
+  for (std::size_t order = 1; order <= orders; ++order) {
+    merge_order(tables, order, options.add_counts, contents.orders[order - 1], progress);
+  }
+  write_table(contents, [&](std::span<const std::byte> piece) { file.write(piece); });
+  progress.finish();
+  file.commit();
+}
+
+}  // namespace
+
+}  // namespace drafting
+
+Result<void> merge_draft_tables(std::span<const DraftTable> tables, const std::filesystem::path& path,
+                                const DraftMergeOptions& options) {
+  return guarded("merge draft tables", [&] { drafting::merge(tables, path, options); });
+}
+
+}  // namespace llmcore

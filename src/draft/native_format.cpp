@@ -1,0 +1,67 @@
+#include "draft/native_format.hpp"
+
+#include "base/error.hpp"
+#include "draft/checksum.hpp"
+
+namespace llmcore::drafting {
+namespace {
+
+NativeHeader read_header(std::span<const std::byte> bytes) {
+  if (bytes.size() < sizeof(NativeHeader)) fail(detail::truncation_error(bytes.size(), "the header"));
+  const auto header = detail::load_unaligned<NativeHeader>(bytes.data());
+  if (header.version != native_version) {
+    fail(ErrorCode::unsupported, "draft table: this release reads version {} of the format, found version {}",
+         native_version, header.version);
+  }
+  return header;
+}
+
+void check_unused_fields(const NativeHeader& header) {
+  const auto is_set = [](std::uint64_t field) { return field != 0; };
+  if (std::any_of(header.reserved.begin(), header.reserved.end(), is_set) ||
+      std::any_of(header.counts.begin() + header.orders, header.counts.end(), is_set)) {
+    fail(detail::table_error("the header is corrupt: an unused field is not zero"));
+  }
+}
+
+/// The checksum starts at `offset` and ends the file.
+void check_checksum(std::span<const std::byte> bytes, std::size_t offset) {
+  const std::size_t end = offset + sizeof(std::uint64_t);
+  if (bytes.size() < end) fail(detail::truncation_error(bytes.size(), "the checksum"));
+  if (bytes.size() > end) fail(detail::trailing_bytes_error(bytes.size() - end));
+  Checksum checksum;
+  checksum.add(bytes.first(offset));
+  const auto stored = detail::load_unaligned<std::uint64_t>(&bytes[offset]);
+  if (checksum.value() != stored) {
+    fail(detail::table_error(formatted("corrupt: the checksum is {:016x}, but the contents give {:016x}",
+                                       stored, checksum.value())));
+  }
+}
+
+}  // namespace
+
+detail::TableLayout read_native_layout(std::span<const std::byte> bytes, std::size_t expected_vocabulary) {
+  const NativeHeader header = read_header(bytes);
+  detail::TableLayout layout{.vocabulary_size = header.vocabulary_size, .orders = header.orders};
+  take(detail::check_table_shape(layout, native_id_limit, expected_vocabulary));
+  check_unused_fields(header);
+
+  std::size_t offset = sizeof header;
+  for (std::size_t i = 0; i < layout.orders; ++i) {
+    const std::uint64_t count = header.counts[i];
+    if (count > (bytes.size() - offset) / sizeof(Entry)) {
+      fail(detail::truncation_error(bytes.size(), formatted("the {} entries of order {}", count, i + 1)));
+    }
+    layout.blocks[i].keys = {bytes.data() + offset, sizeof(Entry), count};
+    offset += count * sizeof(Entry);
+  }
+  check_checksum(bytes, offset);
+  return layout;
+}
+
+void check_native_order(const detail::TableLayout& layout, std::size_t order) {
+  const detail::OrderBlock block = layout.block(order);
+  take(detail::check_entries(layout, order, [&](std::size_t i) { return native_entry(block, i).token; }));
+}
+
+}  // namespace llmcore::drafting

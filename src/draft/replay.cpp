@@ -1,0 +1,30 @@
+#include "llmcore/draft/replay.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+
+namespace llmcore {
+
+Result<ReplayCounts> replay(Drafter& drafter, std::span<const std::int32_t> prompt,
+                            std::span<const std::int32_t> output) {
+  return guarded("replay", [&] {
+    ReplayCounts counts;
+    drafter.reset();
+    take(drafter.append(prompt));
+    if (output.empty()) return counts;
+    take(drafter.append(output.front()));
+    for (std::span rest = output.subspan(1); !rest.empty();) {
+      // The pass yields one token of the model's own, so a guess at the very last one would be no use.
+      const std::span guess = take(drafter.draft(rest.size() - 1)).tokens;
+      const auto accepted = static_cast<std::size_t>(
+          std::mismatch(guess.begin(), guess.end(), rest.begin()).first - guess.begin());
+      counts += {.tokens = accepted + 1, .passes = 1, .drafted = guess.size(), .accepted = accepted};
+      take(drafter.append(rest.first(accepted + 1)));
+      rest = rest.subspan(accepted + 1);
+    }
+    return counts;
+  });
+}
+
+}  // namespace llmcore

@@ -1,0 +1,170 @@
+#include "draft/table.hpp"
+
+#include "base/error.hpp"
+#include "io/file.hpp"
+
+namespace llmcore {
+namespace drafting {
+namespace {
+
+/// Taken from the count of every follower, so that 2 of 2 is less sure than 2000 of 2000.
+constexpr float discount = 0.85F;
+/// Smaller tables stay in the cache, where prefetching only costs.
+constexpr std::size_t smallest_prefetched_bytes = std::size_t{8} << 20;
+
+DraftTableFormat format_of(std::span<const std::byte> bytes) {
+  if (detail::has_magic(bytes, native_magic)) return DraftTableFormat::native;
+  if (detail::has_magic(bytes, detail::ember_magic)) return DraftTableFormat::ember;
+  refuse_lookalike(bytes);
+  if (bytes.size() < native_magic.size()) fail(detail::truncation_error(bytes.size(), "the magic"));
+  fail(
+      detail::table_error(formatted("wrong magic: expected {} or {}, found {}", native_magic,
+                                    detail::ember_magic, quoted(as_text(bytes.first(native_magic.size()))))));
+}
+
+}  // namespace
+
+bool looks_like_draft_table(std::span<const std::byte> start) {
+  return detail::has_magic(start, native_magic) || detail::has_magic(start, detail::ember_magic);
+}
+
+void check_mergeable(const DraftTable& first, const DraftTable& other) {
+  if (other.format() != first.format()) {
+    fail(ErrorCode::invalid_argument, "its format is {}, but that of the first table is {}",
+         name_of(other.format()), name_of(first.format()));
+  }
+  if (other.vocabulary_size() != first.vocabulary_size()) {
+    fail(ErrorCode::invalid_argument, "its vocabulary size is {}, but that of the first table is {}",
+         other.vocabulary_size(), first.vocabulary_size());
+  }
+}
+
+DraftTable Table::open(std::span<const std::byte> bytes, std::shared_ptr<const void> owner,
+                       std::size_t expected_vocabulary) {
+  return DraftTable(std::make_shared<const Table>(bytes, std::move(owner), expected_vocabulary));
+}
+
+Table::Table(std::span<const std::byte> bytes, std::shared_ptr<const void> owner,
+             std::size_t expected_vocabulary)
+    : owner_(std::move(owner)), bytes_(bytes), format_(format_of(bytes)) {
+  const bool native = format_ == DraftTableFormat::native;
+  layout_ = native ? read_native_layout(bytes, expected_vocabulary)
+                   : take(detail::read_ember_layout(bytes, expected_vocabulary));
+  for (std::size_t order = 1; order <= layout_.orders; ++order) {
+    native ? check_native_order(layout_, order) : take(detail::check_ember_order(layout_, order));
+    indexes_[order - 1] = KeyIndex(layout_.block(order).keys);
+  }
+  for (std::size_t i = 0; native && i < layout_.entries(1); ++i) corpus_size_ += entry(1, i).observations();
+}
+
+Entry Table::entry(std::size_t order, std::size_t i) const {
+  const detail::OrderBlock& block = layout_.block(order);
+  if (format_ == DraftTableFormat::native) return native_entry(block, i);
+  return Entry::of(block.keys[i], detail::ember_token(block, i), detail::ember_confidence(block, i), 0);
+}
+
+inline detail::ContextKeys Table::prefetched(const detail::ContextKeys& context) const {
+  if (bytes_.size() >= smallest_prefetched_bytes) {
+    for (std::size_t i = 0; i < context.count; ++i) indexes_[i].prefetch_index(context.keys[i]);
+    for (std::size_t i = 0; i < context.count; ++i) indexes_[i].prefetch_keys(context.keys[i]);
+  }
+  return context;
+}
+
+TableHits Table::hits(const detail::Context& context) const {
+  const bool native = format_ == DraftTableFormat::native;
+  const detail::ContextKeys keys =
+      prefetched(native ? detail::context_keys<NativeHasher>(context, layout_.orders)
+                        : detail::ember_keys(context, layout_.orders));
+  TableHits result;
+  float unclaimed = 1;
+  std::uint32_t longer_observations = 0;
+  for (auto order = static_cast<std::uint32_t>(keys.count); order > 0; --order) {
+    const std::size_t i = indexes_[order - 1].find(keys.keys[order - 1]);
+    if (i == detail::no_entry) continue;
+    const Entry found = entry(order, i);
+    const std::uint32_t observations = found.observations();
+    const auto share = static_cast<float>(detail::confidence_values[found.confidence()]);
+    float claim = share;
+    if (observations != 0) {
+      // A shorter context that was seen no more often than a longer one only repeats its evidence.
+      const bool repeats = observations == longer_observations;
+      claim = repeats ? 0 : std::max(0.0F, share - discount / static_cast<float>(observations));
+    }
+    result.hits[result.count++] = {static_cast<std::int32_t>(found.token), order, observations, share,
+                                   unclaimed * claim};
+    unclaimed *= 1 - claim;
+    longer_observations = observations;
+  }
+  return result;
+}
+
+std::uint32_t Table::occurrences(std::span<const std::int32_t> ngram) const {
+  const std::size_t order = ngram.size();
+  if (format_ != DraftTableFormat::native || order > layout_.orders) return 0;
+  NativeHasher hasher;
+  std::uint64_t key = 0;
+  for (std::size_t age = 0; age < order; ++age) {
+    key = hasher.extend(age + 1, static_cast<std::uint32_t>(ngram[order - 1 - age]));
+  }
+  const std::size_t i = indexes_[order - 1].find(key);
+  return i == detail::no_entry ? 0 : native_entry(layout_.block(order), i).observations();
+}
+
+inline std::optional<detail::Prediction> Table::predict_ember(const detail::Context& context) const {
+  const auto find = [this](std::size_t order, std::uint64_t key) { return indexes_[order - 1].find(key); };
+  return detail::predict_ember(layout_, prefetched(detail::ember_keys(context, layout_.orders)), find);
+}
+
+std::optional<detail::Prediction> Table::predict_native(const detail::Context& context) const {
+  const TableHits found = hits(context);
+  std::optional<detail::Prediction> best;
+  for (const TableHit& hit : found) {
+    if (best && best->token == hit.token) continue;
+    float probability = 0;
+    for (const TableHit& other : found) probability += other.token == hit.token ? other.weight : 0;
+    if (!best || probability > best->probability) best = {hit.token, std::min(probability, 1.0F)};
+  }
+  return best;
+}
+
+std::optional<detail::Prediction> Table::predict(const detail::Context& context) const {
+  return format_ == DraftTableFormat::native ? predict_native(context) : predict_ember(context);
+}
+
+[[gnu::flatten]] std::size_t Table::draft(std::span<const std::int32_t> history, std::span<std::int32_t> out,
+                                          double theta) const {
+  return detail::walk(context_of(history), out, theta,
+                      [this](const auto& context) { return predict(context); });
+}
+
+}  // namespace drafting
+
+Result<DraftTable> DraftTable::load_file(const std::filesystem::path& path, std::size_t vocabulary_size) {
+  return guarded({}, [&] {
+    const auto mapping = std::make_shared<const MappedFile>(InputFile(path.string()));
+    return within(path.string(),
+                  [&] { return drafting::Table::open(mapping->bytes(), mapping, vocabulary_size); });
+  });
+}
+
+Result<DraftTable> DraftTable::from_bytes(std::span<const std::byte> bytes, std::size_t vocabulary_size) {
+  return guarded({}, [&] { return drafting::Table::open(bytes, nullptr, vocabulary_size); });
+}
+
+DraftTableFormat DraftTable::format() const noexcept { return table_->format(); }
+std::size_t DraftTable::vocabulary_size() const noexcept { return table_->layout().vocabulary_size; }
+std::size_t DraftTable::orders() const noexcept { return table_->layout().orders; }
+std::uint64_t DraftTable::entries() const noexcept { return table_->layout().entries(); }
+std::uint64_t DraftTable::entries(std::size_t order) const noexcept {
+  return table_->layout().entries(order);
+}
+std::span<const std::byte> DraftTable::bytes() const noexcept { return table_->bytes(); }
+
+Result<std::size_t> DraftTable::draft(std::span<const std::int32_t> history, std::span<std::int32_t> out,
+                                      double theta) const {
+  if (detail::is_nan(theta)) return detail::nan_theta_error();
+  return table_->draft(history, out, theta);
+}
+
+}  // namespace llmcore

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "draft/key_index.hpp"
+#include "draft/native_format.hpp"
+#include "llmcore/draft/detail/ember_format.hpp"
+#include "llmcore/draft/table.hpp"
+
+namespace llmcore::drafting {
+
+/// What one stored context says about the next token.
+struct TableHit {
+  std::int32_t token = 0;
+  std::uint32_t order = 0;
+  std::uint32_t observations = 0;  ///< 0 in `EMBERDT1`, which does not record them.
+  float share = 0;
+  /// This context's part of the token's probability. A token's probability is the sum over its hits.
+  float weight = 0;
+};
+
+/// The hits of a context, longest first.
+struct TableHits {
+  std::array<TableHit, max_draft_orders> hits{};
+  std::size_t count = 0;
+
+  const TableHit* begin() const { return hits.data(); }
+  const TableHit* end() const { return hits.data() + count; }
+};
+
+/// The checked and indexed bytes behind a `DraftTable`.
+class Table {
+ public:
+  /// `owner`, which may be null, keeps `bytes` alive.
+  static DraftTable open(std::span<const std::byte> bytes, std::shared_ptr<const void> owner,
+                         std::size_t expected_vocabulary);
+  static const Table& behind(const DraftTable& handle) { return *handle.table_; }
+
+  Table(std::span<const std::byte> bytes, std::shared_ptr<const void> owner, std::size_t expected_vocabulary);
+
+  DraftTableFormat format() const { return format_; }
+  const detail::TableLayout& layout() const { return layout_; }
+  std::span<const std::byte> bytes() const { return bytes_; }
+  Entry entry(std::size_t order, std::size_t i) const;
+
+  detail::Context context_of(std::span<const std::int32_t> history) const {
+    return {history, format_ == DraftTableFormat::ember ? detail::ember_id_limit : native_id_limit};
+  }
+
+  /// One step of the table's own walk.
+  std::optional<detail::Prediction> predict(const detail::Context& context) const;
+  std::size_t draft(std::span<const std::int32_t> history, std::span<std::int32_t> out, double theta) const;
+
+  /// Every stored suffix of `context`.
+  TableHits hits(const detail::Context& context) const;
+
+  /// How often the corpus had `ngram`, oldest token first, before another token. 0 unless the table records
+  /// it.
+  std::uint32_t occurrences(std::span<const std::int32_t> ngram) const;
+  /// Roughly the number of tokens in the corpus; 0 unless the table records it.
+  std::uint64_t corpus_size() const { return corpus_size_; }
+
+ private:
+  detail::ContextKeys prefetched(const detail::ContextKeys& context) const;
+  std::optional<detail::Prediction> predict_ember(const detail::Context& context) const;
+  std::optional<detail::Prediction> predict_native(const detail::Context& context) const;
+
+  std::shared_ptr<const void> owner_;
+  std::span<const std::byte> bytes_;
+  DraftTableFormat format_;
+  detail::TableLayout layout_;
+  std::array<KeyIndex, max_draft_orders> indexes_;
+  std::uint64_t corpus_size_ = 0;
+};
+
+constexpr std::string_view name_of(DraftTableFormat format) {
+  return format == DraftTableFormat::native ? "native" : "ember";
+}
+
+/// Fails unless `other` has the format and the vocabulary size of `first`.
+void check_mergeable(const DraftTable& first, const DraftTable& other);
+
+/// Whether a file that begins with `start` claims to be a draft table of either format.
+bool looks_like_draft_table(std::span<const std::byte> start);
+
+}  // namespace llmcore::drafting

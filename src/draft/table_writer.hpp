@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "draft/native_format.hpp"
+#include "draft/spool.hpp"
+#include "llmcore/draft/table.hpp"
+
+namespace llmcore::drafting {
+
+/// A table before it is written.
+struct TableContents {
+  /// Starts with no entries. All orders together keep up to `memory` bytes in memory.
+  TableContents(DraftTableFormat table_format, std::size_t vocabulary, std::size_t order_count,
+                std::uint64_t memory, const std::string& directory);
+
+  DraftTableFormat format;
+  std::uint32_t vocabulary_size;
+  /// The entries of each order, from order 1, by increasing key.
+  std::vector<Spool<Entry>> orders;
+};
+
+using ByteSink = std::function<void(std::span<const std::byte>)>;
+
+/// Gives the bytes of the table to `sink`, a piece at a time.
+void write_table(const TableContents& contents, const ByteSink& sink);
+
+}  // namespace llmcore::drafting

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "io/file.hpp"
+
+namespace llmcore {
+
+/// A growing run of bytes whose start stays in memory and whose rest goes to a temporary file. The file is
+/// made when first needed and has no name, so it vanishes with the process. Several threads may read at once.
+class ScratchSpace {
+ public:
+  /// Keeps up to `memory` bytes, and a block of 64 KiB. An empty `directory` means `TMPDIR`, or `/tmp`.
+  ScratchSpace(std::uint64_t memory, std::string directory);
+
+  std::uint64_t size() const { return size_; }
+  /// A failure may leave a part of `bytes` appended.
+  void append(std::span<const std::byte> bytes);
+  /// Requires that the range lies within `size()`.
+  void read_at(std::uint64_t offset, std::span<std::byte> out) const;
+  /// Drops all after the first `size` bytes, and keeps the room.
+  void truncate(std::uint64_t size) noexcept;
+
+ private:
+  std::size_t append_to_memory(std::span<const std::byte> bytes);
+  std::size_t append_to_tail(std::span<const std::byte> bytes);
+  std::size_t read_some(std::uint64_t offset, std::span<std::byte> out) const;
+  void write_tail();
+
+  std::uint64_t memory_;
+  std::string directory_;
+  std::vector<std::unique_ptr<std::byte[]>> blocks_;
+  Descriptor file_;
+  std::vector<std::byte> tail_;  ///< The last bytes, on their way to the file.
+  std::uint64_t size_ = 0;
+};
+
+}  // namespace llmcore

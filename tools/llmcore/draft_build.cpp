@@ -1,0 +1,131 @@
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "draft_support.hpp"
+#include "llmcore/draft/builder.hpp"
+#include "support/ids.hpp"
+#include "support/options.hpp"
+
+namespace llmcore::cli {
+namespace {
+
+/// Beside the table unless TMPDIR says otherwise, because /tmp is often memory itself.
+std::filesystem::path spill_directory(const std::string& output) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  if (output == "-" || std::getenv("TMPDIR") || fs::is_other(output, error)) return {};
+  return fs::weakly_canonical(fs::absolute(output, error), error).parent_path();
+}
+
+DraftBuilderOptions builder_options(const Arguments& arguments) {
+  const auto vocabulary = arguments.integer("--vocab", 1, INT32_MAX);
+  if (!vocabulary) wrong_usage("--vocab is required: the size of the tokenizer's vocabulary");
+  const auto format = arguments.choice<DraftTableFormat>(
+      "--format", {{"native", DraftTableFormat::native}, {"ember", DraftTableFormat::ember}});
+  DraftBuilderOptions options{.vocabulary_size = *vocabulary,
+                              .format = format.value_or(DraftTableFormat::native),
+                              .orders = arguments.integer("--orders", 1, max_draft_orders),
+                              .min_count = arguments.integer("--min-count"),
+                              .min_confidence = arguments.number("--min-conf", 0, 1),
+                              .prune = !arguments.has("--no-prune")};
+  options.memory_limit = arguments.size("--memory").value_or(options.memory_limit);
+  if (options.memory_limit == 0) wrong_usage("--memory: expected a size such as 64M or 2G, got 0");
+  return options;
+}
+
+/// Gives one stream to the builder. With a separator, its documents are prompts and replies in turn.
+class StreamFeeder {
+ public:
+  StreamFeeder(DraftBuilder& builder, std::optional<std::int32_t> separator)
+      : builder_(builder), separator_(separator), in_prompt_(separator.has_value()) {}
+
+  void feed(std::span<const std::int32_t> piece) {
+    while (!piece.empty()) {
+      const auto found = separator_ ? std::find(piece.begin(), piece.end(), *separator_) : piece.end();
+      const bool ends_document = found != piece.end();
+      const std::span part(piece.begin(), ends_document ? found + 1 : found);
+      take(in_prompt_ ? builder_.add_context(part) : builder_.add(part));
+      if (ends_document) in_prompt_ = !in_prompt_;
+      piece = piece.subspan(part.size());
+    }
+  }
+
+ private:
+  DraftBuilder& builder_;
+  std::optional<std::int32_t> separator_;
+  bool in_prompt_;
+};
+
+/// Returns the number of tokens.
+std::uint64_t add_stream(DraftBuilder& builder, const std::string& path,
+                         std::optional<std::int32_t> separator) {
+  IdReader reader(path);
+  Progress progress(formatted("Reading {}", printable(reader.name())));
+  StreamFeeder feeder(builder, separator);
+  std::uint64_t count = 0;
+  for (auto piece = reader.next_piece(); !piece.empty(); piece = reader.next_piece()) {
+    within(reader.name(), [&] { feeder.feed(piece); });
+    count += piece.size();
+    progress.update(reader.bytes_read(), reader.total_bytes());
+  }
+  take(builder.end_stream());
+  if (count == 0) note(formatted("{} has no tokens", printable(reader.name())));
+  return count;
+}
+
+int run(const Arguments& arguments) {
+  DraftBuilderOptions options = builder_options(arguments);
+  const auto output = output_path(arguments, arguments.operands());
+  if (!output) wrong_usage("-o is required: the table to write");
+  std::optional<std::int32_t> separator;
+  if (const auto id = arguments.integer("--separator", 0, INT32_MAX))
+    separator = static_cast<std::int32_t>(*id);
+  if (separator.has_value() != arguments.has("--paired")) wrong_usage("--paired and --separator go together");
+
+  const std::shared_ptr<Executor> executor = make_executor(arguments);
+  std::uint64_t tokens = 0;
+  {
+    Progress progress("Counting");
+    options.executor = executor.get();
+    options.temporary_directory = spill_directory(*output);
+    options.progress = shown_on(progress);
+    DraftBuilder builder = take(DraftBuilder::create(std::move(options)));
+    for (const std::string& path : arguments.operands()) tokens += add_stream(builder, path, separator);
+    take(builder.write_file(*output));
+  }
+  report_table(arguments, *output, formatted("{} tokens", tokens));
+  return 0;
+}
+
+const Registration registration({
+    .name = "draft build",
+    .summary = "Build a draft table from streams of token ids",
+    .usage = "STREAM... --vocab N -o TABLE [options]",
+    .details =
+        "A stream is a .u16, .u32 or .npy file, or a list of ids. Contexts never cross from one stream to "
+        "the "
+        "next.\nWhat does not fit in --memory goes to nameless files beside the table, or in TMPDIR if that "
+        "is set.",
+    .example = "llmcore draft build tests/fixtures/draft/stream.u16 --vocab 50257 -o table.bin",
+    .least_operands = 1,
+    .most_operands = any_number,
+    .options = {{"--vocab", "N", "The size of the vocabulary"},
+                output_option("The table to write"),
+                {"--format", "NAME", "native (the default), or ember for EMBERDT1 with its 16-bit ids"},
+                {"--memory", "SIZE", "Working memory, such as 64M or 2G (default: 1G)"},
+                {"--orders", "N", "The longest context, 1 to 8 (default: 8; ember: 4)"},
+                {"--min-count", "N", "Keep contexts seen at least N times (default: 2; ember: 8)"},
+                {"--min-conf", "P",
+                 "Keep contexts whose commonest follower has this share (default: 0; ember: 0.1)"},
+                {"--no-prune", "", "Keep the redundant contexts of an ember table of up to 4 orders"},
+                {"--paired", "",
+                 "Documents are prompts and replies in turn; learn to predict only the replies"},
+                {"--separator", "ID", "The id that ends a document, for --paired"},
+                threads_option},
+    .run = run,
+});
+
+}  // namespace
+}  // namespace llmcore::cli

@@ -1,0 +1,112 @@
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "draft/corpus.hpp"
+#include "draft/documents.hpp"
+#include "draft_support.hpp"
+#include "llmcore/draft/replay.hpp"
+#include "support/ids.hpp"
+#include "support/options.hpp"
+#include "support/table.hpp"
+
+namespace llmcore::cli {
+namespace {
+
+/// An id beyond the table's vocabulary means another tokenizer, and figures without meaning.
+void check_ids(std::span<const std::int32_t> stream, const std::optional<DraftTable>& table) {
+  const bool ember = table && table->format() == DraftTableFormat::ember;
+  for (std::size_t i = 0; i < stream.size(); ++i) {
+    const std::int32_t id = stream[i];
+    if (id < 0) fail(ErrorCode::invalid_data, "the id {} at position {} is out of range", id, i);
+    if (table && static_cast<std::size_t>(id) >= table->vocabulary_size() &&
+        !(ember && id == drafting::ember_break_id)) {
+      fail(ErrorCode::invalid_data,
+           "the id {} at position {} is out of range for the table's vocabulary size of {}", id, i,
+           table->vocabulary_size());
+    }
+  }
+}
+
+ReplayCounts replay_all(Drafter& drafter, std::span<const drafting::Exchange> exchanges) {
+  Progress progress("Replaying");
+  ReplayCounts counts;
+  for (std::size_t i = 0; i < exchanges.size(); ++i) {
+    counts += take(replay(drafter, exchanges[i].prompt, exchanges[i].output));
+    progress.update(i + 1, exchanges.size());
+  }
+  return counts;
+}
+
+void print_json(const ReplayCounts& counts) {
+  print(JsonObject()
+            .add("tokens", counts.tokens)
+            .add("passes", counts.passes)
+            .add("drafted", counts.drafted)
+            .add("accepted", counts.accepted)
+            .add("tokens_per_pass", counts.tokens_per_pass())
+            .add("waste", counts.waste())
+            .text());
+}
+
+void print_table(const ReplayCounts& counts) {
+  Table table({{"tokens", Align::right},
+               {"passes", Align::right},
+               {"drafted", Align::right},
+               {"accepted", Align::right},
+               {"tokens per pass", Align::right},
+               {"waste", Align::right}});
+  table.add({formatted("{}", counts.tokens), formatted("{}", counts.passes), formatted("{}", counts.drafted),
+             formatted("{}", counts.accepted), formatted("{:.3f}", counts.tokens_per_pass()),
+             formatted("{:.3f}", counts.waste())});
+  table.print();
+}
+
+int run(const Arguments& arguments) {
+  const auto given_separator = arguments.integer("--separator", 0, INT32_MAX);
+  if (!given_separator) wrong_usage("--separator is required: the id that ends each document");
+  const auto separator = static_cast<std::int32_t>(*given_separator);
+  const std::string& path = arguments.operands().front();
+  if (path == "-" && arguments.text("--table") == "-")
+    wrong_usage("--table and STREAM cannot both read standard input");
+  const DrafterOptions options = drafter_options(arguments);
+
+  const std::vector<std::int32_t> stream = read_ids(path);
+  const std::string name = path == "-" ? "standard input" : path;
+  within(name, [&] { check_ids(stream, options.table); });
+  const auto exchanges = drafting::split_exchanges(stream, separator, arguments.has("--paired"));
+  if (std::find(stream.begin(), stream.end(), separator) == stream.end()) {
+    note(formatted("{}: the separator {} does not occur, so this is one document", printable(name),
+                   separator));
+  } else if (exchanges.back().output.empty()) {
+    note(formatted("{}: the last prompt has no reply, and is not scored", printable(name)));
+  }
+
+  Drafter drafter = take(Drafter::create(options));
+  const ReplayCounts counts = replay_all(drafter, exchanges);
+  arguments.has("--json") ? print_json(counts) : print_table(counts);
+  return 0;
+}
+
+const Registration registration({
+    .name = "draft eval",
+    .summary = "Measure what drafting would gain on a stream of documents",
+    .usage = "STREAM --separator ID [options]",
+    .details =
+        "Each document is replayed as if a model had written it. Tokens per pass is 1 without a drafter.\n"
+        "Waste is the number of rejected tokens for each token of output.",
+    .example = "llmcore draft eval tests/fixtures/draft/replay.u16 --separator 50256 --table "
+               "tests/fixtures/draft/o8.bin",
+    .least_operands = 1,
+    .most_operands = 1,
+    .options = {{"--separator", "ID", "The id that ends each document"},
+                {"--paired", "", "Documents are prompts and replies in turn; score only the replies"},
+                table_option,
+                mode_option,
+                k_option,
+                theta_option,
+                json_option},
+    .run = run,
+});
+
+}  // namespace
+}  // namespace llmcore::cli

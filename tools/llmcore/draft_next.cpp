@@ -1,0 +1,109 @@
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "draft_support.hpp"
+#include "support/batch.hpp"
+#include "support/ids.hpp"
+#include "support/options.hpp"
+#include "support/table.hpp"
+
+namespace llmcore::cli {
+namespace {
+
+void print_json(const Draft& draft) {
+  print(JsonObject().add("draft", draft.tokens).add("probabilities", draft.probabilities).text());
+}
+
+void print_table(const Draft& draft) {
+  if (draft.tokens.empty()) return print("No draft.");
+  Table table({{"token", Align::right}, {"probability", Align::right}, {"cumulative", Align::right}});
+  double product = 1;
+  for (std::size_t i = 0; i < draft.tokens.size(); ++i) {
+    product *= draft.probabilities[i];
+    table.add({formatted("{}", draft.tokens[i]), formatted("{:.3f}", draft.probabilities[i]),
+               formatted("{:.3f}", product)});
+  }
+  table.print();
+}
+
+void print_ids(const Draft& draft) { print(json_text(draft.tokens)); }
+
+/// Answers one history after another. A program that drives `--batch -` sends ever longer histories of one
+/// request, so the drafter keeps what a history shares with the one before.
+class Server {
+ public:
+  explicit Server(DrafterOptions options)
+      : default_limit_(std::exchange(options.max_tokens, max_draft_tokens)),
+        drafter_(take(Drafter::create(std::move(options)))),
+        default_theta_(drafter_.theta()) {}
+
+  Draft answer(std::span<const std::int32_t> history) {
+    return answer(history, default_limit_, default_theta_);
+  }
+
+  Draft answer(const Json& request) {
+    const auto k = request.find("k");
+    const auto theta = request.find("theta");
+    const auto limit_in = [](const Json& value) {
+      return static_cast<std::size_t>(
+          std::max<std::int64_t>(value.integer<std::int64_t>(INT64_MIN, max_draft_tokens), 0));
+    };
+    return answer(request["history"].integers<std::int32_t>(), k ? limit_in(*k) : default_limit_,
+                  theta ? theta->number() : default_theta_);
+  }
+
+ private:
+  Draft answer(std::span<const std::int32_t> history, std::size_t limit, double theta) {
+    const std::span known = drafter_.history();
+    const auto fresh = std::mismatch(history.begin(), history.end(), known.begin(), known.end()).first;
+    drafter_.truncate(static_cast<std::size_t>(fresh - history.begin()));
+    take(drafter_.append({fresh, history.end()}));
+    take(drafter_.set_theta(theta));
+    return take(drafter_.draft(limit));
+  }
+
+  std::size_t default_limit_;
+  Drafter drafter_;
+  double default_theta_;
+};
+
+std::vector<std::int32_t> stop_tokens(const Arguments& arguments) {
+  const auto ids = guarded("--stop", [&] { return parse_ids(arguments.all("--stop")); });
+  if (!ids) wrong_usage("{}", ids.error().message);
+  return *ids;
+}
+
+int run(const Arguments& arguments) {
+  const bool batch = arguments.has("--batch");
+  if (batch == !arguments.operands().empty()) wrong_usage("give either the ids of a history or --batch FILE");
+  if (arguments.text("--batch") == "-" && arguments.text("--table") == "-") {
+    wrong_usage("--table and --batch cannot both read standard input");
+  }
+  DrafterOptions options = drafter_options(arguments);
+  options.stop_tokens = stop_tokens(arguments);
+  Server server(std::move(options));
+  const auto show = arguments.has("--json") ? print_json : batch ? print_ids : print_table;
+  if (batch) return serve_batch(arguments, [&](const Json& request) { show(server.answer(request)); });
+  show(server.answer(parse_ids(arguments.operands())));
+  return 0;
+}
+
+const Registration registration({
+    .name = "draft next",
+    .summary = "Guess the tokens that follow a history",
+    .usage = "[options] ID...\n[options] --batch FILE",
+    .details = "A line of the batch is {\"history\": [...]}, optionally with its own \"k\" and \"theta\".",
+    .example = "llmcore draft next 5 6 7 8 9 5 6 7",
+    .most_operands = any_number,
+    .options = {table_option,
+                mode_option,
+                k_option,
+                theta_option,
+                {"--stop", "ID", "End a draft after this id; may be repeated", true},
+                {"--batch", "FILE", "Answer each line of FILE"},
+                json_option},
+    .run = run,
+});
+
+}  // namespace
+}  // namespace llmcore::cli
