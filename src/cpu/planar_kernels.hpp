@@ -89,9 +89,10 @@ struct DenseTiles {
 /// Products whose inputs are rounded to 8 bits (`fast`) or 16 (`high`). Here and below, a job's columns
 /// count the padding of cells.
 struct PlanarIntegerKernels {
-  /// Writes `input_slice_bytes` for each 32 values.
-  void (*round)(const CodedTiles&, Precision, const float* values, std::size_t slices, std::byte* input);
-  std::size_t (*input_slice_bytes)(const CodedTiles&, Precision);
+  /// Writes `input_cell_bytes` for the values of each cell.
+  void (*round)(const CodedTiles&, Precision, const float* values, std::size_t cells, std::byte* input);
+  std::size_t (*input_cell_bytes)(const CodedTiles&, Precision);
+  /// A job may begin or end inside a slice, so each input needs a cell of zeros before it and after it.
   void (*multiply)(const CodedTiles&, const ProductJob&);
 };
 

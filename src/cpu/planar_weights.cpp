@@ -55,30 +55,32 @@ class CodedWeights final : public Weights {
   }
 
   Tiling tiling(Precision /*precision*/, std::size_t /*vectors*/) const override {
-    const bool whole_slices = grid().padded_group_length() % slice_columns == 0;
-    return planar_tiling(tile_rows_, grid().group_length * (whole_slices ? 1 : 2));
+    return planar_tiling(tile_rows_, grid().group_length);
   }
 
   Footprint footprint(Precision precision, std::size_t columns) const override {
-    const std::size_t bytes = grid().padded(columns) / slice_columns * input_slice_bytes(precision);
+    const std::size_t bytes = (grid().padded(columns) / grid().cell_columns + 2) * input_cell_bytes(precision);
     return {.input_bytes = round_up(bytes, scratch_alignment), .scratch_bytes = planar_scratch_bytes};
   }
 
   void round_input(Precision precision, const float* values, std::size_t columns, std::byte* input) const override {
     const std::size_t padded = grid().padded(columns);
-    if (padded == columns) return round_slices(precision, values, columns / slice_columns, input);
+    const std::size_t cell_bytes = input_cell_bytes(precision);
+    input = std::fill_n(input, cell_bytes, std::byte{0});
+    std::fill_n(input + padded / grid().cell_columns * cell_bytes, cell_bytes, std::byte{0});
+    if (padded == columns) return round_cells(precision, values, columns, input);
     for (std::size_t first = 0; first < padded; first += window_columns) {
       std::array<float, window_columns> window{};
       for_each_real_run(grid(), columns, first, [&](std::size_t column, std::size_t offset, std::size_t count) {
         std::memcpy(window.data() + offset, values + column, count * sizeof(float));
       });
-      round_slices(precision, window.data(), std::min(window_columns, padded - first) / slice_columns,
-                   input + first / slice_columns * input_slice_bytes(precision));
+      round_cells(precision, window.data(), std::min(window_columns, padded - first), input + first / grid().cell_columns * cell_bytes);
     }
   }
 
   void multiply(const ProductJob& job) const override {
     ProductJob padded = job;
+    padded.inputs += input_cell_bytes(job.precision);
     padded.first_column = grid().padded(job.first_column);
     padded.columns = grid().padded(job.columns);
     (rounds(job.precision) ? integer_.multiply : float_.multiply_coded)(matrix_.tiles(), padded);
@@ -89,13 +91,13 @@ class CodedWeights final : public Weights {
 
   bool rounds(Precision precision) const { return precision != Precision::exact && matrix_.has_integer_codes(); }
 
-  std::size_t input_slice_bytes(Precision precision) const {
-    return rounds(precision) ? integer_.input_slice_bytes(matrix_.tiles(), precision) : slice_columns * sizeof(float);
+  std::size_t input_cell_bytes(Precision precision) const {
+    return rounds(precision) ? integer_.input_cell_bytes(matrix_.tiles(), precision) : grid().cell_columns * sizeof(float);
   }
 
-  void round_slices(Precision precision, const float* values, std::size_t slices, std::byte* input) const {
-    if (rounds(precision)) return integer_.round(matrix_.tiles(), precision, values, slices, input);
-    std::copy_n(reinterpret_cast<const std::byte*>(values), slices * input_slice_bytes(precision), input);
+  void round_cells(Precision precision, const float* values, std::size_t columns, std::byte* input) const {
+    if (rounds(precision)) return integer_.round(matrix_.tiles(), precision, values, columns / grid().cell_columns, input);
+    std::copy_n(reinterpret_cast<const std::byte*>(values), columns * sizeof(float), input);
   }
 
   const PlanarIntegerKernels& integer_;

@@ -11,6 +11,18 @@ inline constexpr std::size_t tile_rows = tile_vectors * lanes;
 inline constexpr int slice_quads = slice_columns / 4;
 inline constexpr std::size_t cache_line = 64;
 
+/// A loop that is always unrolled, so that the arrays it indexes can live in registers.
+template <std::size_t Count, class Visit>
+[[gnu::always_inline]] inline void for_each_index(Visit visit) {
+#pragma GCC unroll 16
+  for (std::size_t i = 0; i < Count; ++i) visit(i);
+}
+
+template <class Visit>
+[[gnu::always_inline]] inline void for_each_part(Visit visit) {
+  for_each_index<tile_vectors>(visit);
+}
+
 template <int Bits>
 struct Packing {
   static constexpr int low_bits = Bits >= 8 ? 8 : Bits >= 4 ? 4 : Bits >= 2 ? 2 : 1;

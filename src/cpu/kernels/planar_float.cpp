@@ -169,15 +169,18 @@ void decode_part(const CodedTiles& matrix, const std::byte* codes, std::size_t s
 constexpr std::size_t panel_slices = panel_columns / slice_columns;
 
 void multiply_coded(const CodedTiles& matrix, const ProductJob& job) {
+  const SliceCover cover(job);
   for_each_tile(job, [&](std::size_t tile, Workspace& workspace) {
-    for (std::size_t done = 0; done < job.columns; done += panel_columns) {
-      const std::size_t first_slice = (job.first_column + done) / slice_columns;
-      const std::size_t slices = min(panel_slices, (job.columns - done) / slice_columns);
-      expand_scales(matrix, tile, first_slice, slices, workspace.scales);
+    for (std::size_t first = cover.first; first < cover.end; first += panel_slices) {
+      const std::size_t slices = min(panel_slices, cover.end - first);
+      expand_scales(matrix, tile, first, slices, workspace.scales);
       for (std::size_t part = 0; part < tile_vectors; ++part) {
-        decode_part(matrix, slice_of(matrix, tile, first_slice), slices, part, workspace);
+        decode_part(matrix, slice_of(matrix, tile, first), slices, part, workspace);
       }
-      add_columns<ScaleType::f32>(workspace.panel, done, slices * slice_columns, job, workspace.sums);
+      const std::size_t begin = max(first * slice_columns, job.first_column);
+      const std::size_t end = min((first + slices) * slice_columns, job.first_column + job.columns);
+      add_columns<ScaleType::f32>(workspace.panel + begin % slice_columns * sizeof(TileSums), begin - job.first_column,
+                                  end - begin, job, workspace.sums);
     }
   });
 }

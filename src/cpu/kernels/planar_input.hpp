@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "cpu/kernels/planar_scales.hpp"
+#include "cpu/kernels/planar_codes.hpp"
 
 // Rounds input vectors for the integer products. Everything about a format that is the same for all rows,
 // such as its bias, is applied here once, so that the products need not know it.
@@ -10,51 +10,66 @@ namespace llmcore::cpu::LLMCORE_ISA {
 
 /// With `dot` the integer product of a cell's codes and `values`, the cell adds to its row
 ///   (dot * factor + bias_term) * (scale * s) + minimum_term * (minimum * t).
-template <class Integer>
-struct InputSlice {
+template <class Integer, std::size_t Columns>
+struct InputCell {
   /// In each quad, 16-bit values have the order 0 2 1 3, which is how bytes are widened.
-  Integer values[slice_columns];
+  Integer values[Columns];
   float factor;
-  float bias_terms[2];
-  float minimum_terms[2];
+  float bias_term;
+  float minimum_term;
 };
 
-inline constexpr std::size_t slice_vectors = slice_columns / lanes;
+/// A code stands for multiplier * code - bias.
+struct InputTerms {
+  float multiplier;
+  float bias;
+  float min_multiplier;
+};
 
 /// The size of one integer step. It is NaN if a value is not finite, which then reaches every sum.
+template <std::size_t Columns>
 inline float step_for(const float* values, float largest_integer) {
   I32 largest{};  // As bits, which sort NaN above infinity.
-  for (std::size_t i = 0; i < slice_vectors; ++i) largest = max(largest, I32(abs(load<F32>(values + i * lanes))));
+  for (std::size_t i = 0; i < Columns; i += lanes) largest = max(largest, I32(abs(load<F32>(values + i))));
   const std::int32_t bits = max_of(largest);
   return bits >= 0x7F800000 ? __builtin_nanf("") : load<float>(&bits) / largest_integer;
 }
 
 template <std::size_t... Lane>
 inline I32 swap_middle_of_quads(I32 values, std::index_sequence<Lane...>) {
-  return __builtin_shufflevector(values, values, (Lane & ~std::size_t{3}) + (Lane & 1) * 2 + (Lane >> 1 & 1)...);
+  return __builtin_shufflevector(values, values, Lane / 4 * 4 + Lane % 2 * 2 + Lane / 2 % 2 ...);
 }
 
-/// `bias` replaces the matrix's own, for kernels that shift the codes.
-template <class Integer>
-inline void round_slice(const CodedTiles& matrix, float bias, const float* values, InputSlice<Integer>& to) {
-  typedef Integer Narrow __attribute__((vector_size(lanes * sizeof(Integer))));
+template <class Integer, std::size_t Columns>
+inline void round_cell(const float* values, InputTerms terms, InputCell<Integer, Columns>& cell) {
+  using Words = std::int16_t __attribute__((vector_size(2 * lanes)));
+  using Bytes = std::int8_t __attribute__((vector_size(lanes)));
   constexpr float limit = sizeof(Integer) == 1 ? 127 : 32767;
-  const float step = step_for(values, limit);
-  I32 half_sums[2]{};
-  for (std::size_t i = 0; i < slice_vectors; ++i) {
-    I32 rounded{};
-    // A subnormal step is too coarse to have a reciprocal, or to keep the quotient within the limit.
-    if (step > 0) rounded = round_to_int(min(max(load<F32>(values + i * lanes) / step, splat(-limit)), splat(limit)));
-    half_sums[i * lanes / 16] += rounded;
-    if constexpr (sizeof(Integer) == 2) rounded = swap_middle_of_quads(rounded, std::make_index_sequence<lanes>{});
-    store(to.values + i * lanes, __builtin_convertvector(rounded, Narrow));
+  const float step = step_for<Columns>(values, limit);
+  I32 sums{};
+  for (std::size_t i = 0; i < Columns; i += lanes) {
+    // A subnormal step has no reciprocal, and is too coarse to keep the quotient within the limit.
+    const F32 quotients = step > 0 ? load<F32>(values + i) / step : F32{};
+    const I32 rounded = round_to_int(min(max(quotients, splat(-limit)), splat(limit)));
+    sums += rounded;
+    if constexpr (sizeof(Integer) == 2) {
+      const I32 swapped = swap_middle_of_quads(rounded, std::make_index_sequence<lanes>{});
+      store(cell.values + i, __builtin_convertvector(swapped, Words));
+    } else {
+      store(cell.values + i, __builtin_convertvector(__builtin_convertvector(rounded, Words), Bytes));
+    }
   }
-  if (cells_per_slice(matrix) == 1) half_sums[0] += half_sums[1];
-  to.factor = step * matrix.meaning.multiplier;
-  for (std::size_t cell = 0; cell < 2; ++cell) {
-    const auto sum = static_cast<float>(sum_of(half_sums[cell]));
-    to.bias_terms[cell] = sum * -bias * step;
-    to.minimum_terms[cell] = sum * matrix.min_multiplier * step;
+  const auto sum = static_cast<float>(sum_of(sums));
+  cell.factor = terms.multiplier * step;
+  cell.bias_term = sum * -terms.bias * step;
+  cell.minimum_term = sum * terms.min_multiplier * step;
+}
+
+template <class Cell>
+void round_cells(const float* values, std::size_t cells, InputTerms terms, std::byte* input) {
+  for (std::size_t i = 0; i < cells; ++i) {
+    Cell& cell = reinterpret_cast<Cell*>(input)[i];
+    round_cell(values + i * (sizeof cell.values / sizeof cell.values[0]), terms, cell);
   }
 }
 

@@ -15,7 +15,7 @@ namespace {
 /// 8-bit inputs. `StepsPerSum` products are added before the sum is widened.
 template <int StepsPerSum>
 struct Bytes {
-  using Input = InputSlice<std::int8_t>;
+  using Integer = std::int8_t;
   using Sums = ByteSums;
   static constexpr int steps_per_quad = 1;
   static constexpr int steps_per_sum = StepsPerSum;
@@ -27,7 +27,7 @@ struct Bytes {
 
 /// 16-bit inputs. A quad takes two steps: its even codes, then its odd ones.
 struct Words {
-  using Input = InputSlice<std::int16_t>;
+  using Integer = std::int16_t;
   using Sums = I32;
   static constexpr int steps_per_quad = 2;
   static constexpr int steps_per_sum = 16;
@@ -42,6 +42,7 @@ template <class Arithmetic, class Packed, bool Levels, bool Lowered>
 struct PackedCodes {
   static constexpr std::size_t slice_bytes = Packed::slice_bytes;
   static constexpr bool in_cache = false;
+  static constexpr bool lowered = Lowered;
 
   [[gnu::always_inline]] static U8 operand(const std::byte* slice, std::size_t part, int step, U8 levels) {
     U8 codes = Packed::quad(slice, part, step / Arithmetic::steps_per_quad);
@@ -75,71 +76,60 @@ struct Span {
 };
 
 /// The exact products of one cell with each input.
-template <class Arithmetic, class Codes, int Steps, std::size_t Vectors>
-[[gnu::always_inline]] inline void dot_cell(const std::byte* slice, int first_step, U8 levels,
-                                            const typename Arithmetic::Input* const (&inputs)[Vectors],
+template <class Arithmetic, class Codes, class Input, std::size_t Vectors>
+[[gnu::always_inline]] inline void dot_cell(const std::byte* slice, int cell, U8 levels,
+                                            const Input* const (&inputs)[Vectors],
                                             I32 (&dots)[Vectors][tile_vectors]) {
-  constexpr int run = Steps < Arithmetic::steps_per_sum ? Steps : Arithmetic::steps_per_sum;
-#pragma GCC unroll 16
-  for (int done = 0; done < Steps; done += run) {
+  constexpr int steps = sizeof(Input::values) / 4;
+  constexpr int run = steps < Arithmetic::steps_per_sum ? steps : Arithmetic::steps_per_sum;
+#pragma GCC unroll 4
+  for (int first = 0; first < steps; first += run) {
     typename Arithmetic::Sums sums[Vectors][tile_vectors]{};
 #pragma GCC unroll 16
     for (int i = 0; i < run; ++i) {
-      const int step = first_step + done + i;
+      const int step = first + i;
       U8 codes[tile_vectors];
-#pragma GCC unroll 16
-      for (std::size_t part = 0; part < tile_vectors; ++part) {
-        codes[part] = Codes::operand(slice, part, step, levels);
-      }
-#pragma GCC unroll 16
-      for (std::size_t v = 0; v < Vectors; ++v) {
-        const auto* bytes = reinterpret_cast<const std::byte*>(inputs[v]->values);
-        const I32 values = broadcast<I32>(load<std::int32_t>(bytes + 4 * step));
-#pragma GCC unroll 16
-        for (std::size_t part = 0; part < tile_vectors; ++part) {
-          sums[v][part] = Arithmetic::dot(sums[v][part], codes[part], values);
-        }
-      }
+      for_each_part([&](std::size_t part) { codes[part] = Codes::operand(slice, part, cell * steps + step, levels); });
+      for_each_sum<Vectors>([&](std::size_t v, std::size_t part) {
+        const auto values = load<std::int32_t>(reinterpret_cast<const std::byte*>(inputs[v]->values) + 4 * step);
+        sums[v][part] = Arithmetic::dot(sums[v][part], codes[part], broadcast<I32>(values));
+      });
     }
-#pragma GCC unroll 16
-    for (std::size_t v = 0; v < Vectors; ++v) {
-#pragma GCC unroll 16
-      for (std::size_t part = 0; part < tile_vectors; ++part) {
-        dots[v][part] += Arithmetic::total(sums[v][part]);
-      }
-    }
+    for_each_sum<Vectors>([&](std::size_t v, std::size_t part) { dots[v][part] += Arithmetic::total(sums[v][part]); });
   }
+}
+
+template <bool Minimum, class Input, std::size_t Vectors>
+[[gnu::always_inline]] inline void add_cell(const I32 (&dots)[Vectors][tile_vectors], const Input* const (&inputs)[Vectors],
+                                            const CellScales& scales, TileSums* __restrict sums) {
+  for_each_sum<Vectors>([&](std::size_t v, std::size_t part) {
+    const Input& input = *inputs[v];
+    const F32 product = fma(to_float(dots[v][part]), splat(input.factor), splat(input.bias_term));
+    const F32 sum = fma(product, scales.scale[part], sums[v].parts[part]);
+    sums[v].parts[part] = Minimum ? fma(splat(input.minimum_term), scales.minimum[part], sum) : sum;
+  });
 }
 
 /// Adds a span's products with `Vectors` inputs to their sums.
 template <class Arithmetic, class Codes, int Cells, std::size_t Vectors>
-void accumulate(const Span& span, const std::byte* input, std::size_t input_stride, TileSums* __restrict sums) {
-  using Input = typename Arithmetic::Input;
-  constexpr int cell_steps = slice_quads * Arithmetic::steps_per_quad / Cells;
+[[gnu::flatten]] void accumulate(const Span& span, const std::byte* input, std::size_t input_stride, TileSums* __restrict sums) {
+  using Input = InputCell<typename Arithmetic::Integer, slice_columns / Cells>;
   const U8 levels = broadcast_16_bytes(span.levels);
   const bool has_minimum = span.has_minimum;
   const CellScales* scales = span.scales;
   const std::byte* const end = span.codes + span.slices * Codes::slice_bytes;
-  for (const std::byte* slice = span.codes; slice != end; slice += Codes::slice_bytes, input += sizeof(Input)) {
+  for (const std::byte* slice = span.codes; slice != end; slice += Codes::slice_bytes) {
     if constexpr (!Codes::in_cache) prefetch(slice, Codes::slice_bytes, code_prefetch_distance);
-    const Input* inputs[Vectors];
-#pragma GCC unroll 16
-    for (std::size_t v = 0; v < Vectors; ++v) {
-      inputs[v] = reinterpret_cast<const Input*>(input + v * input_stride);
-    }
-#pragma GCC unroll 16
-    for (int cell = 0; cell < Cells; ++cell, ++scales) {
+#pragma GCC unroll 2
+    for (int cell = 0; cell < Cells; ++cell, ++scales, input += sizeof(Input)) {
+      const Input* inputs[Vectors];
+      for_each_index<Vectors>([&](std::size_t v) { inputs[v] = reinterpret_cast<const Input*>(input + v * input_stride); });
       I32 dots[Vectors][tile_vectors]{};
-      dot_cell<Arithmetic, Codes, cell_steps>(slice, cell * cell_steps, levels, inputs, dots);
-#pragma GCC unroll 16
-      for (std::size_t v = 0; v < Vectors; ++v) {
-#pragma GCC unroll 16
-        for (std::size_t part = 0; part < tile_vectors; ++part) {
-          const F32 product = fma(to_float(dots[v][part]), splat(inputs[v]->factor), splat(inputs[v]->bias_terms[cell]));
-          F32 sum = fma(product, scales->scale[part], sums[v].parts[part]);
-          if (has_minimum) sum = fma(splat(inputs[v]->minimum_terms[cell]), scales->minimum[part], sum);
-          sums[v].parts[part] = sum;
-        }
+      dot_cell<Arithmetic, Codes>(slice, cell, levels, inputs, dots);
+      if (has_minimum) {
+        add_cell<true>(dots, inputs, *scales, sums);
+      } else {
+        add_cell<false>(dots, inputs, *scales, sums);
       }
     }
   }
@@ -163,25 +153,33 @@ void unpack(const Span& span, std::byte* __restrict panel) {
 /// The kernels for one width of code, cell and input.
 struct Plan {
   using Accumulate = void (*)(const Span&, const std::byte*, std::size_t, TileSums*);
+  void (*round)(const float*, std::size_t, InputTerms, std::byte*);
   Accumulate direct;
   void (*unpack)(const Span&, std::byte*);
   Accumulate batch;
   std::size_t panel_slices;
-  std::size_t input_slice_bytes;
+  std::size_t input_cell_bytes;
   bool lowers_codes;
 };
+
+template <class Arithmetic, class Codes, int Cells>
+constexpr Plan plan_of() {
+  using Input = InputCell<typename Arithmetic::Integer, slice_columns / Cells>;
+  using Panel = PanelCodes<Arithmetic::steps_per_quad>;
+  constexpr std::size_t fitting = Workspace::panel_bytes / Panel::slice_bytes;
+  return {.round = round_cells<Input>,
+          .direct = accumulate<Arithmetic, Codes, Cells, 1>,
+          .unpack = unpack<Codes, Panel>,
+          .batch = accumulate<Arithmetic, Panel, Cells, batch_width>,
+          .panel_slices = fitting < span_slices ? fitting : span_slices,
+          .input_cell_bytes = sizeof(Input),
+          .lowers_codes = Codes::lowered};
+}
 
 template <class Arithmetic, class Packed, bool Levels, bool Lowered = false>
 Plan make_plan(const CodedTiles& matrix) {
   using Codes = PackedCodes<Arithmetic, Packed, Levels, Lowered>;
-  using Panel = PanelCodes<Arithmetic::steps_per_quad>;
-  const bool whole = cells_per_slice(matrix) == 1;
-  return {.direct = whole ? accumulate<Arithmetic, Codes, 1, 1> : accumulate<Arithmetic, Codes, 2, 1>,
-          .unpack = unpack<Codes, Panel>,
-          .batch = whole ? accumulate<Arithmetic, Panel, 1, batch_width> : accumulate<Arithmetic, Panel, 2, batch_width>,
-          .panel_slices = min(span_slices, Workspace::panel_bytes / Panel::slice_bytes),
-          .input_slice_bytes = sizeof(typename Arithmetic::Input),
-          .lowers_codes = Lowered};
+  return cells_per_slice(matrix) == 1 ? plan_of<Arithmetic, Codes, 1>() : plan_of<Arithmetic, Codes, 2>();
 }
 
 /// Takes 8-bit inputs where they are faster, which needs at least two products to a narrow sum.
@@ -204,46 +202,48 @@ Plan plan_for(const CodedTiles& matrix, Precision precision) {
   });
 }
 
-std::size_t input_slice_bytes(const CodedTiles& matrix, Precision precision) {
-  return plan_for(matrix, precision).input_slice_bytes;
+std::size_t input_cell_bytes(const CodedTiles& matrix, Precision precision) {
+  return plan_for(matrix, precision).input_cell_bytes;
 }
 
-void round_input(const CodedTiles& matrix, Precision precision, const float* values, std::size_t slices,
-           std::byte* input) {
+void round_input(const CodedTiles& matrix, Precision precision, const float* values, std::size_t cells,
+                 std::byte* input) {
   const Plan plan = plan_for(matrix, precision);
-  const float bias = matrix.meaning.bias - (plan.lowers_codes ? 128 * matrix.meaning.multiplier : 0);
-  for (std::size_t slice = 0; slice < slices; ++slice, values += slice_columns) {
-    if (plan.input_slice_bytes == sizeof(Words::Input)) {
-      round_slice(matrix, bias, values, reinterpret_cast<Words::Input*>(input)[slice]);
-    } else {
-      round_slice(matrix, bias, values, reinterpret_cast<InputSlice<std::int8_t>*>(input)[slice]);
+  const CodeMeaning& meaning = matrix.meaning;
+  const float bias = meaning.bias - (plan.lowers_codes ? 128 * meaning.multiplier : 0);
+  plan.round(values, cells, {meaning.multiplier, bias, matrix.min_multiplier}, input);
+}
+
+void add_span(const Plan& plan, const Span& packed, const std::byte* inputs, const ProductJob& job, Workspace& workspace) {
+  std::size_t v = 0;
+  if (job.vectors >= batch_width) {
+    plan.unpack(packed, workspace.panel);
+    Span panel = packed;
+    panel.codes = workspace.panel;
+    for (; v + batch_width <= job.vectors; v += batch_width) {
+      plan.batch(panel, inputs + v * job.input_stride, job.input_stride, workspace.sums + v);
     }
   }
+  for (; v < job.vectors; ++v) plan.direct(packed, inputs + v * job.input_stride, 0, workspace.sums + v);
 }
 
 void multiply(const CodedTiles& matrix, const ProductJob& job) {
   const Plan plan = plan_for(matrix, job.precision);
-  const std::size_t first_slice = job.first_column / slice_columns;
-  const std::size_t slices = job.columns / slice_columns;
-  const std::size_t batched = job.vectors / batch_width * batch_width;
+  const SliceCover cover(job);
+  const std::size_t cells = cells_per_slice(matrix);
+  const std::byte* inputs = job.inputs - (cover.columns_before > 0 ? plan.input_cell_bytes : 0);
   for_each_tile(job, [&](std::size_t tile, Workspace& workspace) {
-    for (std::size_t done = 0; done < slices; done += plan.panel_slices) {
-      const Span packed{.codes = slice_of(matrix, tile, first_slice + done),
-                        .scales = workspace.scales,
-                        .levels = matrix.meaning.levels,
-                        .slices = min(plan.panel_slices, slices - done),
-                        .has_minimum = matrix.minimums.numbers != nullptr};
-      expand_scales(matrix, tile, first_slice + done, packed.slices, workspace.scales);
-      Span panel = packed;
-      panel.codes = workspace.panel;
-      if (batched > 0) plan.unpack(packed, workspace.panel);
-      const std::byte* inputs = job.inputs + done * plan.input_slice_bytes;
-      for (std::size_t v = 0; v < batched; v += batch_width) {
-        plan.batch(panel, inputs + v * job.input_stride, job.input_stride, workspace.sums + v);
-      }
-      for (std::size_t v = batched; v < job.vectors; ++v) {
-        plan.direct(packed, inputs + v * job.input_stride, 0, workspace.sums + v);
-      }
+    for (std::size_t first = cover.first; first < cover.end; first += plan.panel_slices) {
+      const Span span{.codes = slice_of(matrix, tile, first),
+                      .scales = workspace.scales,
+                      .levels = matrix.meaning.levels,
+                      .slices = min(plan.panel_slices, cover.end - first),
+                      .has_minimum = matrix.minimums.numbers != nullptr};
+      expand_scales(matrix, tile, first, span.slices, workspace.scales);
+      // A cell outside the job meets zeros, but that would not cancel an infinite scale.
+      if (first == cover.first && cover.columns_before > 0) workspace.scales[0] = {};
+      if (first + span.slices == cover.end && cover.columns_after > 0) workspace.scales[cells * span.slices - 1] = {};
+      add_span(plan, span, inputs + (first - cover.first) * cells * plan.input_cell_bytes, job, workspace);
     }
   });
 }
@@ -253,7 +253,7 @@ void multiply(const CodedTiles& matrix, const ProductJob& job) {
 template <>
 const PlanarIntegerKernels& table<PlanarIntegerKernels>() {
   static constexpr PlanarIntegerKernels functions{
-      .round = round_input, .input_slice_bytes = input_slice_bytes, .multiply = multiply};
+      .round = round_input, .input_cell_bytes = input_cell_bytes, .multiply = multiply};
   return functions;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/arithmetic.hpp"
 #include "cpu/kernels/planar_scales.hpp"
 
 // What the integer and the float products share: a job's working memory and its walk over the tiles.
@@ -25,6 +26,26 @@ struct Workspace {
   TileSums sums[planar_job_vectors];
 };
 static_assert(sizeof(Workspace) <= planar_scratch_bytes);
+
+/// The slices that hold a job's columns. The job may leave out one cell at either end.
+struct SliceCover {
+  std::size_t first;
+  std::size_t end;
+  std::size_t columns_before;
+  std::size_t columns_after;
+
+  explicit SliceCover(const ProductJob& job)
+      : first(job.first_column / slice_columns),
+        end(divide_up(job.first_column + job.columns, slice_columns)),
+        columns_before(job.first_column % slice_columns),
+        columns_after((end - first) * slice_columns - columns_before - job.columns) {}
+};
+
+/// Calls `visit(v, part)`, unrolled, for each part of the sums of `Vectors` inputs.
+template <std::size_t Vectors, class Visit>
+[[gnu::always_inline]] inline void for_each_sum(Visit visit) {
+  for_each_index<Vectors * tile_vectors>([&](std::size_t i) { visit(i / tile_vectors, i % tile_vectors); });
+}
 
 /// Calls `add_tile(tile, workspace)` for each tile of the job, and writes out what it adds to the sums.
 template <class AddTile>
