@@ -1,0 +1,104 @@
+// What a GPU API has to provide. Everything else in src/gpu is written once, on top of this.
+// Failures are thrown with `fail`, and carry the API's own account of the cause.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace llmcore::gpu {
+
+/// Buffers are bound at 1, 2, ... Binding 0 stays free, because Metal receives the arguments there.
+inline constexpr std::uint32_t first_binding = 1;
+inline constexpr std::uint32_t max_bindings = 18;
+inline constexpr std::uint32_t max_argument_bytes = 128;
+/// A multiple of every API's alignment for the offset of a binding.
+inline constexpr std::uint64_t binding_alignment = 256;
+/// The most workgroups that any axis of a dispatch has.
+inline constexpr std::uint32_t max_groups_per_axis = 65535;
+
+struct Capabilities {
+  std::string description{};
+  std::uint64_t max_binding_bytes = std::uint64_t{1} << 27;  ///< No more than one allocation can hold.
+  std::uint32_t max_threads = 128;                           ///< In a workgroup, for any kernel.
+  std::uint32_t compute_units = 32;                          ///< An estimate, where the API does not say.
+  bool software = false;        ///< Runs on the CPU, so that compiling costs more than running.
+  bool unified_memory = false;  ///< Whether `MemoryKind::device` is mapped too.
+  bool integer_dot = false;     ///< Whether the shader `product_dot` can run.
+  /// The shader that multiplies 16 x 16 cooperative matrices on subgroups of 32. Empty if none can run.
+  std::string_view matrix_shader{};
+};
+
+enum class MemoryKind {
+  device,    ///< Fastest for kernels.
+  upload,    ///< Mapped, and fast for the host to write.
+  download,  ///< Mapped, and fast for the host to read.
+};
+
+/// One allocation. It has to outlive the submissions that use it.
+class Memory {
+ public:
+  virtual ~Memory() = default;
+
+  /// The bytes as the host sees them, with no need to flush, or null if it cannot.
+  virtual std::byte* mapped() const = 0;
+};
+
+struct Range {
+  const Memory* memory = nullptr;
+  std::uint64_t offset = 0;
+  std::uint64_t bytes = 0;
+};
+
+/// A shader with its constants fixed.
+class Pipeline {
+ public:
+  virtual ~Pipeline() = default;
+};
+
+struct Dispatch {
+  const Pipeline* pipeline = nullptr;
+  std::span<const Range> bindings{};  ///< All that the shader declares: aligned, and none empty.
+  std::span<const std::byte> arguments{};
+  std::array<std::uint32_t, 2> groups{1, 1};
+};
+
+/// Commands for one submission at a time, used by one thread at a time. Commands may overlap on the
+/// device unless a barrier parts them. A submission sees the effects of all earlier submissions.
+class Commands {
+ public:
+  virtual ~Commands() = default;
+
+  /// Starts afresh, dropping whatever was recorded. Any earlier submission has been waited for.
+  virtual void begin() = 0;
+  virtual void dispatch(const Dispatch& dispatch) = 0;
+  /// The ranges are equally long and apart. Offsets and lengths are multiples of 4.
+  virtual void copy(const Range& from, const Range& to) = 0;
+  /// Later commands start after earlier ones have ended, and see what they wrote.
+  virtual void barrier() = 0;
+  virtual void submit() = 0;
+  /// Whether `wait` would return at once.
+  virtual bool finished() = 0;
+  /// Blocks until the submission has ended and the host can read what it wrote.
+  virtual void wait() = 0;
+};
+
+/// An open device. It may be called from several threads, and outlives everything that it makes.
+class Api {
+ public:
+  virtual ~Api() = default;
+
+  virtual const Capabilities& capabilities() const = 0;
+  virtual std::unique_ptr<Memory> allocate(std::uint64_t bytes, MemoryKind kind) = 0;
+  /// `shader` is a name from tools/cmake/gpu.cmake. `constants[i]` is the `uint` constant of id `i`, and
+  /// constant 0 is the number of threads in a workgroup. A shader need not use every id.
+  virtual std::unique_ptr<Pipeline> compile(std::string_view shader,
+                                            std::span<const std::uint32_t> constants) = 0;
+  virtual std::unique_ptr<Commands> make_commands() = 0;
+};
+
+}  // namespace llmcore::gpu

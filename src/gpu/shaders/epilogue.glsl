@@ -1,0 +1,91 @@
+// What the product kernels share: their arguments, and all that happens to a finished sum.
+
+const uint gelu = 1u, gelu_tanh = 2u, silu = 3u;
+
+// What goes with the product: nothing; a gate's finished values; a gate, or a second product, to compute too.
+const uint alone = 0u, finished_gate = 1u, fused_gate = 2u, fused_product = 3u;
+
+CONSTANT(27) activation = 0u;
+CONSTANT(28) has_bias = 0u;
+CONSTANT(29) has_residual = 0u;
+CONSTANT(30) copies = 0u;
+CONSTANT(31) copy_fields = 0u;  // A bit for each copy that has a column field.
+CONSTANT(32) partner = 0u;
+CONSTANT(33) other_activation = 0u;
+CONSTANT(34) other_has_bias = 0u;
+
+layout(std430, binding = 1) writeonly buffer Outputs { float outputs[]; };
+layout(std430, binding = 2) readonly buffer Residuals { float residuals[]; };
+layout(std430, binding = 3) readonly buffer Biases { float biases[]; };
+// The finished gate, or else the other product's bias.
+layout(std430, binding = 4) readonly buffer Partners { float partners[]; };
+
+#define WEIGHTS_BINDING 13
+#define INPUTS_BINDING 15
+
+struct Copy {
+  View view;
+  uint first_factor;
+};
+
+layout(push_constant) uniform Arguments {
+  uvec2 rows;  // Of the slab. Outputs are counted from the first.
+  uvec2 columns;
+  uint row_units;
+  uint count;
+  View input_view;
+  View other_input_view;
+  View output_view;
+  View residual_view;
+  View partner_view;
+  uint first_bias;
+  Copy copy0, copy1, copy2, copy3;
+} args;
+
+#define COPY(n)                                                                                    \
+  layout(std430, binding = 5 + 2 * n) writeonly buffer Copies##n { float copies##n[]; };           \
+  layout(std430, binding = 6 + 2 * n) readonly buffer Factors##n { float factors##n[]; };          \
+  void write_copy##n(uint vector, uint row, float value) {                                         \
+    if ((copy_fields >> n & 1u) != 0u) value *= factors##n[args.copy##n.first_factor + row];       \
+    copies##n[at(args.copy##n.view, vector, row)] = value;                                         \
+  }
+
+COPY(0)
+COPY(1)
+COPY(2)
+COPY(3)
+
+float times_sigmoid(float x, float argument) { return x / (1.0 + exp(min(-argument, 87.0))); }
+
+// The normal distribution's tail beyond |x|, by formula 7.1.26 of Abramowitz and Stegun.
+float normal_tail(float x) {
+  const float t = 1.0 / (1.0 + 0.3275911 * 0.70710678 * abs(x));
+  const float series =
+      t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
+  return 0.5 * series * exp(-0.5 * x * x);
+}
+
+float activate(uint kind, float x) {
+  if (kind == gelu) return x * (x < 0.0 ? normal_tail(x) : 1.0 - normal_tail(x));
+  if (kind == gelu_tanh) return times_sigmoid(x, 1.5957691216 * (x + 0.044715 * x * x * x));
+  return kind == silu ? times_sigmoid(x, x) : x;
+}
+
+// Finishes one value of the output. `other_sum` is that of a fused partner.
+void finish(uint vector, uint row, float sum, float other_sum) {
+  if (has_bias != 0u) sum += biases[args.first_bias + row];
+  float value = activate(activation, sum);
+  if (partner == finished_gate) value *= partners[at(args.partner_view, vector, row)];
+  if (partner >= fused_gate) {
+    if (other_has_bias != 0u) other_sum += partners[args.partner_view.offset + row];
+    const float other_value = activate(other_activation, other_sum);
+    if (partner == fused_gate) value *= other_value;
+    if (partner == fused_product) write_copy0(vector, row, other_value);
+  }
+  if (has_residual != 0u) value += residuals[at(args.residual_view, vector, row)];
+  outputs[at(args.output_view, vector, row)] = value;
+  if (copies > 0u) write_copy0(vector, row, value);
+  if (copies > 1u) write_copy1(vector, row, value);
+  if (copies > 2u) write_copy2(vector, row, value);
+  if (copies > 3u) write_copy3(vector, row, value);
+}

@@ -1,0 +1,83 @@
+// The arithmetic of product.comp in integers. Each piece of the input has a scale of its own, and is rounded
+// to one signed byte per value, or to two: value = scale * (fine_steps * coarse + fine).
+
+// OpSDot on packed bytes. Spelled out, because older compilers lack GL_EXT_integer_dot_product.
+spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019], id = 4450)
+int packed_dot(uint a, uint b, spirv_literal int format);
+
+CONSTANT(42) input_bytes = 1u;
+// With a code or its level read as a signed byte, the unscaled weight is byte * factor + offset.
+CONSTANT(43) factor_bits = 0u;
+CONSTANT(44) offset_bits = 0u;
+CONSTANT(45) stage_size = 1024u;
+CONSTANT(46) level_count = 1u;
+
+const float fine_steps = 254.0;
+
+shared uvec4 stage[stage_size];
+shared vec2 scales_and_sums[window_pieces];
+shared uint levels[level_count];
+
+void stage_tables() {
+  if (has_codebook == 0u) return;
+  for (uint code = gl_LocalInvocationID.x; code < level_count; code += gl_WorkGroupSize.x) {
+    levels[code] = codebook_word(codebook_capacity + code) ^ 0x80u;
+  }
+}
+
+int dot16(uvec4 a, uvec4 b) {
+  return packed_dot(a.x, b.x, 0) + packed_dot(a.y, b.y, 0) + packed_dot(a.z, b.z, 0) + packed_dot(a.w, b.w, 0);
+}
+
+uint pack_bytes(uvec4 v) {
+  return bitfieldInsert(bitfieldInsert(bitfieldInsert(v.x, v.y, 8, 8), v.z, 16, 8), v.w, 24, 8);
+}
+
+int combine(int coarse, int fine) { return input_bytes == 2u ? coarse * int(fine_steps) + fine : coarse; }
+
+void stage_piece(uint slot, mat4 piece) {
+  const uint peak = max(max(peak_bits(piece[0]), peak_bits(piece[1])), max(peak_bits(piece[2]), peak_bits(piece[3])));
+  // The floor keeps the reciprocal finite. An infinite peak makes the sum NaN below.
+  const float step_size = uintBitsToFloat(max(peak, 0x08000000u)) / 127.0;
+  const float reciprocal = 1.0 / step_size;
+  // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
+  const float rounder = 12582912.0;
+  uvec4 coarse, fine;
+  [[unroll]] for (uint i = 0u; i < 4u; ++i) {
+    const vec4 scaled = piece[i] * reciprocal;
+    precise vec4 rounded = scaled + rounder;
+    precise vec4 rest = scaled - (rounded - rounder);
+    coarse[i] = pack_bytes(floatBitsToUint(rounded));
+    fine[i] = pack_bytes(floatBitsToUint(rest * fine_steps + rounder));
+  }
+  stage[slot] = coarse;
+  if (input_bytes == 2u) stage[window_pieces + slot] = fine;
+  const int sum = combine(dot16(coarse, uvec4(0x01010101u)), dot16(fine, uvec4(0x01010101u)));
+  const float scale = input_bytes == 2u ? step_size / fine_steps : step_size;
+  scales_and_sums[slot] = vec2(peak < infinity_bits ? scale : uintBitsToFloat(nan_bits), float(sum));
+}
+
+uint signed_codes(const Unit unit, uint quad) {
+  const uint four = quad_codes(unit, quad);
+  if (has_codebook == 0u) return low_bits == 8u ? four ^ 0x80808080u : four;
+  const uvec4 code = bytes_of(four);
+  return levels[code.x] + levels[code.y] * 0x100u + levels[code.z] * 0x10000u + levels[code.w] * 0x1000000u;
+}
+
+void add_piece(const Unit unit, uint window_unit, uint piece) {
+  const uint quad = piece * 4u;
+  const uvec4 w = uvec4(signed_codes(unit, quad), signed_codes(unit, quad + 1u), signed_codes(unit, quad + 2u),
+                        signed_codes(unit, quad + 3u));
+  const float scale = quad_scale(unit, quad);
+  const float minimum = minimum_type != type_none ? quad_minimum(unit, quad) : 0.0;
+  [[unroll]] for (uint v = 0u; v < vectors; ++v) {
+    const uint slot = slot_of(window_unit, piece, v);
+    const vec2 x = scales_and_sums[slot];
+    const int fine = input_bytes == 2u ? dot16(w, stage[window_pieces + slot]) : 0;
+    float sum = float(combine(dot16(w, stage[slot]), fine)) * uintBitsToFloat(factor_bits);
+    if (offset_bits != 0u) sum = fma(x.y, uintBitsToFloat(offset_bits), sum);
+    sum *= scale;
+    if (minimum_type != type_none) sum = fma(x.y, minimum, sum);
+    sums[v] = fma(sum, x.x, sums[v]);
+  }
+}

@@ -1,0 +1,129 @@
+#version 460
+// A workgroup multiplies `group_rows` rows by `vectors` vectors, in F32 or, with INTEGER_DOT, in 8-bit parts.
+//
+// The threads of a row, its slices, take different units of it. Neighbouring threads take the same unit of
+// neighbouring rows, so together they load consecutive bytes and read the same input from shared memory.
+// The input passes through there a window at a time, in pieces of 16 columns, at most one from each thread.
+// With a fused partner, half of the slices work on its matrix.
+#ifdef INTEGER_DOT
+#extension GL_EXT_spirv_intrinsics : require
+#endif
+#include "common.glsl"
+#include "epilogue.glsl"
+#define PAIRED
+#include "planar.glsl"
+#include "vectors.glsl"
+
+CONSTANT(35) group_rows = 32u;
+CONSTANT(36) slices = 4u;
+CONSTANT(37) steps = 1u;  // The units that a thread takes from one window.
+CONSTANT(38) vectors = 1u;
+CONSTANT(39) unrolled_pieces = 1u;
+CONSTANT(40) aligned_input = 0u;
+CONSTANT(41) apply_field = 0u;  // Bit 0 for the product's input, bit 1 for its partner's.
+
+const uint unit_pieces = 8u;
+const uint max_vectors = 16u;
+const uint window_pieces = slices * steps * unit_pieces * vectors;
+
+float sums[max_vectors];
+
+// The slot of a vector's piece in the window.
+uint slot_of(uint window_unit, uint piece, uint vector) {
+  return (window_unit * unit_pieces + piece) * vectors + vector;
+}
+
+#ifdef INTEGER_DOT
+#include "pieces_dot.glsl"
+#else
+#include "pieces_f32.glsl"
+#endif
+
+uint side_slices() { return partner >= fused_gate ? slices / 2u : slices; }
+
+// This thread's piece of the window that starts at unit `first_unit`.
+mat4 load_piece(uint first_unit, uint first_vector) {
+  const uint slot = gl_LocalInvocationID.x;
+  const uint side_pieces = side_slices() * steps * unit_pieces;
+  const bool other = partner >= fused_gate && slot / vectors >= side_pieces;
+  const uint column = first_unit * unit_columns + slot / vectors % side_pieces * 16u;
+  const uint vector = min(first_vector + slot % vectors, args.count - 1u);
+  const uint start = other ? at(args.other_input_view, vector, 0u) : at(args.input_view, vector, 0u);
+  mat4 piece;
+  [[unroll]] for (uint i = 0u; i < 4u; ++i) {
+    piece[i] = input_quad(other, start, args.columns, column + 4u * i, aligned_input != 0u);
+    if ((apply_field & (other ? 2u : 1u)) != 0u && column < args.columns.y) {
+      piece[i] *= column_field(other, column / 4u + i);
+    }
+  }
+  return piece;
+}
+
+void add_unit(const Unit unit, uint window_unit) {
+  for (uint first = 0u; first < unit_pieces; first += unrolled_pieces) {
+    [[unroll]] for (uint i = 0u; i < unrolled_pieces; ++i) add_piece(unit, window_unit, first + i);
+  }
+}
+
+void add_row(Row row, uint slice, uint first_vector) {
+  const uint end_unit = divide_up(args.columns.y, unit_columns);
+  const bool stages = gl_LocalInvocationID.x < window_pieces;
+  for (uint window = args.columns.x / unit_columns; window < end_unit; window += side_slices() * steps) {
+    // Both loads start before anything waits. The input is needed first, so it goes first.
+    mat4 piece = mat4(0.0);
+    if (stages) piece = load_piece(window, first_vector);
+    const uint own = window + slice % side_slices() * steps;
+    Unit unit = load_unit(row, min(own, end_unit - 1u));
+    if (stages) stage_piece(gl_LocalInvocationID.x, piece);
+    barrier();
+    [[unroll]] for (uint step = 0u; step < steps; ++step) {
+      Unit next = unit;
+      if (step + 1u < steps) next = load_unit(row, min(own + step + 1u, end_unit - 1u));
+      if (own + step < end_unit) add_unit(unit, slice * steps + step);
+      unit = next;
+    }
+    barrier();
+  }
+}
+
+// Leaves the sums in shared memory, four vectors to an element.
+void share_sums(float scale) {
+  [[unroll]] for (uint v = 0u; v < vectors; v += 4u) {
+    const vec4 four = vec4(sums[v], sums[v + 1u], sums[v + 2u], sums[v + 3u]);
+    stage[v / 4u * gl_WorkGroupSize.x + gl_LocalInvocationID.x] = floatBitsToUint(four * scale);
+  }
+  barrier();
+}
+
+float side_sum(uint side, uint group_row, uint vector) {
+  const uint first = vector / 4u * gl_WorkGroupSize.x + side * side_slices() * group_rows + group_row;
+  float sum = 0.0;
+  for (uint i = 0u; i < side_slices(); ++i) sum += uintBitsToFloat(stage[first + i * group_rows][vector % 4u]);
+  return sum;
+}
+
+void main() {
+  // Groups that read the same rows run side by side, so that the cache serves all but one.
+  const uint vector_groups = divide_up(args.count, vectors);
+  const uint first_vector = group_index() % vector_groups * vectors;
+  const uint first_row = (args.rows.x / group_rows + group_index() / vector_groups) * group_rows;
+  if (first_row >= args.rows.y) return;
+
+  const uint group_row = gl_LocalInvocationID.x % group_rows;
+  const uint slice = gl_LocalInvocationID.x / group_rows;
+  const uint row_index = first_row + group_row;
+  const bool other = partner >= fused_gate && slice >= side_slices();
+  const Row row = locate_row(other, min(row_index, args.rows.y - 1u), args.row_units);
+  const float scale = scale_type == type_none ? row_scale(row) : 1.0;
+
+  [[unroll]] for (uint v = 0u; v < max_vectors; ++v) sums[v] = 0.0;
+  stage_tables();
+  add_row(row, slice, first_vector);
+  share_sums(scale);
+
+  if (row_index < args.rows.x || row_index >= args.rows.y) return;
+  for (uint v = slice; v < vectors && first_vector + v < args.count; v += slices) {
+    const float other_sum = partner >= fused_gate ? side_sum(1u, group_row, v) : 0.0;
+    finish(first_vector + v, row_index - args.rows.x, side_sum(0u, group_row, v), other_sum);
+  }
+}

@@ -1,0 +1,64 @@
+#version 460
+// For one vector of logits per workgroup, writes one of: its log-softmax, the logarithm of its softmax's
+// denominator, or the index of its greatest value.
+#include "common.glsl"
+#include "reduce.glsl"
+
+const uint log_softmax = 0u, log_normalizer = 1u, best_index = 2u;
+CONSTANT(1) result = 0u;
+
+layout(std430, binding = 1) writeonly buffer Outputs { uint outputs[]; };
+layout(std430, binding = 2) readonly buffer Logits { float logits[]; };
+
+layout(push_constant) uniform Arguments {
+  View output_view;
+  View logit_view;
+  uint count;
+  uint width;
+} args;
+
+shared uint indices[256];
+
+// The lowest of the threads' indices. Only thread 0 gets it.
+uint lowest_index(uint index) {
+  indices[gl_LocalInvocationID.x] = index;
+  barrier();
+  if (gl_LocalInvocationID.x == 0u) {
+    for (uint thread = 1u; thread < gl_WorkGroupSize.x; ++thread) index = min(index, indices[thread]);
+  }
+  return index;
+}
+
+void main() {
+  const uint vector = group_index();
+  if (vector >= args.count) return;
+  const uint thread = gl_LocalInvocationID.x;
+  const uint start = at(args.logit_view, vector, 0u);
+  const uint target = at(args.output_view, vector, 0u);
+
+  float own_peak = logits[start];
+  uint own_index = 0u;
+  for (uint i = thread; i < args.width; i += gl_WorkGroupSize.x) {
+    if (logits[start + i] > own_peak) {
+      own_peak = logits[start + i];
+      own_index = i;
+    }
+  }
+  const float peak = group_max(own_peak);
+  if (result == best_index) {
+    const uint index = lowest_index(own_peak < peak ? args.width - 1u : own_index);
+    if (thread == 0u) outputs[target] = index;
+    return;
+  }
+
+  float sum = 0.0;
+  for (uint i = thread; i < args.width; i += gl_WorkGroupSize.x) sum += exp(logits[start + i] - peak);
+  const float log_sum = log(group_sum(sum));
+  if (result == log_normalizer) {
+    if (thread == 0u) outputs[target] = floatBitsToUint(peak + log_sum);
+    return;
+  }
+  for (uint i = thread; i < args.width; i += gl_WorkGroupSize.x) {
+    outputs[target + i] = floatBitsToUint(logits[start + i] - peak - log_sum);
+  }
+}

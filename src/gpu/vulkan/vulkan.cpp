@@ -1,0 +1,306 @@
+#include "gpu/vulkan/vulkan.hpp"
+
+#include <dlfcn.h>
+
+#include <array>
+#include <mutex>
+
+#include "gpu/vulkan/physical_device.hpp"
+
+namespace llmcore::gpu::vulkan {
+namespace {
+
+constexpr auto storage = vk::DescriptorType::eStorageBuffer;
+constexpr auto compute_stage = vk::ShaderStageFlagBits::eCompute;
+
+PhysicalDevice choose(const vk::raii::Instance& instance, std::size_t index) {
+  std::vector<PhysicalDevice> devices = usable_devices(instance);
+  if (index >= devices.size()) {
+    fail(ErrorCode::not_found, "Vulkan: there is no device {}; the last is {}", index, devices.size() - 1);
+  }
+  return std::move(devices[index]);
+}
+
+/// An open device, and the one layout that all pipelines share.
+struct Context {
+  Context(Loader loader, std::size_t index, bool plain)
+      : library(reinterpret_cast<PFN_vkGetInstanceProcAddr>(loader)),
+        instance(make_instance(library)),
+        physical(choose(instance, index)),
+        capabilities(physical.capabilities(plain)),
+        push_descriptors(!plain && physical.has(VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME)),
+        family(*physical.compute_family()),
+        device(make_device(physical, capabilities, push_descriptors)),
+        queue(device, family, 0),
+        set_layout(make_set_layout()),
+        layout(make_layout()) {}
+
+  vk::raii::DescriptorSetLayout make_set_layout() const {
+    std::array<vk::DescriptorSetLayoutBinding, max_bindings> bindings;
+    for (std::uint32_t i = 0; i < max_bindings; ++i) bindings[i] = {first_binding + i, storage, 1, compute_stage};
+    vk::DescriptorSetLayoutCreateInfo info{.bindingCount = max_bindings, .pBindings = bindings.data()};
+    if (push_descriptors) info.flags = vk::DescriptorSetLayoutCreateFlagBits::ePushDescriptorKHR;
+    return {device, info};
+  }
+
+  vk::raii::PipelineLayout make_layout() const {
+    const vk::PushConstantRange arguments{compute_stage, 0, max_argument_bytes};
+    return {device, vk::PipelineLayoutCreateInfo{.setLayoutCount = 1,
+                                                 .pSetLayouts = &*set_layout,
+                                                 .pushConstantRangeCount = 1,
+                                                 .pPushConstantRanges = &arguments}};
+  }
+
+  vk::raii::Context library;
+  vk::raii::Instance instance;
+  PhysicalDevice physical;
+  Capabilities capabilities;
+  bool push_descriptors;
+  std::uint32_t family;
+  vk::raii::Device device;
+  std::mutex queue_mutex;
+  vk::raii::Queue queue;
+  vk::raii::DescriptorSetLayout set_layout;
+  vk::raii::PipelineLayout layout;
+};
+
+class VulkanMemory final : public Memory {
+ public:
+  VulkanMemory(const Context& context, std::uint64_t bytes, MemoryKind kind)
+      : buffer_(context.device,
+                vk::BufferCreateInfo{.size = bytes,
+                                     .usage = vk::BufferUsageFlagBits::eStorageBuffer |
+                                              vk::BufferUsageFlagBits::eTransferSrc |
+                                              vk::BufferUsageFlagBits::eTransferDst}) {
+    using Flag = vk::MemoryPropertyFlagBits;
+    const bool map = kind != MemoryKind::device || context.capabilities.unified_memory;
+    const vk::MemoryPropertyFlags needed = map ? Flag::eHostVisible | Flag::eHostCoherent : Flag::eDeviceLocal;
+    vk::MemoryPropertyFlags wanted;
+    if (kind == MemoryKind::device) wanted = Flag::eDeviceLocal;
+    if (kind == MemoryKind::download) wanted = Flag::eHostCached;
+
+    const vk::MemoryRequirements requirements = buffer_.getMemoryRequirements();
+    const vk::PhysicalDeviceMemoryProperties memory = context.physical.handle().getMemoryProperties();
+    const auto find_type = [&](vk::MemoryPropertyFlags flags) -> std::optional<std::uint32_t> {
+      for (std::uint32_t i = 0; i < memory.memoryTypeCount; ++i) {
+        const vk::MemoryType& type = memory.memoryTypes[i];
+        if ((requirements.memoryTypeBits >> i & 1) && (type.propertyFlags & flags) == flags &&
+            memory.memoryHeaps[type.heapIndex].size >= requirements.size) {
+          return i;
+        }
+      }
+      return std::nullopt;
+    };
+    auto type = find_type(needed | wanted);
+    if (!type) type = find_type(needed);
+    if (!type) fail(ErrorCode::out_of_memory, "Vulkan: no memory of the device can hold {} bytes", bytes);
+
+    memory_ = context.device.allocateMemory({.allocationSize = requirements.size, .memoryTypeIndex = *type});
+    buffer_.bindMemory(*memory_, 0);
+    if (map) mapped_ = static_cast<std::byte*>(memory_.mapMemory(0, VK_WHOLE_SIZE, {}));
+  }
+
+  std::byte* mapped() const override { return mapped_; }
+  static vk::Buffer of(const Range& range) { return *static_cast<const VulkanMemory*>(range.memory)->buffer_; }
+
+ private:
+  vk::raii::DeviceMemory memory_{nullptr};
+  vk::raii::Buffer buffer_;
+  std::byte* mapped_ = nullptr;
+};
+
+struct VulkanPipeline final : Pipeline {
+  VulkanPipeline(const Context& context, std::string_view shader, std::span<const std::uint32_t> constants) {
+    const std::span<const std::byte> code = spv(shader);
+    if (code.empty()) fail(ErrorCode::unsupported, "Vulkan: this build has no shader {}", shader);
+    const vk::raii::ShaderModule module(
+        context.device,
+        {.codeSize = code.size(), .pCode = reinterpret_cast<const std::uint32_t*>(code.data())});
+
+    std::vector<vk::SpecializationMapEntry> entries;
+    for (std::uint32_t id = 0; id < constants.size(); ++id) entries.push_back({id, 4 * id, 4});
+    const vk::SpecializationInfo specialization{static_cast<std::uint32_t>(entries.size()), entries.data(),
+                                                constants.size_bytes(), constants.data()};
+    vk::PipelineShaderStageCreateInfo stage{
+        .stage = compute_stage, .module = *module, .pName = "main", .pSpecializationInfo = &specialization};
+    const vk::PipelineShaderStageRequiredSubgroupSizeCreateInfoEXT size{.requiredSubgroupSize =
+                                                                            matrix_subgroup_size};
+    if (shader == context.capabilities.matrix_shader) {
+      stage.pNext = &size;
+      stage.flags = vk::PipelineShaderStageCreateFlagBits::eRequireFullSubgroupsEXT;
+    }
+    handle = context.device.createComputePipeline(nullptr, {.stage = stage, .layout = *context.layout});
+  }
+
+  vk::raii::Pipeline handle{nullptr};
+};
+
+class VulkanCommands final : public Commands {
+ public:
+  explicit VulkanCommands(Context& context)
+      : context_(context),
+        pool_(context.device, vk::CommandPoolCreateInfo{.queueFamilyIndex = context.family}),
+        buffer_(std::move(
+            context.device.allocateCommandBuffers({.commandPool = *pool_, .commandBufferCount = 1}).front())),
+        fence_(context.device, vk::FenceCreateInfo{}) {}
+
+  void begin() override {
+    attempt("starting to record", [&] {
+      pool_.reset({});
+      sets_used_ = 0;
+      bound_ = nullptr;
+      buffer_.begin({.flags = vk::CommandBufferUsageFlagBits::eOneTimeSubmit});
+    });
+    barrier();
+  }
+
+  void dispatch(const Dispatch& dispatch) override {
+    if (std::exchange(bound_, dispatch.pipeline) != dispatch.pipeline) {
+      buffer_.bindPipeline(bind_point, *static_cast<const VulkanPipeline*>(dispatch.pipeline)->handle);
+    }
+    bind(dispatch.bindings);
+    buffer_.pushConstants<std::byte>(
+        *context_.layout, compute_stage, 0,
+        {static_cast<std::uint32_t>(dispatch.arguments.size()), dispatch.arguments.data()});
+    buffer_.dispatch(dispatch.groups[0], dispatch.groups[1], 1);
+  }
+
+  void copy(const Range& from, const Range& to) override {
+    buffer_.copyBuffer(VulkanMemory::of(from), VulkanMemory::of(to),
+                       vk::BufferCopy{from.offset, to.offset, from.bytes});
+  }
+
+  void barrier() override {
+    barrier_before(stages, writes | vk::AccessFlagBits::eShaderRead | vk::AccessFlagBits::eTransferRead);
+  }
+
+  void submit() override {
+    barrier_before(vk::PipelineStageFlagBits::eHost, vk::AccessFlagBits::eHostRead);
+    attempt("submitting", [&] {
+      buffer_.end();
+      context_.device.resetFences(*fence_);
+      const std::lock_guard lock(context_.queue_mutex);
+      context_.queue.submit(vk::SubmitInfo{.commandBufferCount = 1, .pCommandBuffers = &*buffer_}, *fence_);
+    });
+  }
+
+  bool finished() override { return wait_for(0); }
+  void wait() override {
+    while (!wait_for(UINT64_MAX)) continue;
+  }
+
+ private:
+  static constexpr auto bind_point = vk::PipelineBindPoint::eCompute;
+  static constexpr auto stages =
+      vk::PipelineStageFlagBits::eComputeShader | vk::PipelineStageFlagBits::eTransfer;
+  static constexpr auto writes = vk::AccessFlagBits::eShaderWrite | vk::AccessFlagBits::eTransferWrite;
+  static constexpr std::uint32_t sets_per_pool = 64;
+
+  void barrier_before(vk::PipelineStageFlags stage, vk::AccessFlags access) {
+    buffer_.pipelineBarrier(stages, stage, {},
+                            vk::MemoryBarrier{.srcAccessMask = writes, .dstAccessMask = access}, {}, {});
+  }
+
+  bool wait_for(std::uint64_t nanoseconds) {
+    return attempt("waiting", [&] {
+      return context_.device.waitForFences(*fence_, true, nanoseconds) == vk::Result::eSuccess;
+    });
+  }
+
+  void bind(std::span<const Range> ranges) {
+    std::array<vk::DescriptorBufferInfo, max_bindings> buffers;
+    for (std::size_t i = 0; i < ranges.size(); ++i) {
+      buffers[i] = vk::DescriptorBufferInfo{VulkanMemory::of(ranges[i]), ranges[i].offset, ranges[i].bytes};
+    }
+    // One write runs on through consecutive bindings.
+    vk::WriteDescriptorSet write{.dstBinding = first_binding,
+                                 .descriptorCount = static_cast<std::uint32_t>(ranges.size()),
+                                 .descriptorType = storage,
+                                 .pBufferInfo = buffers.data()};
+    if (context_.push_descriptors) return buffer_.pushDescriptorSetKHR(bind_point, *context_.layout, 0, write);
+    if (sets_used_ == sets_.size()) attempt("allocating descriptors", [&] { add_sets(); });
+    write.dstSet = sets_[sets_used_++];
+    context_.device.updateDescriptorSets(write, {});
+    buffer_.bindDescriptorSets(bind_point, *context_.layout, 0, write.dstSet, {});
+  }
+
+  void add_sets() {
+    const vk::DescriptorPoolSize size{storage, sets_per_pool * max_bindings};
+    set_pools_.emplace_back(context_.device, vk::DescriptorPoolCreateInfo{
+                                                 .maxSets = sets_per_pool, .poolSizeCount = 1, .pPoolSizes = &size});
+    const std::vector layouts(sets_per_pool, *context_.set_layout);
+    // The sets go with their pool, so they need no owner each.
+    const auto sets = (*context_.device)
+                          .allocateDescriptorSets({.descriptorPool = *set_pools_.back(),
+                                                   .descriptorSetCount = sets_per_pool,
+                                                   .pSetLayouts = layouts.data()},
+                                                  *context_.device.getDispatcher());
+    sets_.insert(sets_.end(), sets.begin(), sets.end());
+  }
+
+  Context& context_;
+  std::vector<vk::raii::DescriptorPool> set_pools_;
+  std::vector<vk::DescriptorSet> sets_;
+  std::size_t sets_used_ = 0;
+  vk::raii::CommandPool pool_;
+  vk::raii::CommandBuffer buffer_;
+  vk::raii::Fence fence_;
+  const Pipeline* bound_ = nullptr;
+};
+
+class VulkanApi final : public Api {
+ public:
+  VulkanApi(Loader loader, std::size_t index, bool plain) : context_(loader, index, plain) {}
+
+  const Capabilities& capabilities() const override { return context_.capabilities; }
+
+  std::unique_ptr<Memory> allocate(std::uint64_t bytes, MemoryKind kind) override {
+    return attempt(formatted("allocating {} bytes", bytes),
+                   [&] { return std::make_unique<VulkanMemory>(context_, bytes, kind); });
+  }
+
+  std::unique_ptr<Pipeline> compile(std::string_view shader, std::span<const std::uint32_t> constants) override {
+    return attempt(formatted("compiling {}", shader),
+                   [&] { return std::make_unique<VulkanPipeline>(context_, shader, constants); });
+  }
+
+  std::unique_ptr<Commands> make_commands() override {
+    return attempt("creating a command buffer", [&] { return std::make_unique<VulkanCommands>(context_); });
+  }
+
+ private:
+  Context context_;
+};
+
+}  // namespace
+
+Loader open_loader(const char* library) {
+#ifdef __APPLE__
+  if (!library) library = "libvulkan.1.dylib";
+#else
+  if (!library) library = "libvulkan.so.1";
+#endif
+  // Never closed: drivers start threads and register exit handlers.
+  void* const handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
+  void* const function = handle ? dlsym(handle, "vkGetInstanceProcAddr") : nullptr;
+  if (!function) fail(ErrorCode::unsupported, "Vulkan: there is no loader ({})", dlerror());
+  return reinterpret_cast<Loader>(function);
+}
+
+std::vector<std::string> describe_devices(Loader loader) {
+  return attempt("listing devices", [&] {
+    const vk::raii::Context library(reinterpret_cast<PFN_vkGetInstanceProcAddr>(loader));
+    const vk::raii::Instance instance = make_instance(library);
+    std::vector<std::string> descriptions;
+    for (const PhysicalDevice& device : usable_devices(instance)) {
+      descriptions.push_back(device.capabilities(false).description);
+    }
+    return descriptions;
+  });
+}
+
+std::shared_ptr<Api> open_api(Loader loader, std::size_t index, bool plain) {
+  return attempt("opening the device", [&] { return std::make_shared<VulkanApi>(loader, index, plain); });
+}
+
+}  // namespace llmcore::gpu::vulkan

@@ -1,0 +1,32 @@
+#pragma once
+
+// The way into Vulkan. The other headers here include Vulkan-Hpp, which is slow to compile, so they
+// belong to vulkan.cpp alone.
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gpu/api.hpp"
+
+namespace llmcore::gpu::vulkan {
+
+/// `vkGetInstanceProcAddr`, through which every other function is found.
+using Loader = void (*)();
+
+/// Opens the system's loader, or `library`, for the rest of the program's life.
+Loader open_loader(const char* library = nullptr);
+
+/// Describes the usable devices, best first. Fails, saying why, if there is none.
+std::vector<std::string> describe_devices(Loader loader);
+
+/// Opens device `index` of that list. `plain` leaves every optional feature off.
+std::shared_ptr<Api> open_api(Loader loader, std::size_t index, bool plain);
+
+/// The SPIR-V of a shader, or nothing if this build lacks it. The build generates the definition.
+std::span<const std::byte> spv(std::string_view shader);
+
+}  // namespace llmcore::gpu::vulkan
