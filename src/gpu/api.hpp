@@ -48,7 +48,7 @@ class Memory {
   virtual std::byte* mapped() const = 0;
 };
 
-struct Range {
+struct Extent {
   const Memory* memory = nullptr;
   std::uint64_t offset = 0;
   std::uint64_t bytes = 0;
@@ -62,7 +62,7 @@ class Pipeline {
 
 struct Dispatch {
   const Pipeline* pipeline = nullptr;
-  std::span<const Range> bindings{};  ///< All that the shader declares: aligned, and none empty.
+  std::span<const Extent> bindings{};  ///< All that the shader declares: aligned, and none empty.
   std::span<const std::byte> arguments{};
   std::array<std::uint32_t, 2> groups{1, 1};
 };
@@ -77,12 +77,10 @@ class Commands {
   virtual void begin() = 0;
   virtual void dispatch(const Dispatch& dispatch) = 0;
   /// The ranges are equally long and apart. Offsets and lengths are multiples of 4.
-  virtual void copy(const Range& from, const Range& to) = 0;
+  virtual void copy(const Extent& from, const Extent& to) = 0;
   /// Later commands start after earlier ones have ended, and see what they wrote.
   virtual void barrier() = 0;
   virtual void submit() = 0;
-  /// Whether `wait` would return at once.
-  virtual bool finished() = 0;
   /// Blocks until the submission has ended and the host can read what it wrote.
   virtual void wait() = 0;
 };

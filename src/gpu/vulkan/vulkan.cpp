@@ -101,7 +101,7 @@ class VulkanMemory final : public Memory {
   }
 
   std::byte* mapped() const override { return mapped_; }
-  static vk::Buffer of(const Range& range) { return *static_cast<const VulkanMemory*>(range.memory)->buffer_; }
+  static vk::Buffer of(const Extent& range) { return *static_cast<const VulkanMemory*>(range.memory)->buffer_; }
 
  private:
   vk::raii::DeviceMemory memory_{nullptr};
@@ -165,7 +165,7 @@ class VulkanCommands final : public Commands {
     buffer_.dispatch(dispatch.groups[0], dispatch.groups[1], 1);
   }
 
-  void copy(const Range& from, const Range& to) override {
+  void copy(const Extent& from, const Extent& to) override {
     buffer_.copyBuffer(VulkanMemory::of(from), VulkanMemory::of(to),
                        vk::BufferCopy{from.offset, to.offset, from.bytes});
   }
@@ -184,9 +184,10 @@ class VulkanCommands final : public Commands {
     });
   }
 
-  bool finished() override { return wait_for(0); }
   void wait() override {
-    while (!wait_for(UINT64_MAX)) continue;
+    attempt("waiting", [&] {
+      while (context_.device.waitForFences(*fence_, true, UINT64_MAX) == vk::Result::eTimeout) continue;
+    });
   }
 
  private:
@@ -201,13 +202,7 @@ class VulkanCommands final : public Commands {
                             vk::MemoryBarrier{.srcAccessMask = writes, .dstAccessMask = access}, {}, {});
   }
 
-  bool wait_for(std::uint64_t nanoseconds) {
-    return attempt("waiting", [&] {
-      return context_.device.waitForFences(*fence_, true, nanoseconds) == vk::Result::eSuccess;
-    });
-  }
-
-  void bind(std::span<const Range> ranges) {
+  void bind(std::span<const Extent> ranges) {
     std::array<vk::DescriptorBufferInfo, max_bindings> buffers;
     for (std::size_t i = 0; i < ranges.size(); ++i) {
       buffers[i] = vk::DescriptorBufferInfo{VulkanMemory::of(ranges[i]), ranges[i].offset, ranges[i].bytes};

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "gpu/api.hpp"
+#include "gpu/heap.hpp"
+
+namespace llmcore::gpu {
+
+/// The low 32 bits of an integer, a flag or an enumerator, as shaders take them.
+struct Word {
+  Word() = default;
+  template <typename Integer>
+  Word(Integer integer) : bits(static_cast<std::uint32_t>(integer)) {}
+  Word(float) = delete;
+
+  std::uint32_t bits = 0;
+};
+
+/// A list of words that never allocates.
+template <std::size_t capacity>
+class Words {
+ public:
+  Words() = default;
+  Words(std::initializer_list<Word> words) { add(words); }
+
+  void add(std::initializer_list<Word> words) {
+    for (const Word word : words) words_.at(size_++) = word.bits;
+  }
+  std::span<const std::uint32_t> span() const { return {words_.data(), size_}; }
+
+ private:
+  std::array<std::uint32_t, capacity> words_{};
+  std::size_t size_ = 0;
+};
+
+/// A shader's constants in the order of their ids, the number of threads first.
+using Constants = Words<80>;
+using Arguments = Words<max_argument_bytes / 4>;
+
+/// What all work on one device shares. Safe to call from any thread.
+class Context {
+ public:
+  explicit Context(std::shared_ptr<Api> api);
+
+  Api& api() const { return *api_; }
+  const Capabilities& capabilities() const { return api_->capabilities(); }
+  /// The most bytes that a binding may need, wherever they start.
+  std::uint64_t binding_limit() const { return binding_limit_; }
+
+  Allocation allocate(std::uint64_t bytes) { return heap_.allocate(bytes); }
+
+  /// Built on first use, and kept. `shader` is a string literal.
+  const Pipeline& pipeline(std::string_view shader, const Constants& constants);
+
+  /// Transfers that wait for their end, for memory that no submission is writing. They start at a multiple
+  /// of 4, and may touch the bytes up to the next one.
+  void write(const Extent& target, std::uint64_t offset, std::span<const std::byte> bytes);
+  void read(const Extent& source, std::span<std::byte> bytes);
+  void clear(const Extent& target);
+
+ private:
+  template <typename Fill>
+  void fill(const Extent& target, const Fill& fill_part);
+  void copy_and_wait(const Extent& from, const Extent& to);
+
+  std::shared_ptr<Api> api_;
+  std::uint64_t binding_limit_;
+  Heap heap_;
+
+  std::mutex pipelines_mutex_;
+  /// By shader, then by the bytes of the constants.
+  std::map<std::string_view, std::map<std::string, std::unique_ptr<Pipeline>, std::less<>>> pipelines_;
+
+  std::mutex transfer_mutex_;
+  std::unique_ptr<Memory> staging_;
+  std::unique_ptr<Commands> transfers_;
+};
+
+}  // namespace llmcore::gpu

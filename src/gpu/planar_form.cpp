@@ -1,0 +1,272 @@
+#include "gpu/planar_form.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "base/arithmetic.hpp"
+
+namespace llmcore::gpu {
+namespace {
+
+constexpr std::size_t codebook_capacity = 256;
+constexpr std::size_t unit_quads = unit_columns / 4;
+/// Integer dot products take this many columns at a time, under one scale.
+constexpr std::size_t piece_columns = 16;
+
+std::uint32_t bits_of(ItemType type) { return type == ItemType::u8 ? 8 : type == ItemType::f32 ? 32 : 16; }
+
+ItemType item_type(ScaleType type) {
+  return type == ScaleType::f16 ? ItemType::f16 : type == ScaleType::bf16 ? ItemType::bf16 : ItemType::f32;
+}
+
+float to_float(ItemType type, std::uint32_t bits) {
+  if (type == ItemType::f32) return std::bit_cast<float>(bits);
+  const auto half = static_cast<std::uint16_t>(bits);
+  return type == ItemType::f16 ? f16_to_float(half) : bf16_to_float(half);
+}
+
+/// The longest stretch of a unit within which a value for every `length` columns never changes.
+std::uint32_t span_of(std::size_t length) { return std::gcd(length, unit_columns); }
+
+PlanarForm form_of_blocks(const PlanarFormat& format) {
+  PlanarForm form{.multiplier = format.multiplier,
+                  .bias = format.bias,
+                  .codebook = format.codebook,
+                  .min_multiplier = format.min_multiplier};
+  const auto bits = static_cast<std::uint32_t>(format.code_bits == 7 ? 8 : format.code_bits);
+  form.low_bits = std::bit_floor(bits);
+  form.high_bits = bits - form.low_bits;
+
+  std::uint32_t end = 0;
+  const auto place = [&](ItemType type, std::size_t length, std::int32_t bias) {
+    const Run run{type, span_of(length), static_cast<std::uint32_t>(round_up(end, bits_of(type))), bias};
+    end = run.first_bit + unit_columns / run.span * bits_of(type);
+    return run;
+  };
+  form.scale = place(item_type(format.scale_type), format.block_length, 0);
+  if (format.minimum_type) form.minimum = place(item_type(*format.minimum_type), format.block_length, 0);
+  if (format.has_sub_scales) form.sub_scale = place(ItemType::u8, format.group_length, format.sub_scale_bias);
+  if (format.has_sub_minimums) {
+    form.sub_minimum = place(ItemType::u8, format.group_length, format.sub_minimum_bias);
+  }
+  form.scale_words = divide_up(end, 32);
+  return form;
+}
+
+/// Other numbers, and blocks whose groups cut through a quad, are held as their F32 values.
+PlanarForm form_of_numbers(const Format& format) {
+  const ItemType type = format == numbers::f16    ? ItemType::f16
+                        : format == numbers::bf16 ? ItemType::bf16
+                                                  : ItemType::f32;
+  return {.number_type = type, .low_bits = bits_of(type)};
+}
+
+/// The greatest magnitude of an unscaled weight.
+float largest_code(const PlanarForm& form) {
+  float largest = 0;
+  for (const float value : form.codebook) largest = std::max(largest, std::abs(value));
+  if (!form.codebook.empty()) return largest;
+  const int last = (1 << form.code_vectors()) - 1;
+  return static_cast<float>(std::max(std::abs(form.bias), std::abs(form.multiplier * last - form.bias)));
+}
+
+/// The power of two that brings `peak` to between 2^14 and 2^15.
+float gain_for(float peak) {
+  const std::uint32_t exponent = std::max(std::bit_cast<std::uint32_t>(peak) >> 23, 15U) - 14;
+  return std::bit_cast<float>((254 - exponent) << 23);
+}
+
+float greater_finite(float peak, float value) { return is_finite(value) ? std::max(peak, value) : peak; }
+
+/// Word `index` of a row's unit, among the codes of its tile.
+std::size_t code_word(std::size_t index) { return index / 4 * 4 * tile_rows + index % 4; }
+
+template <std::uint32_t bits>
+void pack_plane(const std::uint32_t* quads, std::uint32_t shift, std::uint32_t* vectors) {
+  constexpr std::uint32_t mask = 0x01010101U * ((1U << bits) - 1);
+  for (std::size_t word = 0; word < 4 * bits; ++word) {
+    std::uint32_t packed = 0;
+    for (std::uint32_t i = 0; i < 8 / bits; ++i) packed |= (*quads++ >> shift & mask) << i * bits;
+    vectors[code_word(word)] = packed;
+  }
+}
+
+void pack_plane(std::uint32_t bits, const std::uint32_t* quads, std::uint32_t shift, std::uint32_t* vectors) {
+  if (bits == 1) pack_plane<1>(quads, shift, vectors);
+  if (bits == 2) pack_plane<2>(quads, shift, vectors);
+  if (bits == 4) pack_plane<4>(quads, shift, vectors);
+}
+
+}  // namespace
+
+void PlanarForm::add_to(Constants& constants, bool preload) const {
+  constants.add({number_type, low_bits, high_bits, multiplier, bias, !codebook.empty(), has_column_field,
+                 scale_words, std::bit_cast<std::uint32_t>(min_multiplier)});
+  for (const Run& run : {scale, minimum, sub_scale, sub_minimum}) {
+    constants.add({run.type, run.span, run.first_bit, run.bias});
+  }
+  constants.add({preload});
+}
+
+/// One row on its way into a tile.
+struct PlanarPacker::Row {
+  /// A byte for each code, or else the numbers, padded to whole units.
+  std::vector<std::uint32_t> words{};
+  std::vector<std::uint32_t> scales{}, minimums{};
+  std::vector<std::uint8_t> sub_scales{}, sub_minimums{};
+  std::vector<float> values{};
+  float scale = 1;
+  float gain = 1;
+};
+
+PlanarPacker::PlanarPacker(const MatrixView& view)
+    : view_(view),
+      row_units_(divide_up(view.columns, unit_columns)),
+      extractor_(make_planar_extractor(view.format)) {
+  if (extractor_ && extractor_->format().group_length % 4 != 0) extractor_ = nullptr;
+  if (const RowScaledLayout* layout = view.format.row_scaled()) {
+    form_ = {.bias = 128, .has_column_field = layout->column_field, .bytes = ByteForm{}};
+    return;
+  }
+  form_ = extractor_ ? form_of_blocks(extractor_->format()) : form_of_numbers(view.format);
+  if (!extractor_ || extractor_->format().group_length % piece_columns != 0) return;
+  if (form_.codebook.empty()) {
+    const std::int32_t flipped = form_.low_bits == 8 ? 128 * form_.multiplier : 0;
+    form_.bytes = {static_cast<float>(form_.multiplier), static_cast<float>(flipped - form_.bias)};
+  } else if (const auto levels = integer_levels_of(form_.codebook)) {
+    form_.bytes = {levels->unit, levels->unit * (128 - levels->zero)};
+    levels_ = levels->levels;
+  }
+}
+
+std::vector<std::uint32_t> PlanarPacker::tables() const {
+  std::vector<std::uint32_t> words;
+  if (!form_.codebook.empty()) {
+    words.resize(2 * codebook_capacity);
+    std::memcpy(words.data(), form_.codebook.data(), form_.codebook.size() * sizeof(float));
+    std::copy(levels_.begin(), levels_.end(), words.begin() + codebook_capacity);
+  } else if (form_.has_column_field) {
+    words.resize(row_units_ * unit_columns);
+    const std::byte* field =
+        view_.bytes.data() + view_.format.row_scaled()->column_field_offset(view_.rows, view_.columns);
+    for (std::size_t i = 0; i < view_.columns; ++i) {
+      words[i] = std::bit_cast<std::uint32_t>(read_number(numbers::f16, field + 2 * i));
+    }
+  }
+  return words;
+}
+
+void PlanarPacker::read_blocks(std::size_t index, Row& row) const {
+  const PlanarFormat& format = extractor_->format();
+  const std::size_t blocks = view_.columns / format.block_length;
+  const std::size_t groups = format.block_length / format.group_length;
+  row.scales.resize(blocks);
+  row.minimums.resize(blocks);
+  row.sub_scales.resize(blocks * groups);
+  row.sub_minimums.resize(blocks * groups);
+  extractor_->extract(view_.bytes.data() + index * view_.format.row_bytes(view_.columns), view_.columns,
+                      {reinterpret_cast<std::uint8_t*>(row.words.data()), row.sub_scales.data(),
+                       row.sub_minimums.data(), row.scales.data(), row.minimums.data()});
+
+  const auto magnitude = [&](const Run& run, std::uint32_t bits, const Run& sub_run,
+                             const std::uint8_t* sub_codes) {
+    if (!run.present()) return 0.0F;
+    int largest = 1;
+    for (std::size_t i = 0; sub_run.present() && i < groups; ++i) {
+      largest = std::max(largest, std::abs(sub_codes[i] - sub_run.bias));
+    }
+    return std::abs(to_float(run.type, bits)) * static_cast<float>(largest);
+  };
+  const float code = largest_code(form_);
+  float peak = 0;
+  for (std::size_t i = 0; i < blocks; ++i) {
+    const float scale = magnitude(form_.scale, row.scales[i], form_.sub_scale, &row.sub_scales[i * groups]);
+    const float minimum =
+        magnitude(form_.minimum, row.minimums[i], form_.sub_minimum, &row.sub_minimums[i * groups]);
+    peak = greater_finite(peak, code * scale + std::abs(form_.min_multiplier) * minimum);
+  }
+  row.gain = gain_for(peak);
+}
+
+void PlanarPacker::read_numbers(std::size_t index, Row& row) const {
+  const std::size_t row_bytes = view_.format.row_bytes(view_.columns);
+  if (form_.number_type != ItemType::f32) {
+    std::memcpy(row.words.data(), view_.bytes.data() + index * row_bytes, row_bytes);
+    if (form_.number_type == ItemType::f16) return;
+  }
+  row.values.resize(view_.columns);
+  detail::decode_row(view_, index, row.values.data());
+  if (form_.number_type == ItemType::f32) {
+    std::memcpy(row.words.data(), row.values.data(), view_.columns * sizeof(float));
+  }
+  float peak = 0;
+  for (const float value : row.values) peak = greater_finite(peak, std::abs(value));
+  row.gain = gain_for(peak);
+}
+
+void PlanarPacker::read_row_scaled(std::size_t index, Row& row) const {
+  const RowScaledLayout& layout = *view_.format.row_scaled();
+  const std::byte* const bytes = view_.bytes.data();
+  row.words[(view_.columns - 1) / 4] = 0;
+  std::memcpy(row.words.data(), bytes + index * view_.columns, view_.columns);
+  for (std::size_t i = 0; i < divide_up(view_.columns, 4); ++i) row.words[i] ^= 0x80808080U;
+  row.scale = read_number(
+      layout.scale, bytes + layout.row_scales_offset(view_.rows, view_.columns) + index * layout.scale.bytes());
+}
+
+void PlanarPacker::pack_codes(const Row& row, std::uint32_t* codes) const {
+  constexpr std::size_t vector_stride = 4 * tile_rows;
+  if (form_.low_bits >= 8) {
+    for (std::size_t i = 0; i < row.words.size(); i += 4) std::memcpy(codes + code_word(i), &row.words[i], 16);
+    return;
+  }
+  for (std::size_t unit = 0; unit < row_units_; ++unit, codes += form_.code_vectors() * vector_stride) {
+    const std::uint32_t* quads = &row.words[unit * unit_quads];
+    pack_plane(form_.low_bits, quads, 0, codes);
+    pack_plane(form_.high_bits, quads, form_.low_bits, codes + form_.low_bits * vector_stride);
+  }
+}
+
+void PlanarPacker::pack_scales(const Row& row, std::uint32_t* scales) const {
+  scales[0] = std::bit_cast<std::uint32_t>(row.scale);
+  scales[tile_rows] = std::bit_cast<std::uint32_t>(row.gain);
+  if (!extractor_) return;
+  const auto pack_run = [&](const Run& run, const auto& items, std::size_t length) {
+    if (!run.present()) return;
+    const std::size_t bits = bits_of(run.type);
+    const int shift = std::countr_zero(run.span);
+    std::size_t column = 0;
+    for (const std::uint32_t item : items) {
+      for (const std::size_t end = column + length; column < end; column += run.span) {
+        const std::size_t bit = run.first_bit + (column % unit_columns >> shift) * bits;
+        scales[(2 + column / unit_columns * form_.scale_words + bit / 32) * tile_rows] |= item << bit % 32;
+      }
+    }
+  };
+  const PlanarFormat& format = extractor_->format();
+  pack_run(form_.scale, row.scales, format.block_length);
+  pack_run(form_.minimum, row.minimums, format.block_length);
+  pack_run(form_.sub_scale, row.sub_scales, format.group_length);
+  pack_run(form_.sub_minimum, row.sub_minimums, format.group_length);
+}
+
+void PlanarPacker::pack_tile(std::size_t tile, std::uint32_t* codes, std::uint32_t* scales) const {
+  Row row;
+  row.words.resize(row_units_ * std::max(unit_quads, std::size_t{4} * form_.low_bits));
+  for (std::size_t i = 0, index = tile * tile_rows; i < tile_rows && index < view_.rows; ++i, ++index) {
+    if (extractor_) {
+      read_blocks(index, row);
+    } else if (form_.is_row_scaled()) {
+      read_row_scaled(index, row);
+    } else {
+      read_numbers(index, row);
+    }
+    pack_codes(row, codes + 4 * i);
+    pack_scales(row, scales + i);
+  }
+}
+
+}  // namespace llmcore::gpu

@@ -1,0 +1,115 @@
+#pragma once
+
+// The GPU's planar form, which shaders/planar.glsl reads.
+//
+// A unit is 128 columns of one row, and a tile is 32 rows. A matrix becomes two arrays, in which the rows of
+// a tile alternate, so that 32 threads with a row each load consecutive bytes:
+//
+//   codes    tables, then [tile][unit][vector of 16 bytes][row]
+//   scales   [tile]{row scale [row], gain [row], [unit][word][row]}
+//
+// Codes are split into a low and a high plane of 1, 2, 4 or 8 bits, each taking that many vectors of a unit.
+// Four neighbouring codes, a quad, lie at the same bits of a word's four bytes, so a shift and a mask give
+// the operand of an integer dot product. Plain numbers lie in order. The words of scales hold up to four
+// runs, still in their stored types. A row's gain is the power of two that brings its weights into the range
+// of F16. The tables are a codebook with its integer levels, or a column field, or nothing.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "compute/planar.hpp"
+#include "gpu/context.hpp"
+#include "llmcore/quant/matrix_view.hpp"
+
+namespace llmcore::gpu {
+
+inline constexpr std::size_t tile_rows = 32;
+inline constexpr std::size_t unit_columns = 128;
+
+enum class ItemType : std::uint32_t { none, u8, f16, bf16, f32 };
+
+/// Where a unit keeps one kind of scale: an item for every `span` columns.
+struct Run {
+  ItemType type = ItemType::none;
+  std::uint32_t span = unit_columns;
+  std::uint32_t first_bit = 0;
+  std::int32_t bias = 0;
+
+  bool present() const { return type != ItemType::none; }
+  bool operator==(const Run&) const = default;
+};
+
+/// For integer dot products: an unscaled weight is `factor * byte + offset`, with its code, or the code's
+/// level in a codebook, in a signed byte. Those of 8 bits have their top bit flipped.
+struct ByteForm {
+  float factor = 1;
+  float offset = 0;
+
+  bool operator==(const ByteForm&) const = default;
+};
+
+/// All that the kernels know of a format.
+struct PlanarForm {
+  ItemType number_type = ItemType::none;  ///< For plain numbers, which have no codes.
+  std::uint32_t low_bits = 8;
+  std::uint32_t high_bits = 0;
+  std::int32_t multiplier = 1;
+  std::int32_t bias = 0;
+  std::vector<float> codebook{};
+  bool has_column_field = false;
+  float min_multiplier = 1;
+  Run scale{}, minimum{}, sub_scale{}, sub_minimum{};
+  std::uint32_t scale_words = 0;
+  /// Absent where integer dot products cannot serve.
+  std::optional<ByteForm> bytes{};
+
+  std::size_t code_vectors() const { return low_bits + high_bits; }
+  /// Whether the weights are int8 with a scale for each row.
+  bool is_row_scaled() const { return number_type == ItemType::none && !scale.present(); }
+  /// Whether a unit fits the registers that planar.glsl sets aside for one.
+  bool can_preload() const { return code_vectors() <= 8 && scale_words <= 16; }
+
+  /// Adds constants 1 to 26.
+  void add_to(Constants& constants, bool preload) const;
+
+  bool operator==(const PlanarForm&) const = default;
+};
+
+/// Regroups one matrix. Any number of threads may call `pack_tile`.
+class PlanarPacker {
+ public:
+  /// Borrows the view.
+  explicit PlanarPacker(const MatrixView& view);
+
+  const PlanarForm& form() const { return form_; }
+  std::size_t row_units() const { return row_units_; }
+  std::size_t code_words_per_tile() const { return row_units_ * form_.code_vectors() * 4 * tile_rows; }
+  std::size_t scale_words_per_tile() const { return (2 + row_units_ * form_.scale_words) * tile_rows; }
+
+  /// What comes before the tiles of codes.
+  std::vector<std::uint32_t> tables() const;
+
+  /// Writes into zeroed words.
+  void pack_tile(std::size_t tile, std::uint32_t* codes, std::uint32_t* scales) const;
+
+ private:
+  struct Row;
+
+  void read_blocks(std::size_t index, Row& row) const;
+  void read_numbers(std::size_t index, Row& row) const;
+  void read_row_scaled(std::size_t index, Row& row) const;
+  void pack_codes(const Row& row, std::uint32_t* codes) const;
+  void pack_scales(const Row& row, std::uint32_t* scales) const;
+
+  const MatrixView& view_;
+  std::size_t row_units_;
+  std::unique_ptr<PlanarExtractor> extractor_;
+  PlanarForm form_;
+  std::vector<std::uint8_t> levels_;
+};
+
+}  // namespace llmcore::gpu
