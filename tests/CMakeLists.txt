@@ -1,4 +1,9 @@
-if(NOT TARGET GTest::gmock_main)
+set(LLMCORE_GOOGLETEST_SOURCE "" CACHE PATH "GoogleTest's source, to build it rather than find it")
+if(LLMCORE_GOOGLETEST_SOURCE)
+  set(INSTALL_GTEST OFF)
+  set(CMAKE_CXX_FLAGS_RELEASE -DNDEBUG)
+  add_subdirectory(${LLMCORE_GOOGLETEST_SOURCE} googletest EXCLUDE_FROM_ALL)
+else()
   llmcore_require(GTest "libgtest-dev and libgmock-dev" googletest)
 endif()
 

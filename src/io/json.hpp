@@ -119,7 +119,12 @@ class JsonObject {
  public:
   template <typename T>
   JsonObject& add(std::string_view key, const T& value) {
-    members_ += formatted("{}{}: {}", members_.empty() ? "" : ", ", json_string(key), json_text(value));
+    return add_json(key, json_text(value));
+  }
+
+  /// A value that is JSON already.
+  JsonObject& add_json(std::string_view key, std::string_view json) {
+    members_ += formatted("{}{}: {}", members_.empty() ? "" : ", ", json_string(key), json);
     return *this;
   }
 

@@ -1,0 +1,170 @@
+#include <filesystem>
+#include <map>
+
+#include "base/error.hpp"
+#include "draft/table.hpp"
+#include "draft_support.hpp"
+#include "io/file.hpp"
+#include "support/console.hpp"
+#include "support/facts.hpp"
+#include "support/options.hpp"
+#include "support/table.hpp"
+#include "support/tensors.hpp"
+
+namespace llmcore::cli {
+namespace {
+
+struct Description {
+  std::vector<Fact> facts{};
+  std::vector<Fact> metadata{};
+  std::optional<std::vector<StoredTensor>> tensors{};
+};
+
+/// A tokenizer's lists run to megabytes, so long lists are shown by their first items.
+std::string json_of(const GgufValue& value, std::size_t most_items) {
+  switch (value.type()) {
+    case GgufType::boolean: return json_text(take(value.as<bool>()));
+    case GgufType::string: return json_text(take(value.as<std::string>()));
+    case GgufType::f32:
+    case GgufType::f64: return json_text(take(value.as<double>()));
+    case GgufType::u64: return json_text(take(value.as<std::uint64_t>()));
+    case GgufType::array: break;
+    default: return json_text(take(value.as<std::int64_t>()));
+  }
+  std::vector<std::string> items;
+  for (const GgufValue& item : take(value.items(most_items))) items.push_back(json_of(item, most_items));
+  if (value.size() <= most_items) return formatted("[{}]", joined(items));
+  return formatted(R"({{"length": {}, "first": [{}]}})", value.size(), joined(items));
+}
+
+Fact fact_of(const GgufValue& value) {
+  constexpr std::size_t most_items = 64;
+  constexpr std::size_t most_items_for_people = 4;
+  if (value.type() == GgufType::string) return fact(value.key(), take(value.as<std::string>()));
+  const std::string text = value.type() == GgufType::f32 ? formatted("{}", take(value.as<float>()))
+                                                         : json_of(value, most_items_for_people);
+  return {value.key(), json_of(value, most_items), text};
+}
+
+void append(std::vector<Fact>& facts, const std::vector<Fact>& more) {
+  facts.insert(facts.end(), more.begin(), more.end());
+}
+
+std::vector<Fact> totals(const std::vector<StoredTensor>& tensors) {
+  std::uint64_t values = 0;
+  std::uint64_t bytes = 0;
+  std::map<std::string, std::size_t> types;
+  for (const StoredTensor& tensor : tensors) {
+    values += tensor.rows * tensor.columns;
+    bytes += tensor.size;
+    ++types[tensor.type];
+  }
+  JsonObject counts;
+  std::vector<std::string> words;
+  for (const auto& [type, count] : types) {
+    counts.add(type, count);
+    words.push_back(formatted("{} {}", count, type));
+  }
+  return {fact("tensor_count", tensors.size()),
+          {"types", counts.text(), joined(words)},
+          fact("values", values),
+          {"tensor_bytes", json_text(bytes), size_text(bytes)}};
+}
+
+Description describe_gguf(const GgufFile& file) {
+  Description description{{fact("kind", "GGUF"), fact("version", file.version()),
+                           fact("alignment", file.alignment()), fact("shards", file.shard_paths().size())}};
+  for (const GgufValue& value : file.metadata()) description.metadata.push_back(fact_of(value));
+  return description;
+}
+
+Description describe_safetensors(const SafetensorsFile& file) {
+  Description description{{fact("kind", "safetensors")}};
+  for (const auto& entry : file.metadata()) description.metadata.push_back(fact(entry.key, entry.value));
+  return description;
+}
+
+bool is_draft_table(const std::string& path) {
+  if (!std::filesystem::is_regular_file(path)) return false;
+  std::byte start[8];
+  return drafting::looks_like_draft_table(std::span(start, InputStream(path).read(start)));
+}
+
+Description describe(const std::string& path) {
+  if (is_draft_table(path)) return {describe_draft_table(path)};
+  const TensorFile file(path);
+  Description description = within(path, [&] {
+    return file.gguf() ? describe_gguf(*file.gguf()) : describe_safetensors(*file.safetensors());
+  });
+  append(description.facts, totals(file.tensors()));
+  description.tensors = file.tensors();
+  return description;
+}
+
+JsonObject object_of(const std::vector<Fact>& facts) {
+  JsonObject object;
+  for (const Fact& item : facts) object.add_json(item.key, item.json);
+  return object;
+}
+
+void print_json(const Description& description) {
+  JsonObject object = object_of(description.facts);
+  if (description.tensors) {
+    std::vector<JsonObject> tensors;
+    for (const StoredTensor& t : *description.tensors) {
+      tensors.emplace_back().add("name", t.name).add("type", t.type).add("shape", t.shape);
+      tensors.back().add("shard", t.shard).add("offset", t.offset).add("bytes", t.size);
+    }
+    object.add("metadata", object_of(description.metadata)).add("tensors", tensors);
+  }
+  print(object.text());
+}
+
+/// The first `length` characters of `text` as a terminal shows it.
+std::string shortened(std::string_view text, std::size_t length) {
+  const std::string shown = printable(text.substr(0, 4 * length + 4));
+  std::string_view rest = shown;
+  for (std::size_t i = 0; i < length && !rest.empty(); ++i) pop_code_point(rest);
+  return rest.empty() ? shown : formatted("{}...", shown.substr(0, shown.size() - rest.size()));
+}
+
+void print_facts(const std::vector<Fact>& facts, std::size_t longest_text) {
+  Table table({{}, {}});
+  for (const Fact& item : facts) table.add({item.key, shortened(item.text, longest_text)});
+  table.print();
+}
+
+void print_tables(const Description& description) {
+  print_facts(description.facts, 2000);
+  if (!description.metadata.empty()) {
+    print("");
+    print_facts(description.metadata, 100);
+  }
+  if (!description.tensors || description.tensors->empty()) return;
+  Table table({{"tensor"}, {"type"}, {"shape", Align::right}, {"size", Align::right}});
+  for (const StoredTensor& t : *description.tensors) {
+    table.add({t.name, t.type, shape_text(t.shape), t.format || t.size > 0 ? size_text(t.size) : "unknown"});
+  }
+  print("");
+  table.print();
+}
+
+int run(const Arguments& arguments) {
+  (arguments.has("--json") ? print_json : print_tables)(describe(arguments.operands()[0]));
+  return 0;
+}
+
+const Registration registration({
+    .name = "info",
+    .summary = "Describe a GGUF, safetensors, sentence-model or draft-table file",
+    .usage = "FILE [--json]",
+    .details = "Shapes are shown outermost first, so a matrix is ROWSxCOLS.",
+    .example = "llmcore info tests/fixtures/scorer/demo.safetensors",
+    .least_operands = 1,
+    .most_operands = 1,
+    .options = {json_option},
+    .run = run,
+});
+
+}  // namespace
+}  // namespace llmcore::cli

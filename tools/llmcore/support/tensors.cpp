@@ -1,0 +1,221 @@
+#include "support/tensors.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "io/file.hpp"
+#include "io/safetensors_header.hpp"
+#include "llmcore/io/layout_file.hpp"
+#include "support/options.hpp"
+
+namespace llmcore::cli {
+namespace {
+
+constexpr std::size_t identifying_bytes = 64;
+constexpr std::uint64_t max_piped_bytes = std::uint64_t{16} << 30;
+
+StoredTensor stored(const GgufTensor& t) {
+  const std::string type = t.format ? std::string(t.format->name()) : formatted("type {}", t.type);
+  return {t.name,  type,     t.format, {t.extents.rbegin(), t.extents.rend()}, t.rows(), t.columns(),
+          t.shard, t.offset, t.size};
+}
+
+StoredTensor stored(const SafetensorsTensor& t) {
+  const std::string type = t.format ? std::string(t.format->name()) : t.dtype;
+  return {t.name, type, t.format, t.shape, t.rows(), t.columns(), 0, t.offset, t.size};
+}
+
+}  // namespace
+
+/// The bytes of the first path, wherever they are.
+struct TensorFile::Source {
+  explicit Source(const std::string& path) {
+    if (path != "-" && std::filesystem::is_regular_file(path)) {
+      file.emplace(path);
+    } else {
+      piped = read_file(path, max_piped_bytes);
+    }
+  }
+
+  std::uint64_t size() const { return file ? file->size() : piped.size(); }
+
+  void read(std::uint64_t offset, std::span<std::byte> out) const {
+    if (file) return file->read_at(offset, out);
+    std::copy_n(bytes_of(piped).data() + offset, out.size(), out.data());
+  }
+
+  std::span<const std::byte> map() {
+    if (file && mapping.bytes().empty()) mapping = MappedFile(*file);
+    return file ? mapping.bytes() : bytes_of(piped);
+  }
+
+  std::optional<InputFile> file;
+  MappedFile mapping;
+  std::string piped;
+};
+
+Format load_format(const std::string& name_or_path) {
+  const Result<Format> named = find_format(trimmed(name_or_path));
+  const bool is_path = name_or_path == "-" || name_or_path.find_first_of("/.") != std::string::npos ||
+                       std::filesystem::exists(name_or_path);
+  return take(named || !is_path ? named : read_layout_file(name_or_path));
+}
+
+std::string shape_text(std::span<const std::uint64_t> shape) {
+  std::vector<std::string> extents;
+  for (const std::uint64_t extent : shape) extents.push_back(formatted("{}", extent));
+  return extents.empty() ? "scalar" : joined(extents, "x");
+}
+
+TensorFile::TensorFile(const std::string& path) : source_(std::make_shared<Source>(path)), paths_{path} {
+  std::vector<std::byte> start(std::min<std::uint64_t>(identifying_bytes, source_->size()));
+  source_->read(0, start);
+  const bool is_piped = !source_->file;
+  if (as_text(start).starts_with("GGUF")) {
+    gguf_ = take(is_piped ? GgufFile::from_bytes(source_->map()) : GgufFile::open(path));
+    if (!is_piped) paths_.assign(gguf_->shard_paths().begin(), gguf_->shard_paths().end());
+    for (const GgufTensor& tensor : gguf_->tensors()) tensors_.push_back(stored(tensor));
+  } else if (looks_like_safetensors(start)) {
+    safetensors_ = take(is_piped ? SafetensorsFile::from_bytes(source_->map()) : SafetensorsFile::open(path));
+    for (const SafetensorsTensor& tensor : safetensors_->tensors()) tensors_.push_back(stored(tensor));
+  } else {
+    within(path, [&] {
+      refuse_lookalike(start);
+      if (start.size() <= 8)
+        fail(ErrorCode::invalid_data, "the file is truncated: it has {} bytes", start.size());
+      fail(ErrorCode::invalid_data, "not a GGUF or safetensors file: it starts with {}",
+           quoted(as_text(start).substr(0, 8)));
+    });
+  }
+}
+
+TensorFile::TensorFile(const std::string& path, const Format& format, std::uint64_t rows,
+                       std::uint64_t columns, std::optional<std::uint64_t> offset)
+    : source_(std::make_shared<Source>(path)), paths_{path} {
+  within(path, [&] {
+    if (columns % format.block_elements() != 0) {
+      fail(ErrorCode::invalid_argument, "{} columns are not a multiple of {}'s block of {}", columns,
+           format.name(), format.block_elements());
+    }
+    const auto size = format.matrix_bytes(rows, columns);
+    if (!size) fail(ErrorCode::limit_exceeded, "the size of a {}x{} matrix overflows", rows, columns);
+    const std::uint64_t available = source_->size() - std::min(source_->size(), offset.value_or(0));
+    if (*size > available || offset > source_->size() || (!offset && *size < available)) {
+      fail(ErrorCode::invalid_data, "a {}x{} {} matrix has {} bytes, but the file has {}{}", rows, columns,
+           format.name(), *size, available,
+           offset              ? formatted(" after offset {}", *offset)
+           : *size < available ? "; --offset 0 reads its start"
+                               : "");
+    }
+    tensors_ = {{path,
+                 std::string(format.name()),
+                 format,
+                 {rows, columns},
+                 rows,
+                 columns,
+                 0,
+                 offset.value_or(0),
+                 *size}};
+  });
+}
+
+const StoredTensor& TensorFile::find(const std::string& name) const {
+  constexpr std::size_t most_listed = 64;
+  std::vector<std::string> names;
+  for (const StoredTensor& tensor : tensors_) {
+    if (tensor.name == name) return tensor;
+    if (names.size() < most_listed) names.push_back(printable(tensor.name.substr(0, 100)));
+  }
+  if (tensors_.size() > most_listed)
+    names.push_back(formatted("and {} more (see llmcore info)", tensors_.size() - most_listed));
+  fail(ErrorCode::not_found, "{}: there is no tensor {}; it has {}", paths_[0], quoted(name),
+       names.empty() ? "none" : joined(names));
+}
+
+const Format& TensorFile::format_of(const StoredTensor& tensor) const {
+  if (tensor.format) return *tensor.format;
+  fail(ErrorCode::unsupported, "{}: tensor {} has an unknown type ({})", paths_[tensor.shard],
+       quoted(tensor.name), tensor.type);
+}
+
+MatrixView TensorFile::view(const StoredTensor& tensor) const {
+  if (gguf_) return take(gguf_->matrix(tensor.name));
+  return {format_of(tensor), tensor.rows, tensor.columns, source_->map().subspan(tensor.offset, tensor.size)};
+}
+
+void TensorFile::read(const StoredTensor& tensor, std::uint64_t offset, std::span<std::byte> out) const {
+  gguf_ ? take(gguf_->read(tensor.name, offset, out)) : source_->read(tensor.offset + offset, out);
+}
+
+/// Either the columns are all of them, or there is one row.
+MatrixView TensorFile::read_piece(const StoredTensor& tensor, Range rows, Range columns,
+                                  std::vector<std::byte>& bytes) const {
+  const Format& format = *tensor.format;
+  bytes.resize(*format.matrix_bytes(rows.size(), columns.size()));
+  std::span<std::byte> rest = bytes;
+  const auto append = [&](std::uint64_t offset, std::size_t count) {
+    read(tensor, offset, rest.first(count));
+    rest = rest.subspan(count);
+  };
+  append(rows.begin * format.row_bytes(tensor.columns) + format.row_bytes(columns.begin),
+         rows.size() * format.row_bytes(columns.size()));
+  if (const RowScaledLayout* layout = format.row_scaled()) {
+    const std::size_t scale = layout->scale.bytes();
+    append(layout->row_scales_offset(tensor.rows, tensor.columns) + rows.begin * scale, rows.size() * scale);
+    if (layout->column_field) {
+      append(layout->column_field_offset(tensor.rows, tensor.columns) + columns.begin * numbers::f16.bytes(),
+             rest.size());
+    }
+  }
+  return {format, rows.size(), columns.size(), bytes};
+}
+
+void TensorFile::for_each_piece(const StoredTensor& tensor, Range rows,
+                                const std::function<void(const MatrixView&)>& use) const {
+  const std::size_t block = format_of(tensor).block_elements();
+  if (tensor.columns == 0) return;
+  const std::size_t column_step =
+      std::min<std::uint64_t>(tensor.columns, std::max(block, piece_values / block * block));
+  const std::size_t row_step =
+      column_step < tensor.columns ? 1 : std::max<std::size_t>(1, piece_values / column_step);
+  std::vector<std::byte> bytes;
+  for (std::size_t row = rows.begin; row < rows.end; row += row_step) {
+    for (std::size_t column = 0; column < tensor.columns; column += column_step) {
+      use(read_piece(tensor, {row, std::min(row + row_step, rows.end)},
+                     {column, std::min<std::uint64_t>(column + column_step, tensor.columns)}, bytes));
+    }
+  }
+}
+
+TensorFile open_tensor_file(const Arguments& arguments) {
+  const std::string& path = arguments.operands()[0];
+  if (!arguments.has("--format") && !arguments.has("--shape") && !arguments.has("--offset"))
+    return TensorFile(path);
+  if (!arguments.has("--format") || !arguments.has("--shape"))
+    wrong_usage("a raw file needs --format and --shape");
+  if (arguments.operands().size() > 1) wrong_usage("a raw file has no tensor names");
+
+  const std::string shape = arguments.required("--shape");
+  const std::size_t cross = shape.find_first_of("xX");
+  const auto rows = parse_unsigned(shape.substr(0, cross));
+  const auto columns = cross == std::string::npos ? std::nullopt : parse_unsigned(shape.substr(cross + 1));
+  if (!rows || !columns)
+    wrong_usage("--shape: expected ROWSxCOLS, such as 4096x11008, got {}", quoted(shape));
+  const auto offset = arguments.integer("--offset");
+  return {path, load_format(arguments.required("--format")), *rows, *columns, offset};
+}
+
+const StoredTensor* chosen_tensor(const Arguments& arguments, const TensorFile& file) {
+  if (!file.gguf() && !file.safetensors()) return &file.tensors().front();
+  return arguments.operands().size() > 1 ? &file.find(arguments.operands()[1]) : nullptr;
+}
+
+std::vector<std::string> input_paths(const Arguments& arguments, const TensorFile& file) {
+  std::vector<std::string> paths = file.paths();
+  if (const auto format = arguments.text("--format"); format && !find_format(*format))
+    paths.push_back(*format);
+  return paths;
+}
+
+}  // namespace llmcore::cli

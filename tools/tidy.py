@@ -1,0 +1,46 @@
+"""Runs clang-tidy once on each source that a build folder compiles."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+#: Warnings are the compiler's job, and its flags for them need not be Clang's.
+WARNING_FLAG = re.compile(r" -W\S+")
+
+
+def write_database(build: Path) -> tuple[Path, list[str]]:
+    """Keeps a source's last command only: a kernel has one for each instruction set."""
+    commands = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        source = Path(entry["file"]).resolve()
+        if ROOT in source.parents and build not in source.parents:
+            commands[entry["file"]] = {**entry, "command": WARNING_FLAG.sub("", entry["command"])}
+    folder = build / "tidy"
+    folder.mkdir(exist_ok=True)
+    (folder / "compile_commands.json").write_text(json.dumps(list(commands.values())))
+    return folder, sorted(commands)
+
+
+def main() -> int:
+    database, sources = write_database(Path(sys.argv[1]).resolve())
+
+    def passes(source: str) -> bool:
+        command = ["clang-tidy", "--quiet", "-p", str(database), source]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode != 0:
+            print(done.stdout or done.stderr, flush=True)
+        return done.returncode == 0
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        failures = list(pool.map(passes, sources)).count(False)
+    print(f"{len(sources)} files, {failures} with findings")
+    return 1 if failures or not sources else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
