@@ -18,3 +18,5 @@
 #include "llmcore/engram/row.hpp"
 #include "llmcore/engram/table.hpp"
 #include "llmcore/io/safetensors.hpp"
+#include "llmcore/scorer/scorer.hpp"
+#include "llmcore/scorer/sentence_model.hpp"

@@ -2,8 +2,13 @@
 
 #include <algorithm>
 
+#include "base/error.hpp"
+
 namespace llmcore::scorer {
 namespace {
+
+/// Keeps every bound of a path within 32 bits.
+constexpr std::size_t most_path_slots = std::size_t{1} << 28;
 
 std::size_t shared_length(Ids a, Ids b) noexcept {
   return static_cast<std::size_t>(std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin());
@@ -66,7 +71,7 @@ void Planner::clear() noexcept { std::fill(entries_.begin(), entries_.end(), Ent
 
 /// Starts a plan with the path of `ids`, of which only the last few predict anything.
 void Planner::begin(Ids ids, std::size_t predictions, Stage goal) {
-  for (auto* list : {&plan_.tokens, &plan_.positions, &plan_.slots, &plan_.path_starts, &plan_.paths,
+  for (auto* list : {&plan_.tokens, &plan_.positions, &plan_.slots, &plan_.path_bounds, &plan_.paths,
                      &plan_.target_slots, &plan_.target_tokens, &path_}) {
     list->clear();
   }
@@ -120,7 +125,8 @@ void Planner::add_row(std::int32_t token, Stage stage) {
   plan_.slots.push_back(tip());
   plan_.tokens.push_back(token);
   plan_.positions.push_back(static_cast<std::int32_t>(path_.size() - 1));
-  plan_.path_starts.push_back(static_cast<std::int32_t>(plan_.paths.size()));
+  plan_.path_bounds.push_back(static_cast<std::int32_t>(plan_.paths.size()));
+  plan_.path_bounds.push_back(static_cast<std::int32_t>(plan_.paths.size() + path_.size()));
   ++plan_.passes.back().rows;
   if (stage == Stage::keys) ++plan_.passes.back().key_rows;
   entry(tip()).stage = stage;
@@ -134,9 +140,12 @@ void Planner::open_pass() {
 
 /// Lists the path for the rows that were added since the last time. They all lie on it.
 void Planner::publish_path() {
-  const bool awaited =
-      !plan_.path_starts.empty() && static_cast<std::size_t>(plan_.path_starts.back()) == plan_.paths.size();
-  if (awaited) plan_.paths.insert(plan_.paths.end(), path_.begin(), path_.end());
+  if (plan_.slots.empty() || static_cast<std::size_t>(plan_.path_bounds.back()) <= plan_.paths.size()) return;
+  plan_.paths.insert(plan_.paths.end(), path_.begin(), path_.end());
+  if (plan_.paths.size() > most_path_slots) {
+    fail(ErrorCode::limit_exceeded, "the texts and their context are over the limit of {} positions a call",
+         most_path_slots);
+  }
 }
 
 }  // namespace llmcore::scorer

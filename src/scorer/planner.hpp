@@ -33,8 +33,8 @@ struct Plan {
   Stage goal = Stage::hidden;  ///< Where the other rows stop.
   std::vector<Pass> passes{};
 
-  // A row is a node to compute. It attends to the `position + 1` slots from its `path_start` in `paths`.
-  std::vector<std::int32_t> tokens{}, positions{}, slots{}, path_starts{};
+  // A row is a node to compute. It attends to the slots in `paths` between its two `path_bounds`.
+  std::vector<std::int32_t> tokens{}, positions{}, slots{}, path_bounds{};
   std::vector<Slot> paths{};
 
   // A target asks for the log-probability of a token after the node in a slot.
@@ -67,6 +67,8 @@ class Planner {
 
   /// The slots of the ids that `plan_predictions` was given.
   std::span<const Slot> path() const noexcept { return path_; }
+
+  std::size_t planned_rows() const noexcept { return plan_.slots.size(); }
 
   /// Forgets the rows of the latest plan, which did not run to its end.
   void abandon() noexcept;

@@ -11,6 +11,12 @@ Vocabulary::Vocabulary(std::string_view json, std::size_t size) : page_numbers_(
     fail(ErrorCode::invalid_data, "expected the {} tokens that the config announces, found {}", size,
          tokens.size());
   }
+  constexpr std::string_view reserved[reserved_ids] = {"<pad>", "<unk>", "<bos>"};
+  for (std::size_t id = 0; id < reserved_ids; ++id) {
+    if (tokens.at(id).string() == reserved[id]) continue;
+    fail(ErrorCode::invalid_data, "expected {} as token {}, found {}", reserved[id], id,
+         quoted(tokens.at(id).string()));
+  }
   pages_[0].fill(unknown_id);
   ends_.reserve(size);
   for (std::size_t id = 0; id < size; ++id) {
@@ -30,13 +36,21 @@ std::string_view Vocabulary::token(std::int32_t id) const noexcept {
   return {spellings_.data() + start, ends_[index] - start};
 }
 
+void Vocabulary::require_characters() const {
+  if (empty()) fail(ErrorCode::unsupported, "the model has no vocabulary, so it takes token ids, not text");
+}
+
 void Vocabulary::encode(std::string_view text, std::vector<std::int32_t>& ids) const {
-  check(text);
+  require_characters();
+  if (const auto offset = find_invalid_utf8(text)) {
+    fail(ErrorCode::invalid_argument, "invalid UTF-8 at byte offset {}", *offset);
+  }
+  ids.clear();
   while (!text.empty()) ids.push_back(id_of(pop_code_point(text)));
 }
 
-Vocabulary::Census Vocabulary::count(std::string_view text) const {
-  check(text);
+std::optional<Vocabulary::Census> Vocabulary::count(std::string_view text) const noexcept {
+  if (empty() || find_invalid_utf8(text)) return std::nullopt;
   Census census;
   for (; !text.empty(); ++census.total) census.known += id_of(pop_code_point(text)) != unknown_id ? 1 : 0;
   return census;
@@ -53,13 +67,6 @@ void Vocabulary::add_character(char32_t character, std::int32_t id) {
 
 std::int32_t Vocabulary::id_of(char32_t character) const noexcept {
   return pages_[page_numbers_[character / page_size]][character % page_size];
-}
-
-void Vocabulary::check(std::string_view text) const {
-  if (empty()) fail(ErrorCode::unsupported, "the model has no vocabulary, so it takes token ids, not text");
-  if (const auto offset = find_invalid_utf8(text)) {
-    fail(ErrorCode::invalid_argument, "invalid UTF-8 at byte offset {}", *offset);
-  }
 }
 
 }  // namespace llmcore::scorer

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,8 +19,8 @@ class Vocabulary {
 
   Vocabulary() = default;
 
-  /// From a JSON list of exactly `size` strings. Those of one code point are characters, and of two equal
-  /// ones the later counts.
+  /// From a JSON list of exactly `size` strings, the reserved ones first. Those of one code point are
+  /// characters, and of two equal ones the later counts.
   Vocabulary(std::string_view json, std::size_t size);
 
   bool empty() const noexcept { return ends_.empty(); }
@@ -27,15 +28,19 @@ class Vocabulary {
   /// Empty if there is no such id.
   std::string_view token(std::int32_t id) const noexcept;
 
-  /// Appends an id for each character. Fails on invalid UTF-8, and if the vocabulary is empty.
+  /// Fails if the vocabulary is empty.
+  void require_characters() const;
+
+  /// Replaces `ids` by one for each character. Fails on invalid UTF-8, and if the vocabulary is empty.
   void encode(std::string_view text, std::vector<std::int32_t>& ids) const;
 
-  /// How many of the characters have an id of their own, and how many there are. Fails like `encode`.
   struct Census {
     std::size_t known = 0;
     std::size_t total = 0;
   };
-  Census count(std::string_view text) const;
+
+  /// How many of the characters have an id of their own. Nothing where `encode` would fail.
+  std::optional<Census> count(std::string_view text) const noexcept;
 
  private:
   static constexpr std::size_t page_size = 256;
@@ -44,7 +49,6 @@ class Vocabulary {
 
   void add_character(char32_t character, std::int32_t id);
   std::int32_t id_of(char32_t character) const noexcept;
-  void check(std::string_view text) const;
 
   std::string spellings_;            ///< Every token, end to end.
   std::vector<std::uint32_t> ends_;  ///< Where each token ends in `spellings_`.

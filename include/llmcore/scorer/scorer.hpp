@@ -1,0 +1,87 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "llmcore/base/result.hpp"
+#include "llmcore/scorer/rules.hpp"
+#include "llmcore/scorer/sentence_model.hpp"
+#include "llmcore/scorer/text_list.hpp"
+
+namespace llmcore {
+namespace detail {
+struct ScorerState;
+}  // namespace detail
+
+struct ScorerOptions {
+  /// Use `ScoreRules::typing()` to score on every keystroke.
+  ScoreRules rules{};
+  /// The most bytes for cached positions, though never fewer than one whole window takes. It changes the
+  /// speed, and no result.
+  std::size_t memory_limit = std::size_t{6} << 20;
+};
+
+/// Scores texts for one input field. It keeps the positions of earlier calls in a prefix tree and computes
+/// only those that are new, whether the user has typed, deleted or committed.
+///
+/// One thread uses it at a time. Scorers share their model, keep it alive and never wait for each other.
+/// On one CPU backend and precision, a text's score has the same bits whatever else is in the call or in the
+/// cache and however many threads run, as long as the same part of the context fits before it.
+///
+/// A call that fails leaves its output as it was. Once warm, calls with an output span do not allocate. If
+/// another thread sets `*cancel`, the call fails with `cancelled` after the current matrix product; a GPU
+/// finishes what it has been sent. A scorer that has been moved from can only be assigned or destroyed.
+class Scorer {
+ public:
+  using Ids = std::span<const std::int32_t>;
+  using CancelFlag = std::atomic<bool>;
+
+  static Result<Scorer> create(const SentenceModel& model, const ScorerOptions& options = {});
+
+  Scorer(Scorer&&) noexcept;
+  Scorer& operator=(Scorer&&) noexcept;
+  ~Scorer();
+
+  /// Writes the score of each text after `<bos>` and `context`, in nats. `scores` is as long as `texts`.
+  Result<void> score(std::string_view context, const TextList& texts, std::span<double> scores,
+                     const CancelFlag* cancel = nullptr);
+  Result<std::vector<double>> score(std::string_view context, const TextList& texts);
+
+  /// The same for ids, to which nothing is added: `context` needs at least one.
+  Result<void> score_ids(Ids context, std::span<const std::vector<std::int32_t>> texts,
+                         std::span<double> scores, const CancelFlag* cancel = nullptr);
+
+  /// The log-probability of each character or id of a text in the latest successful `score` or `score_ids`:
+  /// of those that were scored, if it had to be cut. Empty if there was no such text. Valid until the next
+  /// call.
+  std::span<const float> log_probabilities(std::size_t text) const noexcept;
+
+  /// Writes the log-probability of every id of the vocabulary as the one after `ids`, of which there are from
+  /// one to a window's worth.
+  Result<void> next_log_probabilities(Ids ids, std::span<float> values, const CancelFlag* cancel = nullptr);
+
+  /// Writes the likeliest next id after each of the last `best.size()` of `ids`, the lowest among equals.
+  /// That is one greedy step, or with a draft at the end of `ids`, its verification in one pass.
+  Result<void> best_next(Ids ids, std::span<std::int32_t> best, const CancelFlag* cancel = nullptr);
+
+  /// How many positions the latest successful call ran through the model. The cache answered for the rest.
+  std::size_t computed_positions() const noexcept;
+
+  /// The memory of the cache when it is full.
+  std::size_t cache_bytes() const noexcept;
+
+  /// Forgets the cached positions. It is never needed for correct results.
+  void clear() noexcept;
+
+ private:
+  explicit Scorer(std::unique_ptr<detail::ScorerState> session);
+
+  std::unique_ptr<detail::ScorerState> session_;
+};
+
+}  // namespace llmcore

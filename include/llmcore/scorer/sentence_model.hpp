@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "llmcore/backend/backend.hpp"
+#include "llmcore/base/result.hpp"
+#include "llmcore/scorer/model_config.hpp"
+#include "llmcore/scorer/text_list.hpp"
+
+namespace llmcore {
+namespace detail {
+struct SentenceModelState;
+}  // namespace detail
+
+struct SentenceModelOptions {
+  /// Where the weights live and scoring runs, and on which threads. Default: the CPU, on the calling thread.
+  std::optional<Backend> backend{};
+  Precision precision = Precision::high;
+};
+
+/// A small Transformer language model with a token for each character, or a converted GPT-2 that takes ids.
+/// Copies share the weights, and every method is thread-safe. Scores are natural logarithms.
+///
+/// Text is UTF-8: anything else fails with `invalid_argument` and the byte offset. A model without a
+/// vocabulary refuses text with `unsupported`.
+class SentenceModel {
+ public:
+  /// Checks the whole file, and copies the weights, so that neither the file nor `bytes` is needed
+  /// afterwards.
+  static Result<SentenceModel> load_file(const std::string& path, const SentenceModelOptions& options = {});
+  static Result<SentenceModel> load(std::span<const std::byte> bytes,
+                                    const SentenceModelOptions& options = {});
+
+  // Moving would leave an object without a model, so a move copies.
+  SentenceModel(const SentenceModel&) = default;
+  SentenceModel& operator=(const SentenceModel&) = default;
+
+  const ModelConfig& config() const noexcept;
+  std::size_t context_length() const noexcept { return config().context_length; }
+
+  /// The weights' licence and the credit that has to go with them, or empty. Like `token`, they are valid
+  /// while any copy lives.
+  std::string_view license() const noexcept;
+  std::string_view attribution() const noexcept;
+
+  bool has_vocabulary() const noexcept;
+
+  /// The text of an id: `<pad>`, `<unk>`, `<bos>`, and then characters. Empty if there is none.
+  std::string_view token(std::int32_t id) const noexcept;
+
+  /// An id for each character, that of `<unk>` for unknown ones. It does not add `<bos>`.
+  Result<std::vector<std::int32_t>> encode(std::string_view text) const;
+
+  /// Whether every character has an id of its own, and how many do. A text that the model would refuse has
+  /// none. Check this before trusting a self-normalised model, which may rate `<unk>` above rare characters.
+  bool knows(std::string_view text) const noexcept;
+  std::size_t known_characters(std::string_view text) const noexcept;
+
+  /// The log-probability of each text after `context`, by the default `ScoreRules`.
+  /// This and the next method share one `Scorer` under a mutex: make your own to work in parallel.
+  Result<std::vector<double>> score_sentences(std::string_view context, const TextList& texts) const;
+
+  /// For each id, its log-probability after `<bos>` and as much of the end of `text` as fits the window.
+  Result<std::vector<float>> next_log_probabilities(std::string_view text) const;
+
+ private:
+  friend class Scorer;
+  explicit SentenceModel(std::shared_ptr<detail::SentenceModelState> state);
+
+  std::shared_ptr<detail::SentenceModelState> state_;
+};
+
+}  // namespace llmcore

@@ -1,0 +1,98 @@
+#include "llmcore/scorer/sentence_model.hpp"
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+#include "base/error.hpp"
+#include "scorer/session.hpp"
+
+namespace llmcore {
+namespace {
+
+using State = detail::SentenceModelState;
+
+std::shared_ptr<State> load_state(const SafetensorsFile& file, const SentenceModelOptions& options) {
+  const Backend backend = options.backend ? *options.backend : take(Backend::cpu());
+  auto state = std::make_shared<State>();
+  state->model = std::make_shared<const scorer::Model>(
+      scorer::load_model(scorer::ModelFile(file), backend, options.precision));
+  return state;
+}
+
+/// Requires the state's mutex.
+scorer::Session& shared_session(State& state) {
+  return state.session ? *state.session : state.session.emplace(state.model, ScorerOptions{});
+}
+
+}  // namespace
+
+SentenceModel::SentenceModel(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+Result<SentenceModel> SentenceModel::load_file(const std::string& path, const SentenceModelOptions& options) {
+  return guarded("", [&] {
+    const SafetensorsFile file = take(SafetensorsFile::open(path));
+    return within(printable(path), [&] { return SentenceModel(load_state(file, options)); });
+  });
+}
+
+Result<SentenceModel> SentenceModel::load(std::span<const std::byte> bytes,
+                                          const SentenceModelOptions& options) {
+  return guarded("load a model", [&] {
+    return SentenceModel(load_state(take(SafetensorsFile::from_bytes(bytes)), options));
+  });
+}
+
+const ModelConfig& SentenceModel::config() const noexcept { return state_->model->config; }
+std::string_view SentenceModel::license() const noexcept { return state_->model->license; }
+std::string_view SentenceModel::attribution() const noexcept { return state_->model->attribution; }
+bool SentenceModel::has_vocabulary() const noexcept { return !state_->model->vocabulary.empty(); }
+
+std::string_view SentenceModel::token(std::int32_t id) const noexcept {
+  return state_->model->vocabulary.token(id);
+}
+
+Result<std::vector<std::int32_t>> SentenceModel::encode(std::string_view text) const {
+  return guarded("encode", [&] {
+    std::vector<std::int32_t> ids;
+    state_->model->vocabulary.encode(text, ids);
+    return ids;
+  });
+}
+
+bool SentenceModel::knows(std::string_view text) const noexcept {
+  const auto census = state_->model->vocabulary.count(text);
+  return census && census->known == census->total;
+}
+
+std::size_t SentenceModel::known_characters(std::string_view text) const noexcept {
+  const auto census = state_->model->vocabulary.count(text);
+  return census ? census->known : 0;
+}
+
+Result<std::vector<double>> SentenceModel::score_sentences(std::string_view context,
+                                                           const TextList& texts) const {
+  return guarded("score_sentences", [&] {
+    std::vector<double> scores(texts.size());
+    const std::lock_guard lock(state_->mutex);
+    shared_session(*state_).score(context, texts, scores, nullptr);
+    return scores;
+  });
+}
+
+Result<std::vector<float>> SentenceModel::next_log_probabilities(std::string_view text) const {
+  return guarded("next_log_probabilities", [&] {
+    std::vector<std::int32_t> ids;
+    state_->model->vocabulary.encode(text, ids);
+    ids.erase(ids.begin(),
+              ids.end() - static_cast<std::ptrdiff_t>(std::min(ids.size(), context_length() - 1)));
+    ids.insert(ids.begin(), scorer::Vocabulary::bos_id);
+
+    std::vector<float> values(config().vocabulary);
+    const std::lock_guard lock(state_->mutex);
+    shared_session(*state_).next_log_probabilities(ids, values, nullptr);
+    return values;
+  });
+}
+
+}  // namespace llmcore

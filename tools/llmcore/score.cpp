@@ -1,0 +1,142 @@
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.hpp"
+#include "io/json.hpp"
+#include "llmcore/scorer/scorer.hpp"
+#include "sentence_models.hpp"
+#include "support/batch.hpp"
+#include "support/console.hpp"
+#include "support/options.hpp"
+#include "support/table.hpp"
+
+namespace llmcore::cli {
+namespace {
+
+ScorerOptions scorer_options(const Arguments& arguments) {
+  ScorerOptions options;
+  if (arguments.has("--typing")) options.rules = ScoreRules::typing();
+  options.rules.mean |= arguments.has("--mean");
+  options.rules.keep_bos |= arguments.has("--keep-bos");
+  options.rules.keep_text_start |= arguments.has("--keep-start");
+  options.rules.empty_ranks_last |= arguments.has("--empty-last");
+  options.memory_limit = arguments.size("--memory").value_or(options.memory_limit);
+  return options;
+}
+
+/// Scores requests and prints the replies.
+class Service {
+ public:
+  Service(const Arguments& arguments, const ScorerOptions& options)
+      : json_(arguments.has("--json")),
+        per_character_(arguments.has("--per-character")),
+        scorer_(take(Scorer::create(load_model(arguments), options))) {}
+
+  void answer(std::string_view context, const std::vector<std::string>& texts) {
+    reply(take(scorer_.score(context, texts)), [&](std::size_t i) { return texts[i]; });
+  }
+
+  void answer(const Json& request) {
+    if (!request.find("ids")) return answer_texts(request);
+    if (request.find("texts")) request.refuse("expected either texts or ids, got both");
+    const auto context = request["context_ids"].integers<std::int32_t>();
+    std::vector<std::vector<std::int32_t>> texts;
+    for (const Json& text : request["ids"].items()) texts.push_back(text.integers<std::int32_t>());
+    std::vector<double> scores(texts.size());
+    take(scorer_.score_ids(context, texts, scores));
+    reply(scores, [&](std::size_t i) { return json_text(texts[i]); });
+  }
+
+ private:
+  void answer_texts(const Json& request) {
+    if (request.find("context_ids")) request.refuse("context_ids goes with ids, which is missing");
+    std::vector<std::string> texts;
+    for (const Json& text : request["texts"].items()) texts.push_back(text.string());
+    const auto context = request.find("context");
+    answer(context ? context->string() : "", texts);
+  }
+
+  template <typename Label>
+  void reply(const std::vector<double>& scores, const Label& label_of) {
+    if (json_) return print_json(scores);
+    std::vector<std::size_t> order(scores.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(), [&](auto a, auto b) { return scores[a] > scores[b]; });
+
+    std::vector<Column> columns{{"rank", Align::right}, {"score", Align::right}, {"text"}};
+    if (per_character_) columns.push_back({"per character"});
+    Table table(columns);
+    for (std::size_t rank = 0; rank < order.size(); ++rank) {
+      const std::size_t i = order[rank];
+      std::vector<std::string> cells{formatted("{}", rank + 1), formatted("{:.2f}", scores[i]), label_of(i)};
+      if (per_character_) cells.push_back(terms_text(i));
+      table.add(std::move(cells));
+    }
+    if (std::exchange(has_replied_, true)) print("");
+    table.print();
+  }
+
+  void print_json(const std::vector<double>& scores) const {
+    JsonObject object;
+    object.add("scores", scores);
+    if (per_character_) {
+      std::vector<std::span<const float>> terms;
+      for (std::size_t i = 0; i < scores.size(); ++i) terms.push_back(scorer_.log_probabilities(i));
+      object.add("log_probabilities", terms);
+    }
+    print(object.text());
+  }
+
+  std::string terms_text(std::size_t text) const {
+    std::vector<std::string> terms;
+    for (const float term : scorer_.log_probabilities(text)) terms.push_back(formatted("{:.2f}", term));
+    return joined(terms, " ");
+  }
+
+  bool json_;
+  bool per_character_;
+  bool has_replied_ = false;
+  Scorer scorer_;
+};
+
+int run(const Arguments& arguments) {
+  const bool batch = arguments.has("--batch");
+  arguments.forbid_together("--batch", "--context");
+  if (batch != arguments.operands().empty()) wrong_usage("expected either texts to score or --batch FILE");
+
+  Service service(arguments, scorer_options(arguments));
+  if (batch) return serve_batch(arguments, [&](const Json& request) { service.answer(request); });
+  service.answer(arguments.text("--context").value_or(""), arguments.operands());
+  return 0;
+}
+
+const Registration registration({
+    .name = "score",
+    .summary = "Rank texts by their log-probability after a context",
+    .usage = "[--model FILE] [--context TEXT] TEXT... [options]\n"
+             "[--model FILE] --batch FILE [options]",
+    .details =
+        "A score is a sum of natural logarithms, one for each character: higher is likelier.\n"
+        R"(A line of --batch is {"context": "...", "texts": [...]} or {"context_ids": [...], "ids": [[...], ...]}.)"
+        "\nEach is answered at once, and reuses the work of the lines before it.",
+    .example = R"(llmcore score --context "It is hard to " "recognize speech" "wreck a nice beach")",
+    .most_operands = any_number,
+    .options = {model_option,
+                {"--context", "TEXT", "What comes before each text"},
+                {"--batch", "FILE", "Requests, one JSON object a line; - is standard input"},
+                {"--typing", "", "Trim a long context in steps, so that keystrokes can reuse it"},
+                {"--mean", "", "Give the mean per character instead of the sum"},
+                {"--keep-bos", "", "Keep <bos> before a context that has to be cut"},
+                {"--keep-start", "", "Cut an overlong text to its start instead of its end"},
+                {"--empty-last", "", "Score an empty text as -inf (null in JSON) instead of 0"},
+                {"--per-character", "", "Also give the log-probability of each character"},
+                {"--memory", "SIZE", "Memory for cached positions (default: 6M, or one window)"},
+                backend_option,
+                threads_option,
+                precision_option,
+                json_option},
+    .run = run,
+});
+
+}  // namespace
+}  // namespace llmcore::cli
