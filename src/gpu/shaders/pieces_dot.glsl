@@ -1,5 +1,5 @@
 // The arithmetic of product.comp in integers. Each piece of the input has a scale of its own, and is rounded
-// to one signed byte per value, or to two: value = scale * (fine_steps * coarse + fine).
+// to one signed byte per value, or to two: value = scale * (256 * coarse + fine).
 
 // OpSDot on packed bytes. Spelled out, because older compilers lack GL_EXT_integer_dot_product.
 spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019], id = 4450)
@@ -11,8 +11,6 @@ CONSTANT(43) factor_bits = 0u;
 CONSTANT(44) offset_bits = 0u;
 CONSTANT(45) stage_size = 1024u;
 CONSTANT(46) level_count = 1u;
-
-const float fine_steps = 254.0;
 
 shared uvec4 stage[stage_size];
 shared vec2 scales_and_sums[window_pieces];
@@ -33,28 +31,24 @@ uint pack_bytes(uvec4 v) {
   return bitfieldInsert(bitfieldInsert(bitfieldInsert(v.x, v.y, 8, 8), v.z, 16, 8), v.w, 24, 8);
 }
 
-int combine(int coarse, int fine) { return input_bytes == 2u ? coarse * int(fine_steps) + fine : coarse; }
+int combine(int coarse, int fine) { return input_bytes == 2u ? coarse * 256 + fine : coarse; }
 
 void stage_piece(uint slot, mat4 piece) {
   const uint peak = max(max(peak_bits(piece[0]), peak_bits(piece[1])), max(peak_bits(piece[2]), peak_bits(piece[3])));
   // The floor keeps the reciprocal finite. An infinite peak makes the sum NaN below.
-  const float step_size = uintBitsToFloat(max(peak, 0x08000000u)) / 127.0;
+  const float step_size = uintBitsToFloat(max(peak, 0x08800000u)) / float(combine(127, 0));
   const float reciprocal = 1.0 / step_size;
-  // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
-  const float rounder = 12582912.0;
   uvec4 coarse, fine;
   [[unroll]] for (uint i = 0u; i < 4u; ++i) {
-    const vec4 scaled = piece[i] * reciprocal;
-    precise vec4 rounded = scaled + rounder;
-    precise vec4 rest = scaled - (rounded - rounder);
-    coarse[i] = pack_bytes(floatBitsToUint(rounded));
-    fine[i] = pack_bytes(floatBitsToUint(rest * fine_steps + rounder));
+    // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
+    const uvec4 rounded = floatBitsToUint(piece[i] * reciprocal + 12582912.0);
+    coarse[i] = pack_bytes(input_bytes == 2u ? rounded + 128u >> 8 : rounded);
+    fine[i] = pack_bytes(rounded);
   }
   stage[slot] = coarse;
   if (input_bytes == 2u) stage[window_pieces + slot] = fine;
   const int sum = combine(dot16(coarse, uvec4(0x01010101u)), dot16(fine, uvec4(0x01010101u)));
-  const float scale = input_bytes == 2u ? step_size / fine_steps : step_size;
-  scales_and_sums[slot] = vec2(peak < infinity_bits ? scale : uintBitsToFloat(nan_bits), float(sum));
+  scales_and_sums[slot] = vec2(peak < infinity_bits ? step_size : uintBitsToFloat(nan_bits), float(sum));
 }
 
 uint signed_codes(const Unit unit, uint quad) {
