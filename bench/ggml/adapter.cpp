@@ -8,7 +8,9 @@
 #include <cstdio>
 #include <stdexcept>
 
-// ggml has this decoder, but leaves it out of its table of types.
+// ggml has these for its activation formats, but its general functions do not reach them.
+extern "C" void quantize_row_q8_1_ref(const float* values, void* blocks, std::int64_t count);
+extern "C" void quantize_row_q8_K_ref(const float* values, void* blocks, std::int64_t count);
 extern "C" void dequantize_row_q8_K(const void* blocks, float* values, std::int64_t count);
 
 namespace llmcore::bench {
@@ -127,6 +129,11 @@ class Adapter final : public Ggml {
     const std::size_t rows = values.size() / columns;
     const std::vector<float> importance(columns, 1);
     std::vector<std::byte> blocks(rows * ggml_row_size(kind, columns));
+    if (kind == GGML_TYPE_Q8_1 || kind == GGML_TYPE_Q8_K) {
+      const auto quantize_row = kind == GGML_TYPE_Q8_1 ? quantize_row_q8_1_ref : quantize_row_q8_K_ref;
+      quantize_row(values.data(), blocks.data(), static_cast<std::int64_t>(values.size()));
+      return blocks;
+    }
     ggml_quantize_chunk(kind, values.data(), blocks.data(), 0, rows, columns,
                         ggml_quantize_requires_imatrix(kind) ? importance.data() : nullptr);
     return blocks;
