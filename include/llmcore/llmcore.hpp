@@ -14,6 +14,7 @@
 #include "llmcore/draft/table.hpp"
 #include "llmcore/engram/hasher.hpp"
 #include "llmcore/engram/layout.hpp"
+#include "llmcore/engram/model.hpp"
 #include "llmcore/engram/reader.hpp"
 #include "llmcore/engram/row.hpp"
 #include "llmcore/engram/table.hpp"

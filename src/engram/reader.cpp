@@ -153,12 +153,7 @@ class EngramReader::State {
 
   /// Checks a request, and copies the ids of the chosen columns.
   void accept(std::span<const uint32_t> row_ids, std::span<float> values) {
-    const size_t per_token = layers() * all_columns_;
-    if (row_ids.size() % per_token != 0) {
-      fail(ErrorCode::invalid_argument, "expected {} row ids for each token, got {}", per_token,
-           row_ids.size());
-    }
-    tokens_ = row_ids.size() / per_token;
+    tokens_ = engram::count_tokens(row_ids, layers() * all_columns_);
     engram::require_room(values, tokens_ * layers() * columns_.size(), width());
     values_ = values.data();
     ids_.clear();

@@ -30,14 +30,15 @@ size_t checked_row_bytes(const std::optional<Format>& format, size_t width) {
 }  // namespace
 
 RowDecoder::RowDecoder(const std::optional<Format>& format, size_t width, cpu::Isa isa)
-    : kernels_(cpu::kernels<cpu::EngramKernels>(isa)),
-      format_(format),
-      width_(width),
-      row_bytes_(checked_row_bytes(format, width)) {}
+    : kernels_(cpu::kernels<cpu::EngramKernels>(isa)), row_bytes_(checked_row_bytes(format, width)) {
+  if (!format) return;
+  block_decoder_.emplace(*format, isa);
+  row_blocks_ = width / format->block_elements();
+}
 
 bool RowDecoder::decode(const std::byte* row, float* values) const noexcept {
-  if (format_) {
-    detail::decode_row({*format_, 1, width_, {row, row_bytes_}}, 0, values);
+  if (block_decoder_) {
+    block_decoder_->decode_blocks(row, row_blocks_, values);
     return true;
   }
   return kernels_.decode_ordinary_row(row, values) ||

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <optional>
 
+#include "cpu/decoder.hpp"
 #include "cpu/engram_kernels.hpp"
 #include "cpu/isa.hpp"
 #include "llmcore/quant/format.hpp"
@@ -22,9 +23,9 @@ class RowDecoder {
 
  private:
   const cpu::EngramKernels& kernels_;
-  std::optional<Format> format_;
-  size_t width_;
   size_t row_bytes_;
+  std::optional<cpu::Decoder> block_decoder_;
+  size_t row_blocks_ = 0;
 };
 
 }  // namespace llmcore::engram

@@ -141,6 +141,12 @@ size_t window_ids_within(size_t scratch_bytes) {
 
 }  // namespace
 
+size_t count_tokens(std::span<const uint32_t> row_ids, size_t ids_per_token) {
+  if (row_ids.size() % ids_per_token == 0) return row_ids.size() / ids_per_token;
+  fail(ErrorCode::invalid_argument, "expected {} row ids for each token, got {}", ids_per_token,
+       row_ids.size());
+}
+
 void require_room(std::span<const float> values, size_t rows, size_t width) {
   if (values.size() / width >= rows) return;
   fail(ErrorCode::invalid_argument, "expected room for {} rows of {} values, got {} floats", rows, width,

@@ -26,6 +26,9 @@ struct RowRequest {
   size_t value_stride = 0;
 };
 
+/// The number of tokens in the output of a hasher. Fails unless it is whole.
+size_t count_tokens(std::span<const uint32_t> row_ids, size_t ids_per_token);
+
 /// Fails unless `values` has room for `rows` rows of `width` floats.
 void require_room(std::span<const float> values, size_t rows, size_t width);
 
