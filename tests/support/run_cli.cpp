@@ -23,14 +23,15 @@ std::vector<Json> CliRun::json_lines(int expected_status) const {
   return lines;
 }
 
-CliRun run_cli(const std::vector<std::string>& arguments, std::string_view input) {
+namespace {
+
+CliRun run_program(std::string program, const std::vector<std::string>& arguments, std::string_view input) {
   const TemporaryFolder folder;
   const std::string streams[] = {folder.write("in", input), folder.write("out", ""), folder.write("err", "")};
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   for (int i = 0; i < 3; ++i) posix_spawn_file_actions_addopen(&actions, i, streams[i].c_str(), O_RDWR, 0);
 
-  std::string program = build_path("llmcore");
   std::vector<char*> argv{program.data()};
   for (const std::string& argument : arguments) argv.push_back(const_cast<char*>(argument.c_str()));
   argv.push_back(nullptr);
@@ -43,6 +44,18 @@ CliRun run_cli(const std::vector<std::string>& arguments, std::string_view input
   ::waitpid(child, &status, 0);
   return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), contents_of(streams[1]),
           contents_of(streams[2])};
+}
+
+}  // namespace
+
+CliRun run_cli(const std::vector<std::string>& arguments, std::string_view input) {
+  return run_program(build_path("llmcore"), arguments, input);
+}
+
+CliRun run_shell(const std::string& folder, const std::string& script) {
+  return run_program("/bin/sh",
+                     {"-ec", formatted("cd \"$1\"; PATH=$2:$PATH\n{}", script), "sh", folder, build_path("")},
+                     "");
 }
 
 testing::AssertionResult is_refused(const CliRun& run, int status, std::string_view part) {

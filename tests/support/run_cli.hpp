@@ -23,6 +23,9 @@ struct CliRun {
 /// Runs the built `llmcore` with `input` on its standard input.
 CliRun run_cli(const std::vector<std::string>& arguments, std::string_view input = "");
 
+/// Runs a shell script in `folder`, with the built `llmcore` first on the path.
+CliRun run_shell(const std::string& folder, const std::string& script);
+
 /// Whether the run ended with `status` and one line on standard error that contains `part`.
 testing::AssertionResult is_refused(const CliRun& run, int status, std::string_view part);
 

@@ -2,9 +2,12 @@
 #include <map>
 
 #include "base/error.hpp"
+#include "describe_engram.hpp"
 #include "draft/table.hpp"
 #include "draft_support.hpp"
 #include "io/file.hpp"
+#include "scorer/model_file.hpp"
+#include "sentence_models.hpp"
 #include "support/console.hpp"
 #include "support/facts.hpp"
 #include "support/options.hpp"
@@ -74,12 +77,18 @@ std::vector<Fact> totals(const std::vector<StoredTensor>& tensors) {
 Description describe_gguf(const GgufFile& file) {
   Description description{{fact("kind", "GGUF"), fact("version", file.version()),
                            fact("alignment", file.alignment()), fact("shards", file.shard_paths().size())}};
+  append(description.facts, describe_engram(file));
   for (const GgufValue& value : file.metadata()) description.metadata.push_back(fact_of(value));
   return description;
 }
 
 Description describe_safetensors(const SafetensorsFile& file) {
-  Description description{{fact("kind", "safetensors")}};
+  const bool is_model = scorer::is_sentence_model(file);
+  Description description{{fact("kind", is_model ? "sentence model" : "safetensors")}};
+  if (is_model) {
+    append(description.facts, describe_sentence_model(file));
+    return description;
+  }
   for (const auto& entry : file.metadata()) description.metadata.push_back(fact(entry.key, entry.value));
   return description;
 }
@@ -91,7 +100,11 @@ bool is_draft_table(const std::string& path) {
 }
 
 Description describe(const std::string& path) {
-  if (is_draft_table(path)) return {describe_draft_table(path)};
+  if (is_draft_table(path)) {
+    Description description{{fact("kind", "draft table")}};
+    append(description.facts, describe_draft_table(path));
+    return description;
+  }
   const TensorFile file(path);
   Description description = within(path, [&] {
     return file.gguf() ? describe_gguf(*file.gguf()) : describe_safetensors(*file.safetensors());

@@ -1,0 +1,106 @@
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <cerrno>
+#include <thread>
+#include <vector>
+
+#include "base/parallel.hpp"
+#include "llmcore/base/version.hpp"
+#include "support/expect.hpp"
+#include "support/files.hpp"
+#include "support/locations.hpp"
+
+namespace llmcore::test {
+namespace {
+
+TEST(Version, IsThePackagesVersion) {
+  EXPECT_TRUE(
+      contains(contents_of(source_path("CMakeLists.txt")), formatted("llmcore VERSION {} ", version)));
+}
+
+TEST(Guarded, NamesTheOperationAndKeepsErrno) {
+  const auto result = guarded("load", [] { within("a.gguf", [] { fail_system(EACCES, "cannot read"); }); });
+  ASSERT_TRUE(fails_with(result, ErrorCode::io, "load: a.gguf: cannot read: Permission denied"));
+  EXPECT_EQ(result.error().system_error, EACCES);
+}
+
+TEST(Guarded, LetsNoExceptionOut) {
+  EXPECT_TRUE(throws([] { throw std::bad_alloc(); }, ErrorCode::out_of_memory, "out of memory"));
+  EXPECT_TRUE(throws([] { throw 7; }, ErrorCode::invalid_argument, "exception"));
+}
+
+TEST(CheckedArithmetic, RefusesOverflow) {
+  EXPECT_EQ(checked_product(1ULL << 31, 1ULL << 32, "x"), 1ULL << 63);
+  EXPECT_TRUE(
+      throws([] { return checked_product(1ULL << 32, 1ULL << 32, "x"); }, ErrorCode::limit_exceeded, "x"));
+  EXPECT_TRUE(throws([] { return checked_sum(UINT64_MAX, 1, "x"); }, ErrorCode::limit_exceeded, "x"));
+}
+
+TEST(Text, PrintableEscapesWhatATerminalWouldObey) {
+  EXPECT_EQ(printable("a\x1b[2J\n\x7f"), "a\\x1b[2J\\n\\x7f");
+  EXPECT_EQ(printable("\xC2\x9B \xE2\x80\xAE\xE2\x80\xAC \xFF"), "\\u009b \\u202e\\u202c \\xff");
+  EXPECT_EQ(printable("模型 é"), "模型 é");
+}
+
+TEST(Text, FindsTheOffsetOfInvalidUtf8) {
+  EXPECT_EQ(find_invalid_utf8("aé"), std::nullopt);
+  EXPECT_EQ(find_invalid_utf8("aé\xED\xA0\x80"), 3U);
+  EXPECT_EQ(find_invalid_utf8("\xC0\x80"), 0U);
+}
+
+TEST(Text, FilesLoseTheirByteOrderMarks) {
+  using namespace std::string_literals;
+  EXPECT_EQ(decode_text_file("\xEF\xBB\xBFxé"), "xé");
+  EXPECT_EQ(decode_text_file("\xFF\xFEx\0\xE9\0"s), "xé");
+  EXPECT_EQ(decode_text_file("\xFE\xFF\0x\0\xE9"s), "xé");
+  EXPECT_TRUE(throws([] { return decode_text_file("\xFF\xFEx"); }, ErrorCode::invalid_data, "UTF-16"));
+}
+
+TEST(ThreadPool, RunsEachTaskOnceForManyCallers) {
+  const auto pool = take(make_thread_pool(4));
+  EXPECT_EQ(pool->concurrency(), 4U);
+  const auto call = [&] {
+    for (std::size_t round = 0; round < 300; ++round) {
+      std::vector<int> calls(round % 17);
+      pool->run(calls.size(), [&](std::size_t i) { ++calls[i]; });
+      ASSERT_EQ(calls, std::vector<int>(calls.size(), 1));
+    }
+  };
+  std::thread other(call);
+  call();
+  other.join();
+}
+
+TEST(ThreadPool, WakesSleepingWorkers) {
+  const auto pool = take(make_thread_pool(3));
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  std::atomic<int> arrived = 0;
+  pool->run(3, [&](std::size_t) {
+    ++arrived;
+    while (arrived < 3) std::this_thread::yield();
+  });
+  EXPECT_EQ(arrived, 3);
+}
+
+TEST(ThreadPool, AllowsNestedCalls) {
+  const auto pool = take(make_thread_pool(2));
+  std::atomic<int> calls = 0;
+  pool->run(3, [&](std::size_t) { pool->run(5, [&](std::size_t) { ++calls; }); });
+  EXPECT_EQ(calls, 15);
+}
+
+TEST(ThreadPool, RefusesAbsurdSizes) {
+  EXPECT_TRUE(fails_with(make_thread_pool(max_pool_threads + 1), ErrorCode::limit_exceeded, "1024"));
+}
+
+TEST(ParallelFor, ReportsTheFirstFailure) {
+  const auto pool = take(make_thread_pool(4));
+  const auto body = [](std::size_t i) {
+    if (i >= 37) fail(ErrorCode::invalid_data, "row {}.", i);
+  };
+  EXPECT_TRUE(throws([&] { parallel_for(pool.get(), 100, body); }, ErrorCode::invalid_data, "row 37."));
+}
+
+}  // namespace
+}  // namespace llmcore::test

@@ -1,0 +1,84 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "base/text.hpp"
+#include "support/files.hpp"
+#include "support/locations.hpp"
+
+namespace llmcore::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<std::string> files_under(std::string_view folder, std::string_view extension) {
+  std::vector<std::string> paths;
+  for (const auto& entry : fs::recursive_directory_iterator(source_path(folder))) {
+    if (entry.path().extension() == extension) paths.push_back(entry.path());
+  }
+  return paths;
+}
+
+std::vector<std::string> pages() {
+  std::vector<std::string> paths = files_under("docs", ".md");
+  paths.push_back(source_path("README.md"));
+  return paths;
+}
+
+/// Each piece of `text` between `open` and the next `close`.
+std::vector<std::string> between(const std::string& text, std::string_view open, std::string_view close) {
+  std::vector<std::string> pieces;
+  for (std::size_t at = text.find(open); at != std::string::npos; at = text.find(open, at)) {
+    at += open.size();
+    pieces.push_back(text.substr(at, text.find(close, at) - at));
+  }
+  return pieces;
+}
+
+std::string without_space(std::string text) {
+  std::erase_if(text, [](char c) { return c == ' ' || c == '\n'; });
+  return text;
+}
+
+TEST(Docs, EveryCppExampleIsCodeThatTheTestsCompile) {
+  std::string compiled;
+  for (const std::string& path : files_under("tests", ".cpp")) compiled += without_space(contents_of(path));
+  std::size_t examples = 0;
+  for (const std::string& page : pages()) {
+    for (const std::string& example : between(contents_of(page), "```cpp\n", "```")) {
+      EXPECT_NE(compiled.find(without_space(example)), std::string::npos) << page << ":\n" << example;
+      ++examples;
+    }
+  }
+  EXPECT_GT(examples, 0U);
+}
+
+TEST(Docs, EveryLinkLeadsToAFile) {
+  for (const std::string& page : pages()) {
+    std::string prose = contents_of(page);
+    for (const std::string& code : between(prose, "```cpp\n", "```"))
+      prose.erase(prose.find(code), code.size());
+    for (const std::string& link : between(prose, "](", ")")) {
+      if (link.starts_with("http")) continue;
+      EXPECT_TRUE(fs::exists(fs::path(page).parent_path() / link.substr(0, link.find('#'))))
+          << page << ": " << link;
+    }
+  }
+}
+
+TEST(Headers, TheUmbrellaReachesEveryPublicHeader) {
+  std::vector<std::string> reached{"llmcore.hpp"};
+  for (std::size_t i = 0; i < reached.size(); ++i) {
+    const std::string text = contents_of(source_path(formatted("include/llmcore/{}", reached[i])));
+    for (const std::string& name : between(text, "#include \"llmcore/", "\"")) {
+      if (std::find(reached.begin(), reached.end(), name) == reached.end()) reached.push_back(name);
+    }
+  }
+  EXPECT_EQ(reached.size(), files_under("include", ".hpp").size()) << joined(reached);
+}
+
+}  // namespace
+}  // namespace llmcore::test

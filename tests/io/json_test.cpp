@@ -1,0 +1,47 @@
+#include "io/json.hpp"
+
+#include <cmath>
+
+#include "support/expect.hpp"
+
+namespace llmcore::test {
+namespace {
+
+testing::AssertionResult is_invalid(std::string_view text, std::string_view part) {
+  return throws([&] { return Json::parse(text); }, ErrorCode::invalid_data, part);
+}
+
+TEST(Json, NamesThePathOfAWrongValue) {
+  const Json json = Json::parse(R"({"a": {"b": [1, "x"]}})");
+  EXPECT_TRUE(throws([&] { return json["a"]["b"].integers<int>(); }, ErrorCode::invalid_data,
+                     "a.b[1]: expected an integer"));
+  EXPECT_TRUE(throws([&] { return json["a"]["c"]; }, ErrorCode::invalid_data, "a: the key 'c' is missing"));
+  EXPECT_TRUE(throws([&] { json.allow_only({"b"}); }, ErrorCode::invalid_data, "unknown key 'a'"));
+}
+
+TEST(Json, IntegersNeverWrapOrRound) {
+  const Json json = Json::parse("[18446744073709551615, -1, 4.0, 4.5, 1e30]");
+  EXPECT_EQ(json.at(0).integer<std::uint64_t>(), UINT64_MAX);
+  EXPECT_EQ(json.at(2).integer<int>(), 4);
+  for (const std::size_t i : {0, 1, 3, 4}) {
+    EXPECT_TRUE(
+        throws([&] { return json.at(i).integer<std::uint32_t>(); }, ErrorCode::invalid_data, "integer"));
+  }
+}
+
+TEST(Json, RefusesWhatIsAmbiguousOrEndless) {
+  EXPECT_TRUE(is_invalid(R"({"a": 1, "a": 2})", "twice"));
+  EXPECT_TRUE(is_invalid(std::string_view("1\0 2", 4), "null byte"));
+  EXPECT_TRUE(is_invalid("{\n\"a\": }", "line 2"));
+  EXPECT_TRUE(
+      throws([] { return Json::parse(std::string(100000, '[')); }, ErrorCode::limit_exceeded, "nested"));
+}
+
+TEST(Json, WritesTextAsText) {
+  const std::vector<double> numbers{0.1, NAN};
+  EXPECT_EQ(JsonObject().add("é\"", "\x1b\x7f").add("n", numbers).add("ok", true).text(),
+            R"({"é\"": "\u001b\u007f", "n": [0.1, null], "ok": true})");
+}
+
+}  // namespace
+}  // namespace llmcore::test
