@@ -25,7 +25,7 @@ constexpr std::uint64_t least_memory_per_worker = std::uint64_t{16} << 20;
 /// `options` with the defaults of its format filled in, after checking them.
 DraftBuilderOptions completed(DraftBuilderOptions options) {
   const bool ember = options.format == DraftTableFormat::ember;
-  const std::size_t orders = options.orders.value_or(ember ? 4 : max_draft_orders);
+  const std::size_t orders = options.orders.value_or(ember ? 4 : 6);
   const std::uint64_t min_count = options.min_count.value_or(ember ? 8 : 2);
   const double min_confidence = options.min_confidence.value_or(ember ? 0.1 : 0);
   const std::size_t vocabulary = options.vocabulary_size;
@@ -69,13 +69,15 @@ class DraftBuilder::State {
     drafting::ProgressMeter progress(options_.progress, 2 * *options_.orders * corpus_.size());
     TableContents contents(options_.format, options_.vocabulary_size, *options_.orders,
                            options_.memory_limit / 8, directory_);
-    count(contents, progress);
+    options_.format == DraftTableFormat::native ? count<drafting::NativeObservation>(contents, progress)
+                                                : count<drafting::EmberObservation>(contents, progress);
     if (options_.prune) prune_ember(contents, options_.memory_limit / 8, directory_);
     write_table(contents, sink);
     progress.finish();
   }
 
  private:
+  template <typename Observation>
   void count(TableContents& contents, drafting::ProgressMeter& progress) const {
     const std::uint64_t memory = options_.memory_limit / 8 * 5;
     const std::size_t orders = contents.orders.size();
@@ -84,10 +86,10 @@ class DraftBuilder::State {
     const drafting::EntryRule rule{options_.vocabulary_size, *options_.min_count, *options_.min_confidence};
     std::atomic<std::size_t> taken = 0;
     parallel_for(options_.executor, workers, [&](std::size_t) {
-      drafting::OrderCounter counter(rule, memory / workers, directory_, progress);
+      drafting::OrderCounter<Observation> counter(rule, memory / workers, directory_, progress);
       for (std::size_t order = ++taken; order <= orders; order = ++taken) {
-        counter.start(corpus_.key_bits(order));
-        corpus_.observe(order, [&](std::span<const drafting::Observation> block) {
+        counter.start(corpus_.bucket_map(order));
+        corpus_.observe<Observation>(order, [&](std::span<const Observation> block) {
           counter.add(block);
           progress.advance(block.size());
         });

@@ -7,14 +7,19 @@ namespace llmcore::drafting {
 namespace {
 
 /// How many occurrences of each suffix are looked at, latest first, and how much each counts.
-constexpr std::array<std::size_t, History::levels> level_reach{24, 16, 12, 8, 6, 4};
+constexpr std::array<std::size_t, History::levels> level_reach{16, 10, 8, 6, 4, 3};
 constexpr std::array<float, level_reach[0]> recency_weights = [] {
   std::array<float, level_reach[0]> weights{};
   for (std::size_t i = 0; i < weights.size(); ++i) weights[i] = 1 / (1 + 0.2F * static_cast<float>(i));
   return weights;
 }();
-constexpr std::size_t most_from_request = 4;
+constexpr std::size_t most_from_request = 3;
 constexpr std::size_t most_from_table = 3;
+/// Tokens with less support than this hardly ever win, and are not worth the time of scoring them.
+constexpr float least_vote_ratio = 0.2F;
+constexpr float least_table_weight = 0.02F;
+/// A shorter copy that breaks off was chance, not an edit.
+constexpr std::uint32_t shortest_resumed_copy = 10;
 /// A broken copy is expected to resume within this many tokens of where it broke off.
 constexpr std::uint32_t resume_window = 24;
 
@@ -63,7 +68,7 @@ class Followers {
   std::uint32_t longest_match_count() const { return longest_match_count_; }
 
  private:
-  static constexpr std::size_t most = 70;  // The sum of `level_reach`.
+  static constexpr std::size_t most = 47;  // The sum of `level_reach`.
 
   std::size_t slot_of(std::int32_t token) const {
     std::size_t slot = static_cast<std::uint32_t>(token) * 0x9E3779B1U >> 24;
@@ -114,7 +119,7 @@ class Gatherer {
         table_(table),
         out_(out),
         id_limit_(table ? table->layout().vocabulary_size : native_id_limit + 1),
-        hits_(table ? table->hits(table->context_of(history.tokens())) : TableHits{}),
+        lookup_(table ? table->begin_lookup(table->context_of(history.tokens())) : Lookup{}),
         followers_(history) {}
 
   void run() {
@@ -122,7 +127,7 @@ class Gatherer {
     out_.context = {};
     propose_from_request();
     propose_from_copy();
-    propose_from_table();
+    if (table_) propose_from_table();
     for (std::size_t i = 0; i < out_.count; ++i) describe_in_request(out_.tokens[i], out_.features[i]);
     if (table_) describe_in_table();
   }
@@ -149,6 +154,7 @@ class Gatherer {
       const auto best =
           std::max_element(all.begin(), all.end(), [](auto& a, auto& b) { return a.vote < b.vote; });
       if (taken == 0) context.best_request_vote = best->vote / 3;
+      if (best->vote / 3 < least_vote_ratio * context.best_request_vote) break;
       propose(best->token);
       best->vote = -1;
     }
@@ -164,6 +170,7 @@ class Gatherer {
       propose(*history_.at(copy.source)).continues_copy = 1;
       return;
     }
+    if (copy.length < shortest_resumed_copy || copy.gap > 2 * copy.length) return;
     propose(*history_.at(copy.source)).after_insertion = 1;
     propose(*history_.at(copy.source + 1)).after_replacement = 1;
     std::uint32_t best = 0;
@@ -177,10 +184,11 @@ class Gatherer {
   }
 
   void propose_from_table() {
+    hits_ = table_->finish_lookup(lookup_);
     std::size_t taken = 0;
     std::int32_t last = -1;
     for (const TableHit& hit : hits_) {
-      if (hit.token == last) continue;
+      if (hit.token == last || (taken != 0 && hit.weight < least_table_weight)) continue;
       propose(last = hit.token);
       if (++taken == most_from_table) break;
     }
@@ -208,20 +216,16 @@ class Gatherer {
 
   void describe_in_table() {
     ContextFeatures& context = out_.context;
-    const std::int32_t last = history_.at(history_.size())[-1];
-    const std::uint32_t last_occurrences = table_->occurrences({&last, 1});
-    context.last_token_rarity = rarity_of(last_occurrences, table_->corpus_size());
     if (hits_.count != 0) {
       context.table_order = static_cast<float>(hits_.begin()->order) / max_draft_orders;
+      context.last_token_rarity = rarity_of((hits_.end() - 1)->observations, table_->corpus_size());
       context.table_share = hits_.begin()->share;
       context.table_observations = log_scale(hits_.begin()->observations, 12);
     }
     for (std::size_t i = 0; i < out_.count; ++i) {
       TokenFeatures& features = out_.features[i];
       describe_hits(out_.tokens[i], features);
-      const std::array pair{last, out_.tokens[i]};
-      features.rarity = rarity_of(table_->occurrences({&pair[1], 1}), table_->corpus_size());
-      features.pair_rarity = rarity_of(table_->occurrences(pair), last_occurrences);
+      features.rarity = rarity_of(table_->occurrences(out_.tokens[i]), table_->corpus_size());
       context.best_table_probability = std::max(context.best_table_probability, features.table_probability);
     }
   }
@@ -244,8 +248,9 @@ class Gatherer {
   const Table* table_;
   Candidates& out_;
   std::uint32_t id_limit_;
-  TableHits hits_;
+  Lookup lookup_;
   Followers followers_;
+  TableHits hits_;
   TokenFeatures discarded_;
 };
 

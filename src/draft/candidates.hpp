@@ -35,8 +35,7 @@ struct TokenFeatures {
   float table_order = 0;
   float table_share = 0;
   float table_observations = 0;
-  float rarity = 0;       ///< Of the token in the corpus.
-  float pair_rarity = 0;  ///< Of the token after the last one.
+  float rarity = 0;  ///< Of the token in the corpus.
 };
 
 /// Evidence that all tokens share.
@@ -56,7 +55,7 @@ struct ContextFeatures {
 };
 
 struct Candidates {
-  static constexpr std::size_t most = 10;
+  static constexpr std::size_t most = 9;
 
   ContextFeatures context{};
   std::size_t count = 0;

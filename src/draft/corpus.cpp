@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <utility>
 
 #include "base/error.hpp"
@@ -17,40 +16,44 @@ constexpr std::uint32_t break_word = UINT32_MAX;
 
 using Words = Spool<std::uint32_t>;
 
-template <typename Hasher, std::size_t order>
-void observe_order(const Words& words, const Corpus::ObservationSink& sink) {
-  // Each block of words follows the last `order` tokens of the one before.
-  std::vector<std::uint32_t> tokens(order + Words::block_length);
-  std::vector<Observation> observations(Words::block_length);
-  std::uint64_t run_before = 0;
-  words.for_each_block([&](std::span<const std::uint32_t> block) {
-    std::uint64_t run = run_before;  // Tokens since the last break.
-    std::size_t count = 0;
-    for (std::size_t i = 0; i < block.size(); ++i) {
-      const std::uint32_t word = block[i];
-      tokens[order + i] = word & ~context_only_flag;
-      Hasher hasher;
-      std::uint64_t key = 0;
+/// `tokens` has `order` earlier tokens before its start. Returns the observation of `tokens[0]`.
+template <typename Observation, std::size_t order>
+Observation observation_at(const std::uint32_t* tokens) {
+  typename Observation::Hasher hasher;
+  std::uint64_t key = 0;
 #pragma GCC unroll 8
-      for (std::size_t length = 1; length <= order; ++length)
-        key = hasher.extend(length, tokens[order + i - length]);
-      observations[count] = {key, word};
-      count += run >= order && word < context_only_flag;
-      run = word == break_word ? 0 : run + 1;
+  for (std::size_t length = 1; length <= order; ++length)
+    key = hasher.extend(length, *(tokens - length) & ~context_only_flag);
+  return {key, tokens[0]};
+}
+
+template <typename Observation, std::size_t order>
+void observe_order(const Words& words, const ObservationSink<Observation>& sink) {
+  // Each block of words follows the last `order` of the one before. The corpus begins after a break.
+  std::vector<std::uint32_t> window(order, break_word);
+  std::vector<Observation> observations(Words::block_length);
+  words.for_each_block([&](std::span<const std::uint32_t> block) {
+    window.erase(window.begin(), window.end() - order);
+    window.insert(window.end(), block.begin(), block.end());
+    const std::uint32_t* const end = window.data() + window.size();
+    Observation* out = observations.data();
+    for (const std::uint32_t* word = window.data() + order; word < end;) {
+      if (*word >= context_only_flag || std::find(word - order, word, break_word) != word) {
+        ++word;
+        continue;
+      }
+      do {
+        *out++ = observation_at<Observation, order>(word);
+      } while (++word < end && *word < context_only_flag);
     }
-    run_before = run;
-    for (std::size_t i = 0; i < order; ++i) tokens[i] = tokens[block.size() + i];
-    sink(std::span(observations).first(count));
+    sink({observations.data(), out});
   });
 }
 
-template <typename Hasher, std::size_t... index>
+template <typename Observation, std::size_t... index>
 constexpr auto observers_for(std::index_sequence<index...>) {
-  return std::array{&observe_order<Hasher, index + 1>...};
+  return std::array{&observe_order<Observation, index + 1>...};
 }
-
-template <typename Hasher>
-constexpr auto observers = observers_for<Hasher>(std::make_index_sequence<max_draft_orders>());
 
 }  // namespace
 
@@ -88,16 +91,28 @@ void Corpus::end_stream() {
   stream_length_ = 0;
 }
 
-unsigned Corpus::key_bits(std::size_t order) const {
-  if (format_ == DraftTableFormat::native) return 64;
-  if (order > detail::ember_packed_orders) return 48;
-  return static_cast<unsigned>(16 * (order - 1) + std::bit_width(vocabulary_size_ - 1));
+BucketMap Corpus::bucket_map(std::size_t order) const {
+  if (format_ == DraftTableFormat::native) return BucketMap::even(64);
+  if (order > detail::ember_packed_orders) return BucketMap::even(48);
+  // These keys begin with a token. Blocks from all over the corpus show how common each is.
+  constexpr std::uint64_t sampled_blocks = 256;
+  constexpr std::size_t block_length = 512;
+  std::vector<std::uint64_t> counts(detail::ember_id_limit);
+  std::vector<std::uint32_t> block;
+  for (std::uint64_t first = 0; first < size(); first += size() / sampled_blocks + block_length) {
+    words_.read(first, block_length, block);
+    for (const std::uint32_t word : block) ++counts[word % counts.size()];
+  }
+  return BucketMap::balanced(static_cast<unsigned>(16 * (order - 1)), counts);
 }
 
-void Corpus::observe(std::size_t order, const ObservationSink& sink) const {
-  const auto& by_order =
-      format_ == DraftTableFormat::native ? observers<NativeHasher> : observers<detail::EmberHasher>;
-  by_order[order - 1](words_, sink);
+template <typename Observation>
+void Corpus::observe(std::size_t order, const ObservationSink<Observation>& sink) const {
+  constexpr auto observers = observers_for<Observation>(std::make_index_sequence<max_draft_orders>());
+  observers[order - 1](words_, sink);
 }
+
+template void Corpus::observe(std::size_t, const ObservationSink<EmberObservation>&) const;
+template void Corpus::observe(std::size_t, const ObservationSink<NativeObservation>&) const;
 
 }  // namespace llmcore::drafting

@@ -6,7 +6,8 @@
 #include <span>
 #include <string>
 
-#include "draft/observation_sorter.hpp"
+#include "draft/bucket_map.hpp"
+#include "draft/observation.hpp"
 #include "draft/spool.hpp"
 #include "llmcore/draft/table.hpp"
 
@@ -15,11 +16,13 @@ namespace llmcore::drafting {
 /// In an `EMBERDT1` corpus this id is no token but a break between streams.
 inline constexpr std::int32_t ember_break_id = 65535;
 
+template <typename Observation>
+using ObservationSink = std::function<void(std::span<const Observation>)>;
+
 /// The tokens that a builder was given, which it reads once for each order.
 class Corpus {
  public:
   enum class Role { counted, context_only };
-  using ObservationSink = std::function<void(std::span<const Observation>)>;
 
   Corpus(DraftTableFormat format, std::size_t vocabulary_size, std::uint64_t memory, std::string directory);
 
@@ -29,10 +32,11 @@ class Corpus {
   void add(std::span<const std::int32_t> tokens, Role role);
   void end_stream();
 
-  /// The keys of `order` are below 2 to this power.
-  unsigned key_bits(std::size_t order) const;
+  /// Spreads the observations of `order` about evenly.
+  BucketMap bucket_map(std::size_t order) const;
   /// Gives `sink` all observations of `order`, a block at a time.
-  void observe(std::size_t order, const ObservationSink& sink) const;
+  template <typename Observation>
+  void observe(std::size_t order, const ObservationSink<Observation>& sink) const;
 
  private:
   std::uint32_t word_for(std::int32_t token, Role role, std::uint64_t position) const;

@@ -1,61 +1,64 @@
 #include "draft/key_index.hpp"
 
-#include <bit>
+#include <span>
 
 #include "base/error.hpp"
 
 namespace llmcore::drafting {
 namespace {
 
-constexpr std::size_t most_hashed_keys = std::size_t{1} << 17;
-constexpr std::size_t most_slots = 2 * most_hashed_keys;
-constexpr std::size_t longest_probe = 128;
-constexpr std::size_t keys_per_bucket = 8;
-
-unsigned bits_of(std::uint64_t value) { return static_cast<unsigned>(std::bit_width(value)); }
+constexpr std::uint64_t most_cells = std::uint64_t{1} << 31;
+/// A search among more keys than this halves the range rather than stepping through it.
+constexpr std::size_t longest_scan = 24;
 
 }  // namespace
 
-KeyIndex::KeyIndex(detail::KeyColumn keys) : keys_(keys) {
+KeyIndex::KeyIndex(detail::KeyColumn keys, Options options) : keys_(keys) {
   if (keys.count > UINT32_MAX) {
     fail(ErrorCode::limit_exceeded, "draft table: an order holds at most {} entries, found {}", UINT32_MAX,
          keys.count);
   }
-  hashed_ = keys.count <= most_hashed_keys && build_hash_table();
-  if (!hashed_) build_directory();
+  if (options.scramble) scramble();
+  if (keys.count != 0) largest_ = keys_[keys.count - 1];
+  shift_ = static_cast<unsigned>(std::bit_width(largest_ >> 32));
+  const std::uint64_t cells = std::min(keys.count * cells_per_bucket / options.keys_per_bucket, most_cells);
+  const std::uint64_t range = (largest_ >> shift_) + 1;
+  scale_ = (cells << 32) / range;
+  fill_buckets();
 }
 
-/// Gives up on keys that collide far more than chance explains, so that no file can make lookups slow.
-bool KeyIndex::build_hash_table() {
-  const std::size_t size = std::min(std::bit_ceil(4 * keys_.count + 2), most_slots);
-  shift_ = 64 - bits_of(size - 1);
-  slots_.assign(size + longest_probe + 1, 0);  // Probes run past the end rather than wrap around.
-  for (std::size_t i = 0; i < keys_.count; ++i) {
-    const std::uint64_t hash = hash_of(keys_[i]);
-    const std::size_t home = hash >> shift_;
-    std::size_t slot = home;
-    while (slots_[slot] != 0) ++slot;
-    if (slot - home > longest_probe) return false;
-    slots_[slot] = tag_of(hash) | static_cast<std::uint32_t>(i + 1);
-  }
-  std::size_t run = 0;
-  return std::all_of(slots_.begin(), slots_.end(),
-                     [&](std::uint32_t slot) { return (run = slot == 0 ? 0 : run + 1) <= longest_probe; });
+void KeyIndex::scramble() {
+  multiplier_ = detail::golden_gamma;
+  scrambled_.resize(keys_.count);
+  for (std::size_t i = 0; i < keys_.count; ++i) scrambled_[i] = {keys_[i] * multiplier_, i};
+  std::sort(scrambled_.begin(), scrambled_.end(), [](const auto& a, const auto& b) { return a.key < b.key; });
+  keys_ = {std::as_bytes(std::span(scrambled_)).data(), sizeof(ScrambledKey), keys_.count};
 }
 
-void KeyIndex::build_directory() {
+void KeyIndex::fill_buckets() {
   const detail::KeyColumn keys = keys_;
-  const std::uint64_t largest = keys[keys.count - 1];
-  const unsigned shift = bits_of(largest) - std::min(bits_of(largest), bits_of(keys.count / keys_per_bucket));
-  shift_ = shift;
-  last_bucket_ = largest >> shift;
-  slots_.assign(last_bucket_ + 2, 0);
-  // Each key overwrites the end of its bucket, without a branch. An empty bucket then ends where the last one
-  // did.
-  for (std::size_t i = 0; i < keys.count; ++i)
-    slots_[(keys[i] >> shift) + 1] = static_cast<std::uint32_t>(i + 1);
-  std::uint32_t end = 0;
-  for (std::uint32_t& slot : slots_) slot = end = std::max(end, slot);
+  const auto count = static_cast<std::uint32_t>(keys.count);
+  buckets_.assign(cell_of(largest_) / cells_per_bucket + 2, {});
+  // Each key overwrites the start of the next bucket, without a branch. Those after an empty one are set
+  // below.
+  Bucket* const buckets = buckets_.data();
+  const unsigned shift = shift_;
+  const std::uint64_t scale = scale_;
+  for (std::uint32_t i = 0; i < count; ++i) {
+    const std::uint64_t cell = (keys[i] >> shift) * scale >> 32;
+    Bucket* const bucket = &buckets[cell / cells_per_bucket];
+    bucket[0].cells_in_use |= 1U << cell % cells_per_bucket;
+    bucket[1].first = i + 1;
+  }
+  std::uint32_t first = 0;
+  for (Bucket& bucket : buckets_) bucket.first = first = std::max(first, bucket.first);
+}
+
+std::size_t KeyIndex::search_on(Probe probe, std::size_t from) const {
+  const std::size_t end = buckets_[probe.cell / cells_per_bucket + 1].first;
+  if (end - from > longest_scan) return keys_.find(probe.key, from, end - from);
+  while (from + 1 < end && keys_[from] < probe.key) ++from;
+  return keys_[from] == probe.key ? from : detail::no_entry;
 }
 
 }  // namespace llmcore::drafting

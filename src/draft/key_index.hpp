@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -9,65 +10,96 @@
 
 namespace llmcore::drafting {
 
-/// Finds keys in a sorted column without a search of the whole. A short column gets a hash table. A long one
-/// gets a directory of where each run of leading bits starts, which takes under a byte a key and is written
-/// in order, so that loading stays fast.
+/// Finds keys in a sorted column in about two memory accesses, and rules most absent ones out in one.
+///
+/// The range of the keys is cut into equal cells, with a bit for each that says whether it has a key. A
+/// bucket is 32 such bits and the position of its first key, so counting bits leads to the key or just before
+/// it. Buckets are written in order, which keeps loading fast.
 class KeyIndex {
  public:
+  struct Options {
+    std::size_t keys_per_bucket = 1;
+    /// For keys that crowd into a few cells: indexes a scrambled copy, at 16 more bytes a key.
+    bool scramble = false;
+  };
+
+  /// The first half of a lookup. It has no branch, so the probes of several orders wait for memory together.
+  struct Probe {
+    std::uint64_t key;
+    std::uint64_t cell;
+    std::uint32_t cells_in_use;
+
+    bool may_hit() const { return cells_in_use >> cell % cells_per_bucket & 1; }
+  };
+
   KeyIndex() = default;
-  explicit KeyIndex(detail::KeyColumn keys);
+  KeyIndex(detail::KeyColumn keys, Options options);
+  KeyIndex(KeyIndex&&) = default;
+  KeyIndex& operator=(KeyIndex&&) = default;
 
-  /// The position of `key` in the column, or `detail::no_entry`.
-  std::size_t find(std::uint64_t key) const { return hashed_ ? find_hashed(key) : find_in_directory(key); }
-
-  /// A lookup in a large table waits for memory twice. Several lookups share both waits if all of them call
-  /// `prefetch_index`, and then all call `prefetch_keys`.
-  void prefetch_index(std::uint64_t key) const {
-    if (!hashed_) __builtin_prefetch(&slots_[bucket_of(key)]);
+  Probe probe(std::uint64_t key) const {
+    key *= multiplier_;
+    const std::uint64_t cell = cell_of(key);
+    return {key, cell, buckets_[cell / cells_per_bucket].cells_in_use};
   }
-  void prefetch_keys(std::uint64_t key) const {
-    if (hashed_) return;
-    const std::size_t bucket = bucket_of(key);
-    const std::size_t first = slots_[bucket];
-    const std::size_t end = slots_[bucket + 1];
-    for (const std::size_t i : {first, (first + end) / 2, end}) __builtin_prefetch(keys_.address(i));
+
+  void prefetch(const Probe& probe) const { __builtin_prefetch(keys_.address(first_position(probe))); }
+
+  /// The position of the probe's key in the column, or `detail::no_entry`. Requires `probe.may_hit()`.
+  std::size_t resolve(const Probe& probe) const {
+    std::size_t i = first_position(probe);
+    if (keys_[i] != probe.key) [[unlikely]] {
+      i = search_on(probe, i);
+      if (i == detail::no_entry) return i;
+    }
+    return scrambled_.empty() ? i : scrambled_[i].position;
+  }
+
+  std::size_t find(std::uint64_t key) const {
+    const Probe found = probe(key);
+    return found.may_hit() ? resolve(found) : detail::no_entry;
   }
 
  private:
-  /// A slot of the hash table holds a position plus one in its low bits, and bits of the hash above them.
-  static constexpr std::uint32_t position_mask = (1 << 18) - 1;
+  static constexpr unsigned cells_per_bucket = 32;
 
-  static std::uint64_t hash_of(std::uint64_t key) { return (key ^ key >> 29) * detail::golden_gamma; }
-  static std::uint32_t tag_of(std::uint64_t hash) {
-    return static_cast<std::uint32_t>(hash >> 12) & ~position_mask;
+  struct Bucket {
+    std::uint32_t cells_in_use = 0;
+    std::uint32_t first = 0;
+  };
+
+  struct ScrambledKey {
+    std::uint64_t key;
+    std::uint64_t position;
+  };
+
+  /// `std::popcount` is a library call unless the compiler may assume an instruction for it.
+  static std::uint32_t count_bits(std::uint32_t bits) {
+    bits -= bits >> 1 & 0x55555555;
+    bits = (bits & 0x33333333) + (bits >> 2 & 0x33333333);
+    return ((bits + (bits >> 4)) & 0x0F0F0F0F) * 0x01010101 >> 24;
   }
 
-  std::size_t find_hashed(std::uint64_t key) const {
-    const std::uint64_t hash = hash_of(key);
-    for (std::size_t slot = hash >> shift_; slots_[slot] != 0; ++slot) {
-      const std::uint32_t position = (slots_[slot] ^ tag_of(hash)) - 1;
-      if (position < position_mask && keys_[position] == key) return position;
-    }
-    return detail::no_entry;
+  std::uint64_t cell_of(std::uint64_t key) const {
+    return (std::min(key, largest_) >> shift_) * scale_ >> 32;
   }
 
-  std::size_t bucket_of(std::uint64_t key) const {
-    return std::min<std::uint64_t>(key >> shift_, last_bucket_);
+  std::size_t first_position(const Probe& probe) const {
+    const std::uint32_t earlier_cells = (1U << probe.cell % cells_per_bucket) - 1;
+    return buckets_[probe.cell / cells_per_bucket].first + count_bits(probe.cells_in_use & earlier_cells);
   }
 
-  std::size_t find_in_directory(std::uint64_t key) const {
-    const std::size_t bucket = bucket_of(key);
-    return keys_.find(key, slots_[bucket], slots_[bucket + 1] - slots_[bucket]);
-  }
-
-  bool build_hash_table();
-  void build_directory();
+  std::size_t search_on(Probe probe, std::size_t from) const;
+  void scramble();
+  void fill_buckets();
 
   detail::KeyColumn keys_;
-  std::vector<std::uint32_t> slots_;
-  std::uint64_t last_bucket_ = 0;
+  std::vector<Bucket> buckets_;
+  std::vector<ScrambledKey> scrambled_;
+  std::uint64_t multiplier_ = 1;
+  std::uint64_t largest_ = 0;
+  std::uint64_t scale_ = 0;
   unsigned shift_ = 0;
-  bool hashed_ = false;
 };
 
 }  // namespace llmcore::drafting

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/error.hpp"
-#include "draft/observation_sorter.hpp"
+#include "draft/observation.hpp"
 #include "draft/progress_meter.hpp"
 #include "draft/table.hpp"
 #include "draft/table_writer.hpp"

@@ -13,7 +13,7 @@
 
 namespace llmcore::drafting {
 
-inline constexpr std::size_t mixer_width = 24;
+inline constexpr std::size_t mixer_width = 16;
 inline constexpr std::size_t token_feature_count = sizeof(TokenFeatures) / sizeof(float);
 inline constexpr std::size_t context_feature_count = sizeof(ContextFeatures) / sizeof(float);
 

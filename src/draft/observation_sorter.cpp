@@ -14,10 +14,11 @@ constexpr std::size_t deepest_split = 64 / 5 + 1;
 
 unsigned bits_of(std::uint64_t value) { return static_cast<unsigned>(std::bit_width(value)); }
 
-std::uint64_t differing_bits(std::span<const Observation> observations) {
-  const std::uint64_t first = observations.front().key;
+template <typename Observation>
+std::uint64_t differing_bits(std::span<Observation> observations) {
+  const std::uint64_t first = observations.front().key();
   std::uint64_t bits = 0;
-  for (const Observation& observation : observations) bits |= observation.key ^ first;
+  for (const Observation& observation : observations) bits |= observation.key() ^ first;
   return bits;
 }
 
@@ -26,26 +27,29 @@ std::uint64_t rank_of(std::uint32_t token, std::uint64_t count) { return count <
 
 }  // namespace
 
-ObservationSorter::ObservationSorter(const EntryRule& rule)
+template <typename Observation>
+ObservationSorter<Observation>::ObservationSorter(const EntryRule& rule)
     : rule_(rule),
       follower_counts_(rule.vocabulary_size <= most_counters ? rule.vocabulary_size : 0),
       bin_ends_(deepest_split) {}
 
-void ObservationSorter::reduce(std::span<Observation> observations, std::span<Observation> spare,
-                               Spool<Entry>& out) {
+template <typename Observation>
+void ObservationSorter<Observation>::reduce(std::span<Observation> observations, std::span<Observation> spare,
+                                            Spool<Entry>& out) {
   out_ = &out;
   if (observations.size() >= rule_.min_count) split(observations, spare, 0);
 }
 
-void ObservationSorter::split(std::span<Observation> observations, std::span<Observation> spare,
-                              std::size_t depth) {
+template <typename Observation>
+void ObservationSorter<Observation>::split(std::span<Observation> observations, std::span<Observation> spare,
+                                           std::size_t depth) {
   const unsigned key_bits = bits_of(differing_bits(observations));
   if (key_bits == 0) return tally(observations);
   if (observations.size() <= longest_short_range) return sort_short(observations);
 
   const unsigned bits = std::min({key_bits, bits_of(observations.size()), most_radix_bits});
   const auto bin_of = [shift = key_bits - bits, mask = (1U << bits) - 1](const Observation& observation) {
-    return observation.key >> shift & mask;
+    return observation.key() >> shift & mask;
   };
   std::vector<std::uint32_t>& ends = bin_ends_[depth];
   ends.assign(std::size_t{1} << bits, 0);
@@ -63,37 +67,42 @@ void ObservationSorter::split(std::span<Observation> observations, std::span<Obs
   }
 }
 
-void ObservationSorter::sort_short(std::span<Observation> observations) {
+template <typename Observation>
+void ObservationSorter<Observation>::sort_short(std::span<Observation> observations) {
   if (observations.size() == rule_.min_count && rule_.min_count > 1) return;  // No key has them all.
   for (std::size_t sorted = 1; sorted < observations.size(); ++sorted) {
     const Observation next = observations[sorted];
     std::size_t place = sorted;
-    for (; place > 0 && observations[place - 1].key > next.key; --place)
+    for (; place > 0 && observations[place - 1].key() > next.key(); --place)
       observations[place] = observations[place - 1];
     observations[place] = next;
   }
   for (std::size_t first = 0, end = 1; first < observations.size(); first = end++) {
-    while (end < observations.size() && observations[end].key == observations[first].key) ++end;
+    while (end < observations.size() && observations[end].key() == observations[first].key()) ++end;
     if (end - first >= rule_.min_count) tally(observations.subspan(first, end - first));
   }
 }
 
-void ObservationSorter::tally(std::span<Observation> same_key) {
+template <typename Observation>
+void ObservationSorter<Observation>::tally(std::span<Observation> same_key) {
   std::uint64_t best = 0;
   if (!follower_counts_.empty()) {
     for (const Observation& each : same_key)
-      best = std::max(best, rank_of(each.token, ++follower_counts_[each.token]));
-    for (const Observation& each : same_key) follower_counts_[each.token] = 0;
+      best = std::max(best, rank_of(each.token(), ++follower_counts_[each.token()]));
+    for (const Observation& each : same_key) follower_counts_[each.token()] = 0;
   } else {
     std::sort(same_key.begin(), same_key.end(),
-              [](const auto& a, const auto& b) { return a.token < b.token; });
+              [](const auto& a, const auto& b) { return a.token() < b.token(); });
     std::size_t run = 0;
     for (std::size_t i = 0; i < same_key.size(); ++i) {
-      run = i > 0 && same_key[i].token == same_key[i - 1].token ? run + 1 : 1;
-      best = std::max(best, rank_of(same_key[i].token, run));
+      run = i > 0 && same_key[i].token() == same_key[i - 1].token() ? run + 1 : 1;
+      best = std::max(best, rank_of(same_key[i].token(), run));
     }
   }
-  rule_.keep(same_key.front().key, ~static_cast<std::uint32_t>(best), best >> 32, same_key.size(), *out_);
+  rule_.keep(same_key.front().key(), ~static_cast<std::uint32_t>(best), best >> 32, same_key.size(), *out_);
 }
+
+template class ObservationSorter<EmberObservation>;
+template class ObservationSorter<NativeObservation>;
 
 }  // namespace llmcore::drafting

@@ -1,5 +1,7 @@
 #include "draft/table.hpp"
 
+#include <bit>
+
 #include "base/error.hpp"
 #include "io/file.hpp"
 
@@ -9,8 +11,22 @@ namespace {
 
 /// Taken from the count of every follower, so that 2 of 2 is less sure than 2000 of 2000.
 constexpr float discount = 0.85F;
-/// Smaller tables stay in the cache, where prefetching only costs.
-constexpr std::size_t smallest_prefetched_bytes = std::size_t{8} << 20;
+/// Up to this many entries the index is made for speed. Beyond, it takes a byte for each.
+constexpr std::uint64_t most_entries_of_small_table = 1 << 21;
+
+KeyIndex::Options index_options(DraftTableFormat format, const detail::TableLayout& layout,
+                                std::size_t order) {
+  if (layout.entries() > most_entries_of_small_table) return {.keys_per_bucket = 8};
+  const bool crowded = format == DraftTableFormat::ember && order > 1 && order <= detail::ember_packed_orders;
+  return {.keys_per_bucket = 2, .scramble = crowded};
+}
+
+/// Removes the highest of a set of orders, whose bit 0 is order 1, and returns it.
+std::uint32_t pop_longest(std::uint32_t& orders) {
+  const auto order = static_cast<std::uint32_t>(std::bit_width(orders));
+  orders ^= 1U << (order - 1);
+  return order;
+}
 
 DraftTableFormat format_of(std::span<const std::byte> bytes) {
   if (detail::has_magic(bytes, native_magic)) return DraftTableFormat::native;
@@ -52,7 +68,7 @@ Table::Table(std::span<const std::byte> bytes, std::shared_ptr<const void> owner
                    : take(detail::read_ember_layout(bytes, expected_vocabulary));
   for (std::size_t order = 1; order <= layout_.orders; ++order) {
     native ? check_native_order(layout_, order) : take(detail::check_ember_order(layout_, order));
-    indexes_[order - 1] = KeyIndex(layout_.block(order).keys);
+    indexes_[order - 1] = KeyIndex(layout_.block(order).keys, index_options(format_, layout_, order));
   }
   for (std::size_t i = 0; native && i < layout_.entries(1); ++i) corpus_size_ += entry(1, i).observations();
 }
@@ -63,24 +79,38 @@ Entry Table::entry(std::size_t order, std::size_t i) const {
   return Entry::of(block.keys[i], detail::ember_token(block, i), detail::ember_confidence(block, i), 0);
 }
 
-inline detail::ContextKeys Table::prefetched(const detail::ContextKeys& context) const {
-  if (bytes_.size() >= smallest_prefetched_bytes) {
-    for (std::size_t i = 0; i < context.count; ++i) indexes_[i].prefetch_index(context.keys[i]);
-    for (std::size_t i = 0; i < context.count; ++i) indexes_[i].prefetch_keys(context.keys[i]);
+template <typename Hasher>
+inline void Table::probe_orders(const detail::Context& context, Lookup& lookup) const {
+  const std::size_t count = std::min(context.size(), layout_.orders);
+  std::uint32_t possible = 0;
+  Hasher hasher;
+#pragma GCC unroll 8
+  for (std::size_t age = 0; age < max_draft_orders; ++age) {
+    if (age == count) break;
+    lookup.probes[age] = indexes_[age].probe(hasher.extend(age + 1, context[age]));
+    possible |= std::uint32_t{lookup.probes[age].may_hit()} << age;
   }
-  return context;
+  lookup.possible = possible;
 }
 
-TableHits Table::hits(const detail::Context& context) const {
-  const bool native = format_ == DraftTableFormat::native;
-  const detail::ContextKeys keys =
-      prefetched(native ? detail::context_keys<NativeHasher>(context, layout_.orders)
-                        : detail::ember_keys(context, layout_.orders));
+Lookup Table::begin_lookup(const detail::Context& context) const {
+  Lookup lookup;
+  format_ == DraftTableFormat::native ? probe_orders<NativeHasher>(context, lookup)
+                                      : probe_orders<detail::EmberHasher>(context, lookup);
+  for (std::uint32_t left = lookup.possible; left != 0;) {
+    const std::uint32_t order = pop_longest(left);
+    indexes_[order - 1].prefetch(lookup.probes[order - 1]);
+  }
+  return lookup;
+}
+
+TableHits Table::finish_lookup(const Lookup& lookup) const {
   TableHits result;
   float unclaimed = 1;
   std::uint32_t longer_observations = 0;
-  for (auto order = static_cast<std::uint32_t>(keys.count); order > 0; --order) {
-    const std::size_t i = indexes_[order - 1].find(keys.keys[order - 1]);
+  for (std::uint32_t left = lookup.possible; left != 0;) {
+    const std::uint32_t order = pop_longest(left);
+    const std::size_t i = indexes_[order - 1].resolve(lookup.probes[order - 1]);
     if (i == detail::no_entry) continue;
     const Entry found = entry(order, i);
     const std::uint32_t observations = found.observations();
@@ -99,25 +129,25 @@ TableHits Table::hits(const detail::Context& context) const {
   return result;
 }
 
-std::uint32_t Table::occurrences(std::span<const std::int32_t> ngram) const {
-  const std::size_t order = ngram.size();
-  if (format_ != DraftTableFormat::native || order > layout_.orders) return 0;
-  NativeHasher hasher;
-  std::uint64_t key = 0;
-  for (std::size_t age = 0; age < order; ++age) {
-    key = hasher.extend(age + 1, static_cast<std::uint32_t>(ngram[order - 1 - age]));
-  }
-  const std::size_t i = indexes_[order - 1].find(key);
-  return i == detail::no_entry ? 0 : native_entry(layout_.block(order), i).observations();
+std::uint32_t Table::occurrences(std::int32_t token) const {
+  if (format_ != DraftTableFormat::native) return 0;
+  const std::size_t i = indexes_[0].find(NativeHasher().extend(1, static_cast<std::uint32_t>(token)));
+  return i == detail::no_entry ? 0 : native_entry(layout_.block(1), i).observations();
 }
 
 inline std::optional<detail::Prediction> Table::predict_ember(const detail::Context& context) const {
-  const auto find = [this](std::size_t order, std::uint64_t key) { return indexes_[order - 1].find(key); };
-  return detail::predict_ember(layout_, prefetched(detail::ember_keys(context, layout_.orders)), find);
+  Lookup lookup;
+  probe_orders<detail::EmberHasher>(context, lookup);
+  for (std::uint32_t left = lookup.possible; left != 0;) {
+    const std::uint32_t order = pop_longest(left);
+    const std::size_t i = indexes_[order - 1].resolve(lookup.probes[order - 1]);
+    if (i != detail::no_entry) return detail::ember_prediction(layout_.block(order), i);
+  }
+  return std::nullopt;
 }
 
 std::optional<detail::Prediction> Table::predict_native(const detail::Context& context) const {
-  const TableHits found = hits(context);
+  const TableHits found = finish_lookup(begin_lookup(context));
   std::optional<detail::Prediction> best;
   for (const TableHit& hit : found) {
     if (best && best->token == hit.token) continue;

@@ -34,6 +34,13 @@ struct TableHits {
   const TableHit* end() const { return hits.data() + count; }
 };
 
+/// A lookup of one context in all orders, half done.
+struct Lookup {
+  std::array<KeyIndex::Probe, max_draft_orders> probes;  // Only those in `possible` are initialised.
+  /// A bit for each order that may hit, from order 1 at bit 0.
+  std::uint32_t possible = 0;
+};
+
 /// The checked and indexed bytes behind a `DraftTable`.
 class Table {
  public:
@@ -57,17 +64,19 @@ class Table {
   std::optional<detail::Prediction> predict(const detail::Context& context) const;
   std::size_t draft(std::span<const std::int32_t> history, std::span<std::int32_t> out, double theta) const;
 
-  /// Every stored suffix of `context`.
-  TableHits hits(const detail::Context& context) const;
+  /// Finding every stored suffix of a context takes two calls, so that other work can hide the wait for
+  /// memory.
+  Lookup begin_lookup(const detail::Context& context) const;
+  TableHits finish_lookup(const Lookup& lookup) const;
 
-  /// How often the corpus had `ngram`, oldest token first, before another token. 0 unless the table records
-  /// it.
-  std::uint32_t occurrences(std::span<const std::int32_t> ngram) const;
+  /// How often the corpus had `token` before another one. 0 unless the table records it.
+  std::uint32_t occurrences(std::int32_t token) const;
   /// Roughly the number of tokens in the corpus; 0 unless the table records it.
   std::uint64_t corpus_size() const { return corpus_size_; }
 
  private:
-  detail::ContextKeys prefetched(const detail::ContextKeys& context) const;
+  template <typename Hasher>
+  void probe_orders(const detail::Context& context, Lookup& lookup) const;
   std::optional<detail::Prediction> predict_ember(const detail::Context& context) const;
   std::optional<detail::Prediction> predict_native(const detail::Context& context) const;
 

@@ -1,18 +1,21 @@
 #include "io/scratch_space.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <new>
 
 #include "io/system_call.hpp"
 
 namespace llmcore {
 namespace {
 
-constexpr std::size_t block_size = std::size_t{64} << 10;
+constexpr std::size_t block_size = std::size_t{4} << 20;
+constexpr std::size_t tail_size = std::size_t{64} << 10;
 
 std::string default_directory() {
   const char* chosen = std::getenv("TMPDIR");
@@ -33,8 +36,7 @@ Descriptor create_nameless_file(const std::string& directory) {
 }  // namespace
 
 ScratchSpace::ScratchSpace(std::uint64_t memory, std::string directory)
-    : memory_(memory / block_size * block_size),
-      directory_(directory.empty() ? default_directory() : std::move(directory)) {}
+    : memory_(memory), directory_(directory.empty() ? default_directory() : std::move(directory)) {}
 
 void ScratchSpace::append(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
@@ -44,17 +46,33 @@ void ScratchSpace::append(std::span<const std::byte> bytes) {
   }
 }
 
+void ScratchSpace::Unmap::operator()(std::byte* start) const noexcept { ::munmap(start, size); }
+
+/// Mapped rather than allocated, so that the memory is back with the system as soon as it is freed.
+void ScratchSpace::add_block() {
+  const std::size_t size = std::min<std::uint64_t>(block_size, memory_ - size_);
+  void* start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) throw std::bad_alloc();
+  Block block(static_cast<std::byte*>(start), Unmap{size});
+#ifdef MADV_HUGEPAGE
+  // Saves most page faults. The first block does without, so that a small space stays small.
+  if (!blocks_.empty()) ::madvise(start, size, MADV_HUGEPAGE);
+#endif
+  blocks_.push_back(std::move(block));
+}
+
 std::size_t ScratchSpace::append_to_memory(std::span<const std::byte> bytes) {
-  if (size_ / block_size == blocks_.size()) blocks_.push_back(std::make_unique<std::byte[]>(block_size));
-  const std::size_t count = std::min<std::size_t>(bytes.size(), block_size - size_ % block_size);
+  if (size_ / block_size == blocks_.size()) add_block();
+  const std::size_t count =
+      std::min<std::uint64_t>({bytes.size(), block_size - size_ % block_size, memory_ - size_});
   std::memcpy(&blocks_[size_ / block_size][size_ % block_size], bytes.data(), count);
   return count;
 }
 
 std::size_t ScratchSpace::append_to_tail(std::span<const std::byte> bytes) {
-  if (tail_.size() == block_size) write_tail();
-  tail_.reserve(block_size);
-  bytes = bytes.first(std::min(bytes.size(), block_size - tail_.size()));
+  if (tail_.size() == tail_size) write_tail();
+  tail_.reserve(tail_size);
+  bytes = bytes.first(std::min(bytes.size(), tail_size - tail_.size()));
   tail_.insert(tail_.end(), bytes.begin(), bytes.end());
   return bytes.size();
 }
@@ -78,7 +96,8 @@ void ScratchSpace::read_at(std::uint64_t offset, std::span<std::byte> out) const
 std::size_t ScratchSpace::read_some(std::uint64_t offset, std::span<std::byte> out) const {
   const std::uint64_t tail_start = size_ - tail_.size();
   if (offset < memory_) {
-    const std::size_t count = std::min<std::size_t>(out.size(), block_size - offset % block_size);
+    const std::size_t count =
+        std::min<std::uint64_t>({out.size(), block_size - offset % block_size, memory_ - offset});
     std::memcpy(out.data(), &blocks_[offset / block_size][offset % block_size], count);
     return count;
   }

@@ -15,7 +15,7 @@ namespace llmcore {
 /// made when first needed and has no name, so it vanishes with the process. Several threads may read at once.
 class ScratchSpace {
  public:
-  /// Keeps up to `memory` bytes, and a block of 64 KiB. An empty `directory` means `TMPDIR`, or `/tmp`.
+  /// Keeps up to `memory` bytes, and 64 KiB more. An empty `directory` means `TMPDIR`, or `/tmp`.
   ScratchSpace(std::uint64_t memory, std::string directory);
 
   std::uint64_t size() const { return size_; }
@@ -27,6 +27,13 @@ class ScratchSpace {
   void truncate(std::uint64_t size) noexcept;
 
  private:
+  struct Unmap {
+    std::size_t size;
+    void operator()(std::byte* start) const noexcept;
+  };
+  using Block = std::unique_ptr<std::byte[], Unmap>;
+
+  void add_block();
   std::size_t append_to_memory(std::span<const std::byte> bytes);
   std::size_t append_to_tail(std::span<const std::byte> bytes);
   std::size_t read_some(std::uint64_t offset, std::span<std::byte> out) const;
@@ -34,7 +41,7 @@ class ScratchSpace {
 
   std::uint64_t memory_;
   std::string directory_;
-  std::vector<std::unique_ptr<std::byte[]>> blocks_;
+  std::vector<Block> blocks_;
   Descriptor file_;
   std::vector<std::byte> tail_;  ///< The last bytes, on their way to the file.
   std::uint64_t size_ = 0;

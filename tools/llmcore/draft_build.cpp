@@ -115,7 +115,7 @@ const Registration registration({
                 output_option("The table to write"),
                 {"--format", "NAME", "native (the default), or ember for EMBERDT1 with its 16-bit ids"},
                 {"--memory", "SIZE", "Working memory, such as 64M or 2G (default: 1G)"},
-                {"--orders", "N", "The longest context, 1 to 8 (default: 8; ember: 4)"},
+                {"--orders", "N", "The longest context, 1 to 8 (default: 6; ember: 4)"},
                 {"--min-count", "N", "Keep contexts seen at least N times (default: 2; ember: 8)"},
                 {"--min-conf", "P",
                  "Keep contexts whose commonest follower has this share (default: 0; ember: 0.1)"},

@@ -18,7 +18,7 @@ struct DraftBuilderOptions {
   /// Required. Ids run from 0 to one less than this. At most 65535 for `ember`, and 2^31 - 1 for `native`.
   std::size_t vocabulary_size = 0;
   DraftTableFormat format = DraftTableFormat::native;
-  /// The length of the longest context, 1 to 8. Default: 8 for `native`, 4 for `ember`.
+  /// The length of the longest context, 1 to 8. Default: 6 for `native`, 4 for `ember`.
   std::optional<std::size_t> orders{};
   /// A context is stored if it was seen at least this often. Default: 2 for `native`, 8 for `ember`.
   std::optional<std::uint64_t> min_count{};

@@ -39,12 +39,8 @@ class EmberView {
   Result<std::size_t> draft(std::span<const std::int32_t> history, std::span<std::int32_t> out,
                             double theta = default_table_theta) const {
     if (detail::is_nan(theta)) return detail::nan_theta_error();
-    const auto find = [this](std::size_t order, std::uint64_t key) {
-      const detail::OrderBlock& block = layout_.block(order);
-      return block.keys.find(key, 0, block.keys.count);
-    };
-    const auto predict = [&](const detail::Context& context) {
-      return detail::predict_ember(layout_, detail::ember_keys(context, layout_.orders), find);
+    const auto predict = [this](const detail::Context& context) {
+      return detail::search_ember(layout_, context);
     };
     return detail::walk(detail::Context(history, detail::ember_id_limit), out, theta, predict);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -36,20 +37,6 @@ class EmberHasher {
  private:
   std::uint64_t state_ = 0;
 };
-
-template <typename Hasher>
-constexpr ContextKeys context_keys(const Context& context, std::size_t orders) noexcept {
-  ContextKeys result{.count = std::min(orders, context.size())};
-  Hasher hasher;
-  for (std::size_t age = 0; age < max_draft_orders && age < result.count; ++age) {
-    result.keys[age] = hasher.extend(age + 1, context[age]);
-  }
-  return result;
-}
-
-constexpr ContextKeys ember_keys(const Context& context, std::size_t orders) noexcept {
-  return context_keys<EmberHasher>(context, orders);
-}
 
 /// Checks the header against the size of `bytes`, without reading the entries.
 inline Result<TableLayout> read_ember_layout(std::span<const std::byte> bytes,
@@ -97,15 +84,20 @@ inline Result<void> check_ember_order(const TableLayout& layout, std::size_t ord
   return check_entries(layout, order, [&](std::size_t i) { return ember_token(block, i); });
 }
 
-/// The prediction of the longest stored context. `find(order, key)` gives an entry's position or `no_entry`.
-template <typename Find>
-std::optional<Prediction> predict_ember(const TableLayout& layout, const ContextKeys& context,
-                                        const Find& find) {
-  for (std::size_t order = context.count; order > 0; --order) {
-    const std::size_t i = find(order, context.keys[order - 1]);
-    if (i == no_entry) continue;
+inline Prediction ember_prediction(const OrderBlock& block, std::size_t i) noexcept {
+  return {ember_token(block, i), confidence_values[ember_confidence(block, i)]};
+}
+
+/// The prediction of the longest stored context, by a binary search in each order.
+inline std::optional<Prediction> search_ember(const TableLayout& layout, const Context& context) noexcept {
+  const std::size_t longest = std::min(context.size(), layout.orders);
+  std::array<std::uint64_t, max_draft_orders> keys{};
+  EmberHasher hasher;
+  for (std::size_t age = 0; age < longest; ++age) keys[age] = hasher.extend(age + 1, context[age]);
+  for (std::size_t order = longest; order > 0; --order) {
     const OrderBlock& block = layout.block(order);
-    return Prediction{ember_token(block, i), confidence_values[ember_confidence(block, i)]};
+    const std::size_t i = block.keys.find(keys[order - 1], 0, block.keys.count);
+    if (i != no_entry) return ember_prediction(block, i);
   }
   return std::nullopt;
 }

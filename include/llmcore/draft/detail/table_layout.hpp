@@ -41,12 +41,6 @@ inline constexpr std::array<double, 256> confidence_values = [] {
   return values;
 }();
 
-/// The keys of a context's last 1, 2, ... `count` tokens.
-struct ContextKeys {
-  std::array<std::uint64_t, max_draft_orders> keys{};
-  std::size_t count = 0;
-};
-
 /// Increasing 64-bit keys, `stride` bytes apart.
 struct KeyColumn {
   const std::byte* data = nullptr;
