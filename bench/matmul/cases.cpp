@@ -61,7 +61,7 @@ Contest prepared_product(const std::string& format, std::size_t batch, int threa
   if (batch == 1 && threads == 1) {
     const auto bytes = static_cast<double>(copies.stored->bytes.size());
     contest.peers.push_back(read_peer(copies.stored->bytes.size()));
-    contest.figures["prepare_GB_per_s"] = bytes / copies.rotation->seconds_to_prepare / 1e9;
+    contest.figures["prepare_GB_per_s"] = bytes / seconds_to_prepare(copies.backend, *copies.stored) / 1e9;
     contest.figures["prepared_size"] =
         static_cast<double>(copies.rotation->matrices[0].owned_bytes()) / bytes;
   }

@@ -40,13 +40,17 @@ double Workload::error_of(const std::vector<float>& output) const {
 
 std::shared_ptr<Rotation> prepare_copies(const Backend& backend, const test::StoredMatrix& stored) {
   auto rotation = std::make_shared<Rotation>();
-  std::vector<double> times(copies_of(stored.bytes.size()));
-  for (double& time : times) {
-    time = seconds_of([&] { rotation->matrices.push_back(take(backend.prepare(stored.view()))); });
-  }
-  std::sort(times.begin(), times.end());
-  rotation->seconds_to_prepare = times[times.size() / 2];
+  rotation->matrices.resize(copies_of(stored.bytes.size()));
+  for (Matrix& matrix : rotation->matrices) matrix = take(backend.prepare(stored.view()));
   return rotation;
+}
+
+double seconds_to_prepare(const Backend& backend, const test::StoredMatrix& stored) {
+  // Each copy is freed before the next. A virtual machine's first use of a page times its host instead.
+  std::vector<double> times(7);
+  for (double& time : times) time = seconds_of([&] { take(backend.prepare(stored.view())); });
+  std::sort(times.begin(), times.end());
+  return times[times.size() / 2];
 }
 
 std::shared_ptr<Rotation> copies_in_place(const Backend& backend, const test::StoredMatrix& stored) {

@@ -27,12 +27,13 @@ struct Rotation {
   std::vector<Matrix> matrices;
   /// What matrices in place borrow.
   std::vector<test::StoredMatrix> borrowed;
-  /// The median for one copy.
-  double seconds_to_prepare = 0;
 };
 
 std::shared_ptr<Rotation> prepare_copies(const Backend& backend, const test::StoredMatrix& stored);
 std::shared_ptr<Rotation> copies_in_place(const Backend& backend, const test::StoredMatrix& stored);
+
+/// The median time to allocate and fill one prepared copy.
+double seconds_to_prepare(const Backend& backend, const test::StoredMatrix& stored);
 
 /// llmcore at `fast`, with the rounding of the input included.
 Contender llmcore_product(const Backend& backend, std::shared_ptr<const Rotation> rotation,

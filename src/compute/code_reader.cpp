@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 
 namespace llmcore {
 namespace {
@@ -11,8 +12,18 @@ constexpr std::uint64_t each_byte = 0x0101010101010101U;
 /// The output of this many items stays in the first-level cache while its octets are filled in.
 constexpr std::size_t pass_items = 8192;
 
+bool step_by(std::span<const std::uint32_t> addresses, std::uint32_t step) {
+  const auto breaks = [=](std::uint32_t a, std::uint32_t b) { return b != a + step; };
+  return std::adjacent_find(addresses.begin(), addresses.end(), breaks) == addresses.end();
+}
+
+bool lie_in_consecutive_bytes(std::span<const std::uint32_t> addresses, std::uint32_t bits) {
+  return step_by(addresses, 8) && addresses[0] % 8 + bits <= 8;
+}
+
+template <class Word = std::uint64_t>
 std::uint64_t load_word(const void* from) {
-  std::uint64_t word = 0;
+  Word word = 0;
   std::memcpy(&word, from, sizeof word);
   return word;
 }
@@ -48,14 +59,14 @@ std::vector<CodeReader::Octet> CodeReader::octets_of(const Plane& plane) const {
   for (std::uint32_t first = 0; first < items_; first += 8) {
     Octet octet{.first_item = first, .count = std::min(8U, static_cast<std::uint32_t>(items_) - first), .bits = plane.bits};
     for (std::size_t i = 0; i < octet.count; ++i, cursor.advance()) octet.addresses[i] = cursor.address();
-    const auto steps_by = [&](std::uint32_t step) {
-      const auto breaks = [=](std::uint32_t a, std::uint32_t b) { return b != a + step; };
-      return octet.count == 8 &&
-             std::adjacent_find(octet.addresses.begin(), octet.addresses.end(), breaks) == octet.addresses.end();
-    };
-    if (steps_by(8) && octet.addresses[0] % 8 + plane.bits <= 8) {
+    const std::span<const std::uint32_t> all(octet.addresses);
+    if (octet.count < 8) {
+      octet.kind = Octet::Kind::scattered;
+    } else if (lie_in_consecutive_bytes(all, plane.bits)) {
       octet.kind = Octet::Kind::bytes;
-    } else if (steps_by(plane.bits) && plane.bits < 8 && block_bytes_ >= 8) {
+    } else if (lie_in_consecutive_bytes(all.first(4), plane.bits) && lie_in_consecutive_bytes(all.last(4), plane.bits)) {
+      octet.kind = Octet::Kind::halves;
+    } else if (step_by(all, plane.bits) && plane.bits < 8 && block_bytes_ >= 8) {
       octet.kind = Octet::Kind::adjacent;
     }
     octets.push_back(octet);
@@ -80,9 +91,14 @@ void CodeReader::read_plane(const std::vector<Octet>& plane, const std::byte* st
         std::memcpy(to + block * items, &word, sizeof word);
       }
     };
+    const std::uint64_t mask = ((1U << bits) - 1) * each_byte;
     if (octet.kind == Octet::Kind::bytes) {
-      const std::uint64_t mask = ((1U << bits) - 1) * each_byte;
       read_each(address / 8, [=](const std::byte* from) { return load_word(from) >> address % 8 & mask; });
+    } else if (octet.kind == Octet::Kind::halves) {
+      read_each(0, [=, second = octet.addresses[4]](const std::byte* from) {
+        const auto half = [=](std::uint32_t at) { return load_word<std::uint32_t>(from + at / 8) >> at % 8; };
+        return (half(address) | half(second) << 32) & mask;
+      });
     } else if (octet.kind == Octet::Kind::adjacent && bits == 1 && address % 8 == 0) {
       read_each(address / 8, [](const std::byte* from) { return spread_bits[static_cast<std::size_t>(*from)]; });
     } else if (octet.kind == Octet::Kind::adjacent) {

@@ -25,6 +25,7 @@ class CodeReader {
   struct Octet {
     enum class Kind {
       bytes,      ///< The same bits of eight consecutive bytes.
+      halves,     ///< Likewise, but from two runs of four bytes.
       adjacent,   ///< One unbroken run of bits.
       scattered,  ///< Anything else.
     };

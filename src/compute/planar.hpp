@@ -31,6 +31,8 @@ struct PlanarFormat {
   std::int32_t bias = 0;
   std::vector<float> codebook{};  ///< Empty, or a value for each code.
 
+  std::uint8_t code_flip = 0;  ///< A block layout's stored bits, XORed with this, are the code.
+
   std::size_t block_length = 0;  ///< In weights. It divides the stored block's length.
   std::size_t group_length = 0;
   ScaleType scale_type = ScaleType::f16;
@@ -43,7 +45,8 @@ struct PlanarFormat {
   std::int32_t sub_minimum_bias = 0;
 };
 
-/// Where an extractor writes. Runs that the format lacks may be null.
+/// Where an extractor writes. Runs that the format lacks may be null. So may the codes of a block layout,
+/// for a caller that reads them itself.
 struct PlanarRuns {
   std::uint8_t* codes = nullptr;         ///< One per weight.
   std::uint8_t* sub_scales = nullptr;    ///< One per group.

@@ -71,7 +71,7 @@ std::uint8_t sign_offset(const Code& code) {
 class LayoutExtractor : public PlanarExtractor {
  public:
   void extract(const std::byte* stored, std::size_t length, const PlanarRuns& runs) const final {
-    elements_.read(stored, length / layout_.elements, runs.codes);
+    if (runs.codes != nullptr) elements_.read(stored, length / layout_.elements, runs.codes);
     extract_scales(stored, length / layout_.elements, runs);
   }
 
@@ -80,6 +80,7 @@ class LayoutExtractor : public PlanarExtractor {
     const std::uint8_t offset = layout.codebook.empty() ? sign_offset(layout.element) : 0;
     elements_ = CodeReader(layout.element, layout.elements, layout.block_bytes, offset);
     format_.code_bits = static_cast<int>(layout.element.number.bits());
+    format_.code_flip = offset;
     format_.multiplier = layout.multiplier;
     format_.bias = layout.element.bias + layout.multiplier * offset;
     format_.codebook.assign(layout.codebook.begin(), layout.codebook.end());

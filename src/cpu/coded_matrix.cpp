@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <cstring>
 #include <numeric>
+#include <optional>
 
+#include "cpu/code_unpacker.hpp"
 #include "cpu/dispatch.hpp"
 #include "cpu/tiles.hpp"
 
@@ -44,20 +46,42 @@ struct Runs {
   }
 };
 
+/// Whether the codes are single bits, in order and needing no padding. Spreading those to a byte each would
+/// take several times as long as everything else.
+bool has_bit_strings(const Format& format, const CodedTiles& tiles) {
+  if (format.layout() == nullptr || tiles.code_bits != 1 || tiles.grid.group_length % slice_columns != 0) return false;
+  const Plane& plane = format.layout()->element.low;
+  return plane.digits[0] == Digit{format.layout()->elements, 1};
+}
+
+/// A layout's codes have a faster way than the extractor's, which cannot use the instruction set.
+std::optional<CodeUnpacker> unpacker_for(const Format& format, std::uint8_t flip, bool bit_strings, Isa isa) {
+  if (format.layout() == nullptr) return std::nullopt;
+  BlockLayout layout = *format.layout();
+  if (bit_strings) {
+    const std::uint32_t bytes = layout.elements / 8;
+    layout.element = {.number = numbers::unsigned_integer(8), .low = {8, layout.element.low.base_bits, {{{bytes, 8}}}}};
+    layout.elements = bytes;
+  }
+  const ByteMap map{.kind = flip == 0 ? ByteMap::Kind::identity : ByteMap::Kind::offset, .flip = flip};
+  return CodeUnpacker::of_elements(layout, isa, map);
+}
+
 /// Fills tiles, one after another, through buffers that hold one tile's rows as they are extracted.
 class TileWriter {
  public:
   TileWriter(const MatrixView& view, const PlanarExtractor& extractor, const CodedTiles& tiles, const Runs& runs, Isa isa)
       : view_(view),
         extractor_(extractor),
+        bit_strings_(has_bit_strings(view.format, tiles)),
+        unpacker_(unpacker_for(view.format, extractor.format().code_flip, bit_strings_, isa)),
         tiles_(tiles),
         runs_(runs),
-        pack_(kernels<PlanarPackKernels>(isa).pack),
+        kernels_(kernels<PlanarPackKernels>(isa)),
         tile_rows_(tile_rows_of(isa)),
         groups_(view.columns / extractor.format().group_length),
         blocks_(view.columns / extractor.format().block_length),
-        // A cache line between rows, or those of a tile would often compete for one set of the cache.
-        row_stride_(tiles.slices * slice_columns + 64),
+        row_stride_(row_stride()),
         codes_(tile_rows_ * row_stride_),
         sub_scales_(tile_rows_ * groups_),
         sub_minimums_(tile_rows_ * groups_, 1),
@@ -68,7 +92,11 @@ class TileWriter {
     const std::size_t rows = std::min(tile_rows_, view_.rows - tile * tile_rows_);
     for (std::size_t row = 0; row < rows; ++row) extract_row(tile * tile_rows_ + row, row);
     std::fill(codes_.begin() + static_cast<std::ptrdiff_t>(rows * row_stride_), codes_.end(), 0);
-    pack_(tiles_.code_bits, codes_.data(), row_stride_, tiles_.slices, runs_.codes.tile(tile));
+    if (bit_strings_) {
+      kernels_.pack_bits(codes_.data(), row_stride_, tiles_.slices, runs_.codes.tile(tile));
+    } else {
+      kernels_.pack(tiles_.code_bits, codes_.data(), row_stride_, tiles_.slices, runs_.codes.tile(tile));
+    }
     write_blocks(scales_, tiles_.scales.type, rows, runs_.scales, tile);
     write_blocks(minimums_, tiles_.minimums.type, rows, runs_.minimums, tile);
     write_cells(sub_scales_, rows, runs_.sub_scales, tile);
@@ -76,10 +104,20 @@ class TileWriter {
   }
 
  private:
+  std::size_t stored_blocks() const { return view_.columns / view_.format.block_elements(); }
+
+  /// An odd number of cache lines, so that the rows of a tile do not compete for one set of the cache.
+  std::size_t row_stride() const {
+    const std::size_t written = unpacker_ ? unpacker_->output_bytes(stored_blocks()) : 0;
+    return (divide_up(std::max(written, tiles_.slices * slice_columns), 64) | 1) * 64;
+  }
+
   void extract_row(std::size_t matrix_row, std::size_t row) {
+    const std::byte* stored = view_.bytes.data() + matrix_row * view_.format.row_bytes(view_.columns);
     std::uint8_t* codes = codes_.data() + row * row_stride_;
-    extractor_.extract(view_.bytes.data() + matrix_row * view_.format.row_bytes(view_.columns), view_.columns,
-                       {.codes = codes,
+    if (unpacker_) unpacker_->unpack(stored, stored_blocks(), codes);
+    extractor_.extract(stored, view_.columns,
+                       {.codes = unpacker_ ? nullptr : codes,
                         .sub_scales = sub_scales_.data() + row * groups_,
                         .sub_minimums = sub_minimums_.data() + row * groups_,
                         .scales = scales_.data() + row * blocks_,
@@ -123,9 +161,11 @@ class TileWriter {
 
   const MatrixView& view_;
   const PlanarExtractor& extractor_;
+  bool bit_strings_;
+  std::optional<CodeUnpacker> unpacker_;
   const CodedTiles& tiles_;
   const Runs& runs_;
-  decltype(PlanarPackKernels::pack) pack_;
+  const PlanarPackKernels& kernels_;
   std::size_t tile_rows_;
   std::size_t groups_;  ///< In a row, as are the blocks; both without padding.
   std::size_t blocks_;

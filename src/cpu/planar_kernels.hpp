@@ -108,6 +108,8 @@ struct PlanarPackKernels {
   /// Packs slices of one tile from a byte per code, the rows being `row_stride` bytes apart.
   void (*pack)(int code_bits, const std::uint8_t* codes, std::size_t row_stride, std::size_t slices,
                std::byte* packed);
+  /// The same for codes of one bit that come eight to a byte. It reads each row in whole units of 16 bytes.
+  void (*pack_bits)(const std::uint8_t* bits, std::size_t row_stride, std::size_t slices, std::byte* packed);
 };
 
 }  // namespace llmcore::cpu

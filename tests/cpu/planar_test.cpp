@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "cpu/isa.hpp"
+#include "each_isa.hpp"
 #include "llmcore/backend/backend.hpp"
 #include "llmcore/quant/layouts.hpp"
 #include "support/expect.hpp"
@@ -75,10 +75,15 @@ BlockLayout plain_layout(std::uint32_t elements, std::uint32_t bits) {
           .scale = Field{}};
 }
 
-class Planar : public testing::TestWithParam<cpu::Isa> {
+class Planar : public EachIsa {
  protected:
+  void SetUp() override {
+    EachIsa::SetUp();
+    if (!IsSkipped()) backend_ = open();
+  }
+
   static Backend open(const BackendOptions& options = {}) {
-    return take(Backend::open("cpu:" + std::string(name_of(GetParam())), options));
+    return take(Backend::open("cpu:" + std::string(name_of(isa())), options));
   }
 
   std::vector<float> multiply(const Matrix& matrix, std::span<const float> input, Precision precision) const {
@@ -145,7 +150,7 @@ class Planar : public testing::TestWithParam<cpu::Isa> {
     }
   }
 
-  Backend backend_ = open();
+  Backend backend_ = take(Backend::cpu());
 };
 
 TEST_P(Planar, MultipliesEveryNamedFormat) {
@@ -175,6 +180,17 @@ TEST_P(Planar, ServesRandomLayoutsAndShapes) {
     check_products(stored, 8 + random.below(4), seed);
     check_random_part(stored, seed);
     check_lossless(random_bits_matrix(format, rows, columns, seed));
+  }
+}
+
+TEST_P(Planar, ServesBitStringsAtAnyOffset) {
+  for (const std::uint32_t elements : {32, 40, 96}) {
+    for (const std::uint32_t base : {16, 19}) {
+      BlockLayout layout = plain_layout(elements, 1);
+      layout.element.low.base_bits = base;
+      ++layout.block_bytes;
+      check_lossless(random_bits_matrix(layout, 9, 7 * std::size_t{elements}, base));
+    }
   }
 }
 
@@ -308,8 +324,7 @@ TEST_P(Planar, PreparesEmptyMatrices) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Cpu, Planar, testing::ValuesIn(cpu::supported_isas().begin(), cpu::supported_isas().end()),
-                         [](const auto& isa) { return std::string(name_of(isa.param)); });
+INSTANTIATE_TEST_SUITE_P(Isa, Planar, compiled_isas(), isa_name);
 
 }  // namespace
 }  // namespace llmcore::test

@@ -37,17 +37,24 @@ struct FeedForward {
     Product widening{.matrix = up, .input = x, .output = hidden, .count = count};
     widening.folded_copies[0] = {.reader = down, .output = folded};
     if (auto recorded = list.multiply_gated(gating, widening); !recorded) return recorded;
-    return list.multiply(
-        {.matrix = down, .input = folded, .output = x, .count = count, .residual = x, .input_is_folded = true});
+    return list.multiply({.matrix = down,
+                          .input = folded,
+                          .output = x,
+                          .count = count,
+                          .residual = x,
+                          .input_is_folded = true});
   }
 };
 // [end]
 
 // [example products-chunks]
-Result<void> multiply_in_halves(CommandList& list, const Matrix& w, const Buffer<float>& x, const Buffer<float>& y) {
+Result<void> multiply_in_halves(CommandList& list, const Matrix& w, const Buffer<float>& x,
+                                const Buffer<float>& y) {
   const std::size_t half = w.columns() / 2;  // A multiple of the format's block length.
-  if (auto first = list.multiply({.matrix = w, .input = x, .output = y, .columns = {0, half}}); !first) return first;
-  return list.multiply({.matrix = w, .input = x.view(half), .output = y, .columns = {half, w.columns()}, .residual = y});
+  if (auto first = list.multiply({.matrix = w, .input = x, .output = y, .columns = {0, half}}); !first)
+    return first;
+  return list.multiply(
+      {.matrix = w, .input = x.view(half), .output = y, .columns = {half, w.columns()}, .residual = y});
 }
 // [end]
 
@@ -93,7 +100,9 @@ class ProductsPage : public testing::Test {
   test::StoredMatrix square_ = test::random_matrix(layouts::q4_0, 64, 64, 2);
 };
 
-TEST_F(ProductsPage, Matmul) { expect_close(take(multiply(square_.view(), x_)), reference_product(square_, x_)); }
+TEST_F(ProductsPage, Matmul) {
+  expect_close(take(multiply(square_.view(), x_)), reference_product(square_, x_));
+}
 
 TEST_F(ProductsPage, FeedForward) {
   const auto gate = test::random_matrix(layouts::q8_2f, 96, 64, 3);
@@ -106,7 +115,8 @@ TEST_F(ProductsPage, FeedForward) {
   for (std::size_t i = 0; i < expected.size(); ++i) expected[i] += x_[i];
 
   const FeedForward layer{take(backend_.prepare(gate.view())), take(backend_.prepare(up.view())),
-                          take(backend_.in_place(down.view())), take(backend_.allocate(96)), take(backend_.allocate(96))};
+                          take(backend_.in_place(down.view())), take(backend_.allocate(96)),
+                          take(backend_.allocate(96))};
   expect_close(run(input_, [&](CommandList& list) { return layer.record(list, input_, 1); }), expected);
 }
 

@@ -97,6 +97,6 @@ inline const std::byte* slice_of(const CodedTiles& matrix, std::size_t tile, std
   }
 }
 
-inline constexpr std::size_t code_prefetch_distance = 3072;
+inline constexpr std::size_t code_prefetch_distance = 1024;
 
 }  // namespace llmcore::cpu::LLMCORE_ISA

@@ -32,7 +32,7 @@ template <ScaleType Type, std::size_t Runs, std::size_t Vectors>
     }
     if constexpr (Vectors == 1) {
       constexpr std::size_t step_bytes = Runs * tile_rows * (Type == ScaleType::f32 ? 4 : 2);
-      prefetch(numbers + i * step_bytes, step_bytes, run_columns * step_bytes + code_prefetch_distance / 2);
+      prefetch(numbers + i * step_bytes, step_bytes, run_columns * step_bytes + code_prefetch_distance);
     }
   }
 #pragma GCC unroll 4

@@ -61,11 +61,34 @@ void pack(int code_bits, const std::uint8_t* codes, std::size_t row_stride, std:
   });
 }
 
+/// Moves each bit of a lane to the position whose number has its binary digits `Low` and `High` exchanged.
+template <int Low, int High>
+[[gnu::always_inline]] inline U32 exchange_digits(U32 bits) {
+  constexpr std::uint32_t with_digit[] = {0xAAAAAAAA, 0xCCCCCCCC, 0xF0F0F0F0, 0xFF00FF00, 0xFFFF0000};
+  constexpr int distance = (1 << High) - (1 << Low);
+  const U32 differing = (bits ^ bits >> distance) & (with_digit[Low] & ~with_digit[High]);
+  return bits ^ differing ^ differing << distance;
+}
+
+void pack_bits(const std::uint8_t* bits, std::size_t row_stride, std::size_t slices, std::byte* packed) {
+  for (std::size_t first = 0; first < slices; first += 4) {
+    for (std::size_t part = 0; part < tile_vectors; ++part) {
+      U32 words[4];
+      load_quads(bits + part * lanes * row_stride + first * slice_columns / 8, row_stride, words);
+      for (std::size_t i = 0; i < 4 && first + i < slices; ++i) {
+        // Column k of quad q moves from bit 4q + k to bit 8k + q.
+        const U32 moved = exchange_digits<3, 4>(exchange_digits<2, 4>(exchange_digits<1, 3>(exchange_digits<0, 2>(words[i]))));
+        store(packed + (first + i) * Packing<1>::slice_bytes + part * vector_bytes, moved);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 template <>
 const PlanarPackKernels& table<PlanarPackKernels>() {
-  static constexpr PlanarPackKernels functions{.pack = pack};
+  static constexpr PlanarPackKernels functions{.pack = pack, .pack_bits = pack_bits};
   return functions;
 }
 

@@ -22,7 +22,7 @@ inline std::size_t cells_per_slice(const CodedTiles& matrix) {
   return type == ScaleType::bf16 ? load_bf16(numbers + 2 * index) : load<F32>(numbers + 4 * index);
 }
 
-inline constexpr std::size_t scale_prefetch_distance = 1024;
+inline constexpr std::size_t scale_prefetch_distance = 512;
 
 [[gnu::always_inline]] inline void load_block(const BlockRun& run, std::size_t block, F32 (&to)[tile_vectors]) {
   const std::size_t bytes = tile_rows * (run.type == ScaleType::f32 ? 4 : 2);
