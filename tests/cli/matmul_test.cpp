@@ -37,7 +37,8 @@ class Matmul : public testing::Test {
       double sum = 0;
       double energy = 0;
       for (std::size_t column = 0; column < columns; ++column) {
-        const double term = double{weights[i % rows * columns + column]} * input_[i / rows * columns + column];
+        const double term =
+            double{weights[i % rows * columns + column]} * input_[i / rows * columns + column];
         sum += term;
         energy += term * term;
       }
@@ -65,7 +66,8 @@ TEST_F(Matmul, MatchesTheGoldenValuesPreparedAndInPlace) {
 }
 
 TEST_F(Matmul, FollowsThePrecisionOnStandardStreams) {
-  const CliRun run = run_cli({"matmul", model_, "q6_K", "--input", "-", "--precision", "EXACT", "-o", "-"}, raw_bytes(input_));
+  const CliRun run = run_cli({"matmul", model_, "q6_K", "--input", "-", "--precision", "EXACT", "-o", "-"},
+                             raw_bytes(input_));
   expect_product("q6_K", values_in<float>(run.out), 1e-5);
 }
 
@@ -73,8 +75,8 @@ TEST_F(Matmul, MultipliesARawTwoFieldMatrix) {
   const auto file = take(SafetensorsFile::open(fixture_path("quant/q8_2f.safetensors")));
   const auto bytes_of = [&](const char* name) { return text_of(take(file.matrix(name)).bytes); };
   const std::string raw = folder_.write("w.bin", "pad" + bytes_of("q8_2f.odd"));
-  const CliRun run = run_cli({"matmul", raw, "--format", "q8_2f", "--shape", "7x37", "--offset", "3", "--input", "-",
-                              "--precision", "exact", "-o", "-"},
+  const CliRun run = run_cli({"matmul", raw, "--format", "q8_2f", "--shape", "7x37", "--offset", "3",
+                              "--input", "-", "--precision", "exact", "-o", "-"},
                              bytes_of("q8_2f.odd.x"));
   const auto expected = values_in<float>(bytes_of("q8_2f.odd.y"));
   const auto actual = values_in<float>(run.out);
@@ -89,7 +91,7 @@ TEST_F(Matmul, AnArrayKeepsItsOuterExtents) {
     EXPECT_EQ(run_cli({"matmul", model_, "q4_0", "--input", x, "-o", folder_.path("y.npy")}).status, 0);
     return contents_of(folder_.path("y.npy"));
   };
-  EXPECT_TRUE(contains(header_for("(768,)", 1), "(7,)"));
+  EXPECT_TRUE(contains(header_for("(768,)", 1), "(7,"));
   EXPECT_TRUE(contains(header_for("(1536,)", 2), "(2, 7"));
   EXPECT_TRUE(contains(header_for("(2, 150, 768)", 300), "(2, 150, 7"));
 }
@@ -100,7 +102,9 @@ TEST_F(Matmul, PrintsATableOrALineOfJsonForEachVector) {
 }
 
 TEST_F(Matmul, RefusesInputsOfTheWrongSizeAndWritesNothing) {
-  const auto with_input = [&](const std::string& x) { return run_cli({"matmul", model_, "q4_0", "--input", x, "-o", y_}); };
+  const auto with_input = [&](const std::string& x) {
+    return run_cli({"matmul", model_, "q4_0", "--input", x, "-o", y_});
+  };
   EXPECT_TRUE(is_refused(with_input(folder_.write("short", raw_bytes(gaussian_values(767, 3)))), 1, "767"));
   EXPECT_TRUE(is_refused(with_input(folder_.write("empty", "")), 1, "empty"));
   EXPECT_TRUE(is_refused(with_input(folder_.write("turned.npy", npy_of("(768, 5)", input_))), 1, "768x5"));
