@@ -42,7 +42,7 @@ struct ActivationKernels {
   void (*layer_norm)(const float* input, const float* gain, const float* bias, float epsilon, std::size_t width,
                      float* output);
   float (*dot)(const float* a, const float* b, std::size_t width);
-  /// The peak ignores NaN and is never below the lowest finite float; the sum does not ignore it.
+  /// The peak is never NaN or below the lowest finite float. A NaN among the logits makes the sum NaN.
   LogitSummary (*summarize)(const float* logits, std::size_t width);
   void (*log_softmax)(const float* logits, std::size_t width, float* output);
 };

@@ -71,7 +71,7 @@ float weigh_keys(const AttentionJob& job, Head head) {
   const float peak = max_of(peaks);
   F32 totals{};
   for (size_t first = 0; first < job.length; first += lanes) {
-    const F32 weights = exp(load<F32>(job.weights + first) - peak);
+    const F32 weights = exp(Bundle<1>{load<F32>(job.weights + first) - peak}).parts[0];
     store(job.weights + first, weights);
     totals += weights;
   }

@@ -131,7 +131,7 @@ struct GroupSums {
     part = Scheme::add(part, weights, inputs);
   }
 
-  /// May wrap around; the offset brings it back.
+  /// May wrap around on the way; with the group's offset, the result fits.
   U32 joined() const { return Scheme::parts == 1 ? U32(parts[0]) : U32(parts[0]) + (U32(parts[Scheme::parts - 1]) << 8); }
 };
 
@@ -139,7 +139,7 @@ struct GroupSums {
 template <class Scheme>
 F32 add_group(F32 total, U32 sums, const InputGroup<Scheme>& group) {
   if constexpr (is_integer<Scheme>) {
-    return fma(to_float(I32(sums + std::uint32_t(group.offset))), splat(group.scale), total);
+    return fma(to_float(I32(sums)), splat(group.scale), total);
   } else {
     return total + F32(sums);
   }
@@ -157,6 +157,7 @@ struct Panel {
 /// Multiplies a panel by `width` vectors, with the sums of a group in registers.
 template <class Scheme, size_t width>
 void multiply_tile(const Panel& panel, const ProductJob& job, size_t first_vector) {
+  using Sums = typename Scheme::Sums;
   F32 totals[width][panel_vectors] = {};
   const uint8_t* codes = panel.codes;
   std::uintptr_t ahead = panel.ahead;
@@ -164,7 +165,12 @@ void multiply_tile(const Panel& panel, const ProductJob& job, size_t first_vecto
   for (size_t group = 0; quads_left > 0; ++group) {
     const size_t quads = min(quads_left, InputGroup<Scheme>::quads);
     quads_left -= quads;
-    GroupSums<Scheme> sums[width][panel_vectors] = {};
+    GroupSums<Scheme> sums[width][panel_vectors];
+#pragma GCC unroll 8
+    for (size_t v = 0; v < width; ++v) {
+#pragma GCC unroll 4
+      for (size_t r = 0; r < panel_vectors; ++r) sums[v][r] = {Sums(broadcast<I32>(group_of<Scheme>(job, first_vector + v, group).offset))};
+    }
     size_t quad = 0;
     do {
       for (size_t line = 0; line < step_bytes; line += cache_line, ahead += panel.ahead_step) prefetch(ahead);
@@ -192,11 +198,13 @@ void multiply_tile(const Panel& panel, const ProductJob& job, size_t first_vecto
       }
     }
   }
-  for (size_t v = 0; v < width; ++v) {
-    float* sums = panel.sums + (first_vector + v) * job.sums_stride;
-    for (size_t r = 0; r < panel_vectors; ++r) {
-      store(sums + r * lanes, totals[v][r] * load<F32>(panel.scales + r * lanes));
-    }
+  float* const sums = panel.sums + first_vector * job.sums_stride;
+  const size_t stride = job.sums_stride;
+#pragma GCC unroll 4
+  for (size_t r = 0; r < panel_vectors; ++r) {
+    const F32 scales = load<F32>(panel.scales + r * lanes);
+#pragma GCC unroll 8
+    for (size_t v = 0; v < width; ++v) store(sums + v * stride + r * lanes, totals[v][r] * scales);
   }
 }
 
@@ -263,7 +271,7 @@ F32 multiply_along_rows(const StoredRows& rows, size_t lead, const ProductJob& j
     } else {
       add_rows(job.columns - first);
     }
-    total = add_group(total, sums_of(row_sums), group);
+    total = add_group(total, sums_of(row_sums) + std::uint32_t(group.offset), group);
   }
   return total;
 }

@@ -6,45 +6,79 @@
 
 namespace llmcore::cpu::LLMCORE_ISA {
 
+/// Several registers of floats that take each step together. The functions below are long chains of dependent
+/// steps, and a processor overlaps only a few such chains unless they are written side by side.
+template <std::size_t count>
+struct Bundle {
+  F32 parts[count];
+
+  /// Applies `step` to the matching parts of the operands, which are bundles or numbers.
+  template <class Step, class... Operands>
+  [[gnu::always_inline]] static Bundle of(const Step& step, const Operands&... operands) {
+    Bundle result;
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < count; ++i) result.parts[i] = step(part(operands, i)...);
+    return result;
+  }
+
+ private:
+  static F32 part(const Bundle& bundle, std::size_t i) { return bundle.parts[i]; }
+  static F32 part(float number, std::size_t) { return splat(number); }
+};
+
 /// Horner's rule, from the constant term up.
-template <class... Rest>
-[[gnu::always_inline]] inline F32 polynomial(F32 x, float constant, Rest... rest) {
+template <class B, class... Rest>
+[[gnu::always_inline]] inline auto polynomial(const B& x, float constant, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
-    return splat(constant);
+    return constant;
   } else {
-    return fma(polynomial(x, rest...), x, splat(constant));
+    return B::of([](F32 a, F32 b, F32 c) { return fma(a, b, c); }, polynomial(x, rest...), x, constant);
   }
 }
 
 /// Within 3e-7 of the true value, relatively, between -87 and 88. Zero below -87.7 and infinite above 88.4.
-[[gnu::always_inline]] inline F32 exp(F32 x) {
-  x = min(splat(89), max(splat(-88), x));
-  // After this addition the low bits hold the nearest integer, with the bias of an exponent.
+template <class B>
+[[gnu::always_inline]] inline B exp(const B& argument) {
+  // Adding this leaves the nearest integer in the low bits, with the bias of an exponent.
   constexpr float shifter = 0x1.8p23f + 127;
-  const F32 shifted = fma(x, splat(1.44269504f), splat(shifter));
-  const F32 power = shifted - shifter;
-  // ln 2 in two parts, the first so short that its product is exact.
-  const F32 rest = fma(power, splat(2.12194440e-4f), fma(power, splat(-0.693359375f), x));
-  return polynomial(rest, 1.0f, 1.0f, 1.0f / 2, 1.0f / 6, 1.0f / 24, 1.0f / 120, 1.0f / 720) *
-         F32(U32(shifted) << 23);
+  const B x = B::of([](F32 a) { return min(splat(89), max(splat(-88), a)); }, argument);
+  const B shifted = polynomial(x, shifter, 1.44269504f);
+  const B rest = B::of(
+      [](F32 a, F32 s) {  // ln 2 in two parts, the first so short that its product is exact.
+        return fma(s - shifter, splat(2.12194440e-4f), fma(s - shifter, splat(-0.693359375f), a));
+      },
+      x, shifted);
+  return B::of([](F32 series, F32 s) { return series * F32(U32(s) << 23); },
+               polynomial(rest, 1.0f, 1.0f, 1.0f / 2, 1.0f / 6, 1.0f / 24, 1.0f / 120, 1.0f / 720), shifted);
 }
 
-[[gnu::always_inline]] inline F32 silu(F32 x) { return x / (1.0f + exp(-x)); }
+/// x / (1 + exp(exponent)).
+template <class B>
+[[gnu::always_inline]] inline B logistic_gate(const B& x, const B& exponent) {
+  return B::of([](F32 a, F32 power) { return a / (1.0f + power); }, x, exp(exponent));
+}
+
+template <class B>
+[[gnu::always_inline]] inline B silu(const B& x) {
+  return logistic_gate(x, B::of([](F32 a) { return -a; }, x));
+}
 
 /// (1 + tanh u) / 2 is the logistic function of 2u.
-[[gnu::always_inline]] inline F32 gelu_tanh(F32 x) {
+template <class B>
+[[gnu::always_inline]] inline B gelu_tanh(const B& x) {
   constexpr float factor = -2 * 0.797884561f;
-  return x / (1.0f + exp(x * polynomial(x * x, factor, factor * 0.044715f)));
+  return logistic_gate(x, B::of([](F32 a) { return a * fma(a * a, splat(factor * 0.044715f), splat(factor)); }, x));
 }
 
-/// The normal distribution's tail is formula 26.2.17 of Abramowitz and Stegun, good to 7.5e-8.
-[[gnu::always_inline]] inline F32 gelu_erf(F32 x) {
-  constexpr float density = 0.398942280f;
-  const F32 t = 1.0f / polynomial(abs(x), 1.0f, 0.2316419f);
-  const F32 tail = exp(x * x * -0.5f) * t *
-                   polynomial(t, density * 0.319381530f, density * -0.356563782f, density * 1.781477937f,
-                              density * -1.821255978f, density * 1.330274429f);
-  return x * (x < 0 ? tail : 1.0f - tail);
+/// By formula 26.2.19 of Abramowitz and Stegun, the normal distribution's tail is 1 / (2 p^16) to within 1.5e-7,
+/// for a polynomial p.
+template <class B>
+[[gnu::always_inline]] inline B gelu_erf(const B& x) {
+  B power = polynomial(B::of([](F32 a) { return abs(a); }, x), 1.0f, 0.0498673470f, 0.0211410061f, 0.0032776263f,
+                       0.0000380036f, 0.0000488906f, 0.0000053830f);
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) power = B::of([](F32 p) { return p * p; }, power);
+  return B::of([](F32 a, F32 p) { return fma(abs(a) / p, splat(-0.5f), max(F32{}, a)); }, x, power);
 }
 
 }  // namespace llmcore::cpu::LLMCORE_ISA
