@@ -130,7 +130,7 @@ void multiply_gated(const Product& gate, const Product& product, std::span<Produ
 
 /// The head's logits are summarised in blocks of this many, whatever the threads and the batch, and the
 /// summaries are joined in order.
-constexpr std::size_t logit_block_rows = 256;
+constexpr std::size_t logit_block_rows = 512;
 
 struct LogitBlock {
   LogitSummary summary;

@@ -10,6 +10,9 @@ namespace llmcore::cpu {
 /// Four consecutive codes of a row, which fill one 32-bit lane.
 inline constexpr std::size_t quad_columns = 4;
 
+/// A batch up to this size is limited by memory, and runs fastest in jobs of many rows.
+inline constexpr std::size_t few_vectors = 2;
+
 /// Int8 codes in one of two arrangements. Stored: row after row. Packed: panels of
 /// `panel_rows` rows, each holding the first quad of every row, then the second, and so on, padded with zeros.
 struct Int8Matrix {

@@ -14,8 +14,10 @@
 namespace llmcore::cpu {
 namespace {
 
-constexpr std::size_t job_rows = 64;
+constexpr std::size_t most_job_rows = 1024;
 constexpr std::size_t job_vectors = 120;
+
+constexpr std::size_t job_rows(std::size_t vectors) { return vectors <= few_vectors ? most_job_rows : 64; }
 
 /// Numbers that lie one after another, at any alignment.
 struct StoredNumbers {
@@ -108,8 +110,8 @@ class PackedInt8 final : public Int8Weights {
     kernels_.decode_packed(matrix_, row, scales_[row], column_field(), values);
   }
 
-  Tiling tiling(Precision, std::size_t) const override {
-    return {kernels_.panel_rows, quad_columns, job_rows, job_vectors};
+  Tiling tiling(Precision, std::size_t vectors) const override {
+    return {kernels_.panel_rows, quad_columns, job_rows(vectors), job_vectors};
   }
 
   Footprint footprint(Precision precision, std::size_t columns) const override {
@@ -133,8 +135,8 @@ class StoredInt8 final : public Int8Weights {
     kernels_.decode_stored(matrix_, row, scales_[row], column_field(), values);
   }
 
-  Tiling tiling(Precision, std::size_t) const override {
-    return {kernels_.panel_rows, 1, job_rows, job_vectors};
+  Tiling tiling(Precision, std::size_t vectors) const override {
+    return {kernels_.panel_rows, 1, job_rows(vectors), job_vectors};
   }
 
   Footprint footprint(Precision precision, std::size_t columns) const override {
@@ -142,8 +144,10 @@ class StoredInt8 final : public Int8Weights {
   }
 
   void multiply(const ProductJob& job) const override {
-    std::array<float, job_rows> scales{};
-    scales_.copy(job.first_row, std::min(job.rows, matrix_.rows - job.first_row), scales.data());
+    std::array<float, most_job_rows> scales;
+    const std::size_t stored_rows = std::min(job.rows, matrix_.rows - job.first_row);
+    scales_.copy(job.first_row, stored_rows, scales.data());
+    std::fill(scales.data() + stored_rows, scales.data() + job.rows, 0.0f);
     arithmetic(job.precision).multiply_stored(matrix_, scales.data(), job);
   }
 

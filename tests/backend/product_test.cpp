@@ -44,7 +44,7 @@ TEST_P(OnEveryBackend, RowScaledProductsTakeAnyShapeAndBatch) {
     std::size_t rows, columns, count;
   } shapes[] = {{1, 1, 1},    {2, 3, 2},     {17, 5, 3},   {15, 31, 4},  {16, 64, 5},
                 {33, 65, 6},  {64, 255, 7},  {65, 256, 1}, {17, 511, 1}, {31, 513, 11},
-                {130, 70, 2}, {9, 1030, 13}, {70, 36, 131}};
+                {130, 70, 2}, {9, 1030, 13}, {70, 36, 131}, {1100, 70, 1}, {450, 300, 2}};
   std::size_t turn = 0;
   for (const auto& shape : shapes) {
     for (const Format& format : formats) {

@@ -23,7 +23,8 @@ class BackwardExecutor final : public Executor {
 TEST_P(OnEveryBackend, AVectorHasTheSameBitsInAnyBatchAndRange) {
   if (!on_cpu()) GTEST_SKIP() << cpu_only;
   for (const Format& format : formats) {
-    const StoredMatrix stored = random_matrix(format, 70, format.layout() ? 768 : 603, 1);
+    const std::size_t rows = format.row_scaled() ? 270 : 70;
+    const StoredMatrix stored = random_matrix(format, rows, format.layout() ? 768 : 603, 1);
     const Floats input = gaussian_values(135 * stored.columns, 2);
     for (const Placement placement : placements) {
       const Matrix weights = matrix(stored, placement);
@@ -33,7 +34,7 @@ TEST_P(OnEveryBackend, AVectorHasTheSameBitsInAnyBatchAndRange) {
         for (const std::size_t count : {1, 2, 3, 4, 5, 6, 7, 13}) {
           const auto some = std::span(input).subspan(9 * count * stored.columns, count * stored.columns);
           EXPECT_TRUE(
-              same_bits(matmul(weights, some, precision), std::span(all).subspan(9 * count * 70, count * 70)))
+              same_bits(matmul(weights, some, precision), std::span(all).subspan(9 * count * rows, count * rows)))
               << count;
         }
         const Buffer<float> part = zeros(38);
