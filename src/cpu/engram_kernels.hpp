@@ -6,14 +6,15 @@
 namespace llmcore::cpu {
 
 /// The constants of some heads of one layer and order, a lane each.
-struct alignas(64) EngramHeads {
+struct alignas(32) EngramHeads {
   static constexpr size_t capacity = 8;
+  /// The range in which a double finds the quotient, and 32 bits the remainder.
+  static constexpr uint32_t least_modulus = 1u << 16;
+  static constexpr uint32_t most_modulus = 1u << 31;
 
-  double modulus[capacity];
-  double reciprocal[capacity];
-  double middle_weight[capacity];  ///< 2^32 mod modulus.
-  double high_weight[capacity];    ///< 2^48 mod modulus.
-  double first_row[capacity];      ///< Plus 2^52, which leaves an integer in the low bits of a sum.
+  double reciprocal[2][capacity / 2];  ///< Of the even heads, then of the odd ones.
+  uint32_t modulus[capacity];
+  uint32_t first_row[capacity];
 };
 
 struct EngramHashConstants {
@@ -25,9 +26,8 @@ struct EngramHashConstants {
 };
 
 struct EngramKernels {
-  /// Turns `windows`, [token][max_order] compressed ids, into [token][layer][column] row ids.
-  void (*hash)(const EngramHashConstants& constants, const uint32_t* windows, size_t tokens,
-               uint32_t* row_ids);
+  /// Writes [token][layer][column] row ids for the compressed `ids`, before which lie `max_order - 1` more.
+  void (*hash)(const EngramHashConstants& constants, const uint32_t* ids, size_t tokens, uint32_t* row_ids);
 
   /// Decodes an `EngramRow` whose codes are finite and whose scales are 10 to 246, so that nothing
   /// rounds, overflows or is subnormal. Returns false for any other row.

@@ -236,6 +236,12 @@ class ModelReader {
     const std::vector<int32_t>& map = layout_.token_map = keys_.get<std::vector<int32_t>>(names_.token_map);
     if (map.empty()) keys_.refuse(names_.token_map, "the vocabulary is empty");
     numbers.vocab_size = static_cast<uint32_t>(map.size());
+    // Only ds4 writes the size for the map's sake; elsewhere it may count padding.
+    if (const auto stated = keys_.find<uint32_t>("vocab_size");
+        &names_ == &ds4 && stated && stated != map.size()) {
+      keys_.refuse(names_.token_map,
+                   formatted("expected vocab_size items, which is {}, found {}", *stated, map.size()));
+    }
     const auto largest = static_cast<uint32_t>(std::max(0, *std::max_element(map.begin(), map.end())));
     numbers.compressed_vocab_size = keys_.find<uint32_t>(ds4.compressed_vocab_size).value_or(largest + 1);
   }

@@ -1,5 +1,7 @@
 #include "llmcore/engram/hasher.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
 #include "cpu/dispatch.hpp"
 #include "cpu/engram_kernels.hpp"
@@ -10,6 +12,11 @@ namespace {
 
 using cpu::EngramHeads;
 
+/// True of every published model.
+bool suits_kernel(uint32_t modulus) {
+  return modulus >= EngramHeads::least_modulus && modulus <= EngramHeads::most_modulus;
+}
+
 class VectorPlan : public detail::EngramPlan {
  public:
   VectorPlan(const EngramLayout& source, cpu::Isa isa)
@@ -18,9 +25,9 @@ class VectorPlan : public detail::EngramPlan {
       add_layer(layout.moduli.subspan(layer * layout.columns(), layout.columns()));
     }
     constants_ = {layout.layers, layout.max_order, layout.heads, multipliers.data(), groups_.data()};
-    kernel = [](const EngramPlan& plan, const uint32_t* windows, size_t tokens, uint32_t* row_ids) {
+    kernel = [](const EngramPlan& plan, const uint32_t* ids, size_t tokens, uint32_t* row_ids) {
       const auto& self = static_cast<const VectorPlan&>(plan);
-      self.kernels_.hash(self.constants_, windows, tokens, row_ids);
+      self.kernels_.hash(self.constants_, ids, tokens, row_ids);
     };
   }
 
@@ -31,11 +38,9 @@ class VectorPlan : public detail::EngramPlan {
       const size_t lane = column % layout.heads % EngramHeads::capacity;
       EngramHeads& group = lane == 0 ? groups_.emplace_back() : groups_.back();
       const uint32_t modulus = layer_moduli[column];
+      group.reciprocal[lane % 2][lane / 2] = 1.0 / modulus;
       group.modulus[lane] = modulus;
-      group.reciprocal[lane] = 1.0 / modulus;
-      group.middle_weight[lane] = static_cast<double>((uint64_t{1} << 32) % modulus);
-      group.high_weight[lane] = static_cast<double>((uint64_t{1} << 48) % modulus);
-      group.first_row[lane] = 0x1p52 + first_row;
+      group.first_row[lane] = first_row;
       first_row += modulus;
     }
   }
@@ -50,8 +55,8 @@ class VectorPlan : public detail::EngramPlan {
 Result<EngramHasher> EngramHasher::create(const EngramLayout& layout, std::string_view backend) {
   return guarded({}, [&] {
     const cpu::Isa isa = engram::isa_of_backend(backend);
-    // Two doubles at a time are no match for scalar reciprocals.
-    if (cpu::vector_bytes_of(isa) <= 16) return take(create_header_only(layout));
+    if (!std::all_of(layout.moduli.begin(), layout.moduli.end(), suits_kernel))
+      return take(create_header_only(layout));
     take(layout.validate());
     return EngramHasher(std::make_shared<VectorPlan>(layout, isa));
   });

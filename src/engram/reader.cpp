@@ -93,7 +93,7 @@ class EngramReader::State {
     while (threads_.empty() && next_queued()) run(*next_queued(), lock);
     const bool queued = next_queued() != nullptr;
     lock.unlock();
-    if (queued) work_ready_.notify_all();
+    if (queued) work_ready_.notify_one();  // That thread wakes the next, which spares the caller.
   }
 
   void wait(size_t layer) {
@@ -104,8 +104,9 @@ class EngramReader::State {
     for (Job& job : jobs_) {
       if (job.layer == layer && job.stage == Stage::queued) run(job, lock);
     }
-    for (const Job& job : jobs_)
-      job_done_.wait(lock, [&] { return job.layer != layer || job.stage == Stage::done; });
+    for (const Job& job : jobs_) {
+      if (job.layer == layer) job_done_.wait(lock, [&] { return job.stage == Stage::done; });
+    }
     waited_[layer] = true;
     for (const Job& job : jobs_) {
       if (job.layer == layer && !job.result)
@@ -181,7 +182,9 @@ class EngramReader::State {
 
   void run(Job& job, std::unique_lock<std::mutex>& lock) {
     job.stage = Stage::running;
+    const bool more = next_queued() != nullptr;
     lock.unlock();
+    if (more) work_ready_.notify_one();
     Result<void> result = guarded({}, [&] { table_of(job).read(request_of(job)); });
     lock.lock();
     job.result = std::move(result);

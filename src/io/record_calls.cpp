@@ -63,10 +63,14 @@ class AioQueue final : public DirectQueue {
   }
 
  private:
+  /// The device sees nothing of a system call until all its reads are prepared, so an idle one is fed in
+  /// small groups.
   void submit() {
     size_t taken = 0;
     while (taken < added_count_ && is_open()) {
-      const long count = syscall(SYS_io_submit, context_, added_count_ - taken, &added_[taken]);
+      const size_t group =
+          std::min(std::max<size_t>(4, (in_flight_count_ + taken) / 4), added_count_ - taken);
+      const long count = syscall(SYS_io_submit, context_, group, &added_[taken]);
       if (count <= 0) break;
       taken += static_cast<size_t>(count);
     }

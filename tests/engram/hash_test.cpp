@@ -111,7 +111,7 @@ TEST(EngramHash, DeepSeekConstantIsThePublishedOne) {
             (Ids{5702652, 24393184, 131476717, 380066193, 14361964, 372375971}));
 }
 
-/// Moduli of every magnitude, the last of each layer often near 2^32.
+/// Moduli of every magnitude: in the range of the SIMD kernel, or else from 2 to almost 2^32.
 OwnedLayout random_layout(std::mt19937_64& random, uint32_t layers, uint32_t max_order, uint32_t heads) {
   const uint32_t vocab = std::array{2u, 7u, 99092u, 0x7FFFFFFFu}[random() % 4];
   OwnedLayout layout{{layers, max_order, heads, vocab, vocab, static_cast<int32_t>(random() % vocab)}};
@@ -120,11 +120,14 @@ OwnedLayout random_layout(std::mt19937_64& random, uint32_t layers, uint32_t max
     layout.multipliers.push_back(random() % (INT64_MAX / vocab / 2) * 2 + 1);
   }
   const size_t columns = layout.numbers.columns();
+  const bool extreme = random() % 3 == 0;
   for (size_t layer = 0; layer < layers; ++layer) {
     uint32_t sum = 0;
     for (size_t column = 0; column < columns; ++column) {
-      const auto modulus = static_cast<uint32_t>(2 + (random() % (0xF0000000 / columns) >> random() % 28));
-      sum += layout.moduli.emplace_back(column + 1 == columns && random() % 2 ? UINT32_MAX - sum : modulus);
+      const uint64_t spread = random() % (0x70000000 / columns);
+      const auto modulus = static_cast<uint32_t>((extreme ? 2 : 65536) + (spread >> random() % 28));
+      const uint32_t largest = extreme ? UINT32_MAX - sum : 0x80000000;
+      sum += layout.moduli.emplace_back(column + 1 == columns && random() % 2 ? largest : modulus);
     }
     layout.rows.push_back(sum);
   }
@@ -137,10 +140,10 @@ TEST(EngramHash, MatchesTheDefinitionForAnyShapeInEveryRoundingMode) {
     for (const uint32_t heads : {1, 3, 4, 8, 9, 16, 21}) {
       for (const uint32_t max_order : {2, 3, 5, 16}) {
         const OwnedLayout layout = random_layout(random, 1 + random() % 3, max_order, heads);
-        Tokens tokens(70);
+        Tokens tokens(heads == 8 ? 300 : 50);
         std::vector<uint8_t> mask(tokens.size());
         for (int32_t& token : tokens) token = static_cast<int32_t>(random() % layout.numbers.vocab_size);
-        for (uint8_t& live : mask) live = random() % 20 != 0;
+        for (uint8_t& live : mask) live = max_order == 3 || random() % 20 != 0;
         const Ids expected = reference_ids(layout.view(), tokens, mask);
         std::fesetround(mode);
         for (const EngramHasher& hasher : every_hasher(layout.view())) {
@@ -154,7 +157,8 @@ TEST(EngramHash, MatchesTheDefinitionForAnyShapeInEveryRoundingMode) {
 }
 
 TEST(EngramHash, RemaindersAreExactBesideMultiplesOfTheModulus) {
-  for (const uint32_t modulus : {2u, 3u, 49u, 65537u, 16000057u, 0x80000000u, 0xFFFFFFFBu, 0xFFFFFFFFu}) {
+  for (const uint32_t modulus : {2u, 3u, 49u, 65535u, 65536u, 65537u, 0x7FFFFFFFu, 0x80000001u, 16000057u,
+                                 0x80000000u, 0xFFFFFFFBu, 0xFFFFFFFFu}) {
     const uint64_t largest = uint64_t{INT64_MAX} / 2 / modulus * modulus;
     for (uint64_t x = largest - 2; x <= largest + 2; ++x) {
       if (x % 2 == 0 || x > uint64_t{INT64_MAX} / 2) continue;

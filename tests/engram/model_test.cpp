@@ -253,6 +253,7 @@ TEST_F(EngramModelTest, RefusesKeysAndTensorsThatDisagree) {
   EXPECT_TRUE(
       refused(with_packed_tables(ds4_keys().set("engram.primes", Ids{3}).builder()), "expected 48 items"));
   EXPECT_TRUE(refused(with_packed_tables(ds4_keys().set("engram.pad_id", 48u).builder()), "pad_id is 48"));
+  EXPECT_TRUE(refused(with_packed_tables(ds4_keys().set("vocab_size", 65u).builder()), "token_map"));
   EXPECT_TRUE(refused(with_tables(ds4_keys().builder()), "expected type i8"));
   EXPECT_TRUE(
       refused(with_tables(engram_keys().set("engram.key_length", 128u).builder()), "rows of 128 elements"));

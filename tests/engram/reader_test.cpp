@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <future>
+#include <random>
 #include <thread>
 
 #include "engram/tiny_model.hpp"
@@ -77,6 +78,30 @@ TEST_F(EngramReaderTest, TakesSeveralTokensAndASubsetOfColumns) {
     take(reader.start({}, {}));
     take(reader.wait_all());
   });
+}
+
+TEST_F(EngramReaderTest, InterleavedColumnsShareRepetitiveTextEvenly) {
+  const EngramHasher hasher = take(EngramHasher::create(deepseek_v41_engram));
+  std::mt19937 random(1);
+  std::vector<int32_t> text(500);
+  for (int32_t& token : text) token = static_cast<int32_t>(random() % 4);
+  Ids ids(text.size() * 48);
+  EngramHistory history;
+  take(hasher.hash(history, text, ids));
+  for (uint32_t& id : ids) id %= 150'000;
+
+  // Rows of one byte give the fixture enough of them to keep the n-grams apart.
+  const EngramTable table = TableFile::open({tiny.path, 0, 150'000, 1, take(find_format("i8"))}, {}, faulty);
+  const auto reads_for = [&](const Ids& columns) {
+    EngramReader reader =
+        take(EngramReader::create(std::vector{table, table}, 24, {.threads = 0, .columns = columns}));
+    faulty->reads = 0;
+    take(reader.start(ids, values));
+    take(reader.wait_all());
+    return static_cast<double>(faulty->reads);
+  };
+  EXPECT_GT(reads_for({20, 21, 22}), 5 * reads_for({0, 1, 2}));
+  EXPECT_NEAR(reads_for({7, 15, 23}) / reads_for({0, 8, 16}), 1, 0.05);
 }
 
 TEST_F(EngramReaderTest, CopiesTheIdsAndServesOneLayerWhileAnotherIsStuck) {

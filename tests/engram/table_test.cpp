@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <cstdlib>
 #include <filesystem>
 #include <numeric>
 #include <thread>
@@ -197,6 +198,13 @@ TEST_F(EngramTableTest, FallsBackToPreadWhereverDirectReadsAreRefused) {
     EXPECT_FALSE(calls->direct);
     expect_all_rows(table);
   }
+}
+
+TEST_F(EngramTableTest, ReadsInAForkedChildWhoseQueueTheKernelRefuses) {
+  const EngramTable table = take(EngramTable::open(tiny.source(0)));
+  expect_all_rows(table);
+  EXPECT_EXIT(std::_Exit(take(crcs_read(table, all_rows)) != tiny.crcs_of_rows(0, all_rows)),
+              testing::ExitedWithCode(0), "");
 }
 
 TEST_F(EngramTableTest, AdaptsToADeviceWithLargeBlocks) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -34,8 +35,8 @@ namespace detail {
 
 /// A valid layout with its own arrays, and a kernel with the constants that it derived from them.
 struct EngramPlan {
-  /// Turns `windows`, [token][max_order] compressed ids, into row ids.
-  using Kernel = void (*)(const EngramPlan&, const uint32_t* windows, size_t tokens, uint32_t* row_ids);
+  /// Writes the row ids of the compressed `ids`, before which lie the `max_order - 1` that the first sees.
+  using Kernel = void (*)(const EngramPlan&, const uint32_t* ids, size_t tokens, uint32_t* row_ids);
 
   explicit EngramPlan(const EngramLayout& source)
       : token_map(source.token_map.begin(), source.token_map.end()),
@@ -59,42 +60,54 @@ struct EngramPlan {
   Kernel kernel = nullptr;
 };
 
+/// Maps a dividend below 2^63 to a row without dividing. With a reciprocal that is rounded up and has one
+/// bit more than the dividend, the quotient is exact (Granlund and Montgomery's method).
+struct EngramColumn {
+  EngramColumn(uint32_t rows, uint32_t first)
+      : shift(static_cast<uint32_t>(std::bit_width(rows - 1)) - 1),
+        negated_rows(0 - rows),
+        first_row(first),
+        reciprocal(static_cast<uint64_t>(((__uint128_t{1} << (64 + shift)) + rows - 1) / rows)) {}
+
+  uint32_t row_of(uint64_t x) const noexcept {
+    const uint64_t quotient = static_cast<uint64_t>(static_cast<__uint128_t>(x) * reciprocal >> 64) >> shift;
+    return static_cast<uint32_t>(quotient) * negated_rows + static_cast<uint32_t>(x) + first_row;
+  }
+
+  uint32_t shift, negated_rows, first_row;
+  uint64_t reciprocal;
+};
+
 struct ScalarEngramPlan : EngramPlan {
   explicit ScalarEngramPlan(const EngramLayout& source) : EngramPlan(source) {
-    for (const uint32_t modulus : moduli) reciprocals.push_back(UINT64_MAX / modulus);
-    kernel = &run;
+    uint32_t first_row = 0;
+    for (size_t i = 0; i < moduli.size(); first_row += moduli[i++]) {
+      if (i % layout.columns() == 0) first_row = 0;
+      columns.emplace_back(moduli[i], first_row);
+    }
+    kernel = layout.heads == 8 ? &run<8> : &run<0>;
   }
 
-  /// The estimated quotient falls short by at most 1, because `x` is below 2^63.
-  static uint32_t remainder(uint64_t x, uint64_t modulus, uint64_t reciprocal) noexcept {
-    const auto quotient = static_cast<uint64_t>(static_cast<__uint128_t>(x) * reciprocal >> 64);
-    const uint64_t rest = x - quotient * modulus;
-    return static_cast<uint32_t>(std::min(rest, rest - modulus));
-  }
-
-  static void run(const EngramPlan& plan, const uint32_t* windows, size_t tokens,
-                  uint32_t* row_ids) noexcept {
-    const size_t layers = plan.layout.layers, max_order = plan.layout.max_order, heads = plan.layout.heads;
-    for (size_t token = 0; token < tokens; ++token, windows += max_order) {
-      const uint64_t* multipliers = plan.multipliers.data();
-      const uint32_t* modulus = plan.moduli.data();
-      const uint64_t* reciprocal = static_cast<const ScalarEngramPlan&>(plan).reciprocals.data();
-      for (size_t layer = 0; layer < layers; ++layer, multipliers += max_order) {
-        uint64_t mix = windows[0] * multipliers[0];
-        uint32_t first_row = 0;
-        for (size_t back = 1; back < max_order; ++back) {
-          mix ^= windows[back] * multipliers[back];
-          for (size_t head = 0; head < heads; ++head) {
-            const uint32_t rows = *modulus++;
-            *row_ids++ = first_row + remainder(mix, rows, *reciprocal++);
-            first_row += rows;
-          }
+  /// `known_heads` is 0, or lets the compiler unroll the innermost loop.
+  template <size_t known_heads>
+  static void run(const EngramPlan& plan, const uint32_t* ids, size_t tokens, uint32_t* row_ids) noexcept {
+    const size_t layers = plan.layout.layers, max_order = plan.layout.max_order;
+    const size_t heads = known_heads != 0 ? known_heads : plan.layout.heads;
+    for (const uint32_t* end = ids + tokens; ids != end; ++ids) {
+      const uint64_t* multiplier = plan.multipliers.data();
+      const EngramColumn* column = static_cast<const ScalarEngramPlan&>(plan).columns.data();
+      for (size_t layer = 0; layer < layers; ++layer) {
+        uint64_t mix = *ids * *multiplier++;
+        for (const uint32_t* seen = ids; seen != ids - (max_order - 1);) {
+          mix ^= *--seen * *multiplier++;
+#pragma GCC unroll 8
+          for (size_t head = 0; head < heads; ++head) *row_ids++ = column++->row_of(mix);
         }
       }
     }
   }
 
-  std::vector<uint64_t> reciprocals;
+  std::vector<EngramColumn> columns;
 };
 
 }  // namespace detail
@@ -124,24 +137,15 @@ class EngramHasher {
   /// Refuses a token (even a masked one) or history entry out of range, and spans of the wrong size.
   Result<void> hash(EngramHistory& history, std::span<const int32_t> tokens, std::span<uint32_t> row_ids,
                     std::span<const uint8_t> mask = {}) const {
-    const size_t per_token = layout().ids_per_token(), max_order = layout().max_order;
+    const size_t per_token = layout().ids_per_token();
     if (row_ids.size() < tokens.size() * per_token) {
       return refusal({"the length of row_ids", {}, row_ids.size(), "be at least", tokens.size() * per_token});
     }
     if (const auto fault = find_fault(history, tokens, mask, 0)) return refusal(*fault);
 
-    int32_t recent[chunk + EngramLayout::order_limit];
-    uint32_t windows[chunk * EngramLayout::order_limit];
-    for (size_t first = 0; first < tokens.size(); first += chunk) {
-      const size_t count = std::min(chunk, tokens.size() - first);
-      // Newest first, like the history, so that the context of a token is what follows it.
-      for (size_t back = 0; back + 1 < max_order; ++back) recent[count + back] = history.ids[back];
-      for (size_t i = 0; i < count; ++i) {
-        recent[count - 1 - i] = compressed_id(tokens, mask, first + i);
-        fill_window(&recent[count - 1 - i], &windows[i * max_order]);
-      }
-      for (size_t back = 0; back + 1 < max_order; ++back) history.ids[back] = recent[back];
-      plan_->kernel(*plan_, windows, count, &row_ids[first * per_token]);
+    for (size_t first = 0; first < tokens.size();) {
+      first += hash_run(history, tokens.subspan(first), mask.empty() ? mask : mask.subspan(first),
+                        &row_ids[first * per_token]);
     }
     return {};
   }
@@ -150,7 +154,7 @@ class EngramHasher {
   Result<void> advance(EngramHistory& history, std::span<const int32_t> tokens,
                        std::span<const uint8_t> mask = {}) const {
     if (const auto fault = find_fault(history, tokens, mask, 0)) return refusal(*fault);
-    history = advanced(history, tokens, mask);
+    push(history, tokens, mask);
     return {};
   }
 
@@ -160,12 +164,14 @@ class EngramHasher {
                                       std::span<const uint8_t> mask = {}) const {
     const size_t first = prefix.size() - std::min<size_t>(prefix.size(), layout().max_order - 1);
     if (const auto fault = find_fault({}, prefix, mask, first)) return refusal(*fault);
-    return advanced({}, prefix, mask);
+    EngramHistory history;
+    push(history, prefix, mask);
+    return history;
   }
 
  private:
-  /// Tokens given to the kernel at a time.
-  static constexpr size_t chunk = 32;
+  /// The most tokens that the kernel gets at a time.
+  static constexpr size_t longest_run = 256;
 
   explicit EngramHasher(std::shared_ptr<const detail::EngramPlan> plan) : plan_(std::move(plan)) {}
 
@@ -199,27 +205,38 @@ class EngramHasher {
     return layout().token_map.empty() ? tokens[i] : layout().token_map[static_cast<size_t>(tokens[i])];
   }
 
-  /// Copies the ids that the token at `recent[0]` can see, and pads the rest.
-  void fill_window(const int32_t* recent, uint32_t* window) const noexcept {
-    const size_t max_order = layout().max_order;
+  /// Hashes tokens up to the next place that n-grams cannot reach across, and returns how many: at least 1.
+  size_t hash_run(EngramHistory& history, std::span<const int32_t> tokens, std::span<const uint8_t> mask,
+                  uint32_t* row_ids) const noexcept {
+    const size_t context = layout().max_order - 1, most = std::min(tokens.size(), longest_run);
     const int32_t pad = layout().pad_id, end_of_text = layout().end_of_text_id.value_or(EngramHistory::dead);
-    bool hidden = recent[0] == EngramHistory::dead;
-    window[0] = static_cast<uint32_t>(hidden ? pad : recent[0]);
-    for (size_t back = 1; back < max_order; ++back) {
-      hidden = hidden || recent[back] == EngramHistory::dead || recent[back] == end_of_text;
-      window[back] = static_cast<uint32_t>(hidden ? pad : recent[back]);
+    const auto hides = [end_of_text](int32_t id) { return id == EngramHistory::dead || id == end_of_text; };
+    uint32_t buffer[EngramLayout::order_limit + longest_run];
+    uint32_t* const ids = buffer + EngramLayout::order_limit;
+
+    int32_t id = compressed_id(tokens, mask, 0);
+    bool hidden = id == EngramHistory::dead;
+    ids[0] = static_cast<uint32_t>(hidden ? pad : id);
+    for (size_t back = 0; back < context; ++back) {
+      hidden = hidden || hides(history.ids[back]);
+      *(ids - 1 - back) = static_cast<uint32_t>(hidden ? pad : history.ids[back]);
     }
+    size_t count = 1;
+    while (count < most && !hides(id) && (id = compressed_id(tokens, mask, count)) != EngramHistory::dead) {
+      ids[count++] = static_cast<uint32_t>(id);
+    }
+    plan_->kernel(*plan_, ids, count, row_ids);
+    push(history, tokens.first(count), mask);
+    return count;
   }
 
-  EngramHistory advanced(const EngramHistory& before, std::span<const int32_t> tokens,
-                         std::span<const uint8_t> mask) const noexcept {
-    EngramHistory after = before;
+  void push(EngramHistory& history, std::span<const int32_t> tokens,
+            std::span<const uint8_t> mask) const noexcept {
     const size_t count = tokens.size();
-    for (size_t back = 0; back + 1 < layout().max_order; ++back) {
-      after.ids[back] =
-          back < count ? compressed_id(tokens, mask, count - 1 - back) : before.ids[back - count];
+    for (size_t back = layout().max_order - 1; back-- > 0;) {
+      history.ids[back] =
+          back < count ? compressed_id(tokens, mask, count - 1 - back) : history.ids[back - count];
     }
-    return after;
   }
 
   std::shared_ptr<const detail::EngramPlan> plan_;

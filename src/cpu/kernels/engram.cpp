@@ -1,3 +1,6 @@
+#include <utility>
+
+#include "base/arithmetic.hpp"
 #include "cpu/dispatch.hpp"
 #include "cpu/engram_kernels.hpp"
 #include "cpu/vector.hpp"
@@ -6,67 +9,67 @@
 namespace llmcore::cpu::LLMCORE_ISA {
 namespace {
 
-using F64 = double __attribute__((vector_size(vector_bytes)));
-using HalfU32 = uint32_t __attribute__((vector_size(vector_bytes / 2)));
-constexpr size_t wide_lanes = lanes / 2;
+// The heads of an order share a dividend, and models have eight, so wider vectors would be half empty.
+constexpr size_t head_lanes = lanes < EngramHeads::capacity ? lanes : EngramHeads::capacity;
+using Rows = uint32_t __attribute__((vector_size(4 * head_lanes)));
+using Reals = double __attribute__((vector_size(4 * head_lanes)));
+using RealBits = uint64_t __attribute__((vector_size(4 * head_lanes)));
 
-/// A 63-bit dividend, in parts so small that doubles hold their products with a modulus exactly.
-struct Dividend {
-  explicit Dividend(uint64_t x)
-      : low(exactly(broadcast<U64>(x) & 0xFFFFFFFF)),
-        middle(exactly(broadcast<U64>(x) >> 32 & 0xFFFF)),
-        high(exactly(broadcast<U64>(x) >> 48)) {}
-
-  static F64 exactly(U64 small) { return F64(small | U64(broadcast<F64>(0x1p52))) - 0x1p52; }
-
-  F64 low, middle, high;
-};
-
-/// Exact in every rounding mode. `folded` is below 2^49 and has the dividend's remainder. Adding a half
-/// keeps its quotient further from an integer than rounding errors reach, so `quotient` is the true one
-/// or one more.
-HalfU32 row_ids_of(const Dividend& x, const EngramHeads& heads, size_t lane) {
-  const F64 modulus = load<F64>(heads.modulus + lane);
-  const F64 folded =
-      x.low + x.middle * load<F64>(heads.middle_weight + lane) + x.high * load<F64>(heads.high_weight + lane);
-  const F64 quotient = (folded + 0.5) * load<F64>(heads.reciprocal + lane) + 0x1p52 - 0x1p52;
-  const F64 rest = folded - quotient * modulus;
-  const F64 remainder = rest + F64(U64(rest < 0.0) & U64(modulus));
-  return __builtin_convertvector(U64(remainder + load<F64>(heads.first_row + lane)), HalfU32);
+template <size_t... lane>
+[[gnu::always_inline]] inline Rows interleave(Rows even, Rows odd, std::index_sequence<lane...> /*lanes*/) {
+  return __builtin_shufflevector(even, odd, (lane % 2 * head_lanes + lane)...);
 }
 
-/// Writes the ids of one layer and order, and returns the constants of the next.
-const EngramHeads* hash_heads(const Dividend& x, const EngramHeads* group, size_t heads, uint32_t* row_ids) {
-  for (; heads >= EngramHeads::capacity; heads -= EngramHeads::capacity, ++group) {
-    for (size_t lane = 0; lane < EngramHeads::capacity; lane += wide_lanes, row_ids += wide_lanes) {
-      store(row_ids, row_ids_of(x, *group, lane));
-    }
-  }
-  for (size_t lane = 0; lane < heads; lane += wide_lanes) {
-    const HalfU32 ids = row_ids_of(x, *group, lane);
-    for (size_t i = 0; i < wide_lanes && lane + i < heads; ++i) row_ids[lane + i] = ids[i];
-  }
-  return heads == 0 ? group : group + 1;
+/// Exact in every rounding mode. A quotient is below 2^47, so its estimate is off by less than an eighth.
+/// The sum with `shifter` adds a half and keeps two bits of fraction; without them it is the true quotient
+/// or one more. Only its low 32 bits matter.
+[[gnu::always_inline]] inline Rows row_ids_of(uint64_t dividend, const EngramHeads& heads, size_t lane) {
+  constexpr double shifter = 0x1p50 + 0.5;
+  const auto real = static_cast<double>(static_cast<int64_t>(dividend));
+  const auto even = RealBits(real * load<Reals>(&heads.reciprocal[0][lane / 2]) + shifter);
+  const auto odd = RealBits(real * load<Reals>(&heads.reciprocal[1][lane / 2]) + shifter);
+  const Rows quotient = interleave(Rows(even >> 2), Rows(odd << 30), std::make_index_sequence<head_lanes>());
+
+  const auto modulus = load<Rows>(heads.modulus + lane);
+  const Rows rest = static_cast<uint32_t>(dividend) - quotient * modulus;
+  return min(rest, rest + modulus) + load<Rows>(heads.first_row + lane);
 }
 
-void hash(const EngramHashConstants& constants, const uint32_t* windows, size_t tokens, uint32_t* row_ids) {
-  const auto [layers, max_order, heads, all_multipliers, groups] = constants;
-  for (size_t token = 0; token < tokens; ++token, windows += max_order) {
-    const uint64_t* multipliers = all_multipliers;
-    const EngramHeads* group = groups;
-    for (size_t layer = 0; layer < layers; ++layer, multipliers += max_order) {
-      uint64_t mix = windows[0] * multipliers[0];
-      for (size_t back = 1; back < max_order; ++back, row_ids += heads) {
-        mix ^= windows[back] * multipliers[back];
-        group = hash_heads(Dividend(mix), group, heads, row_ids);
+[[gnu::always_inline]] inline void hash_tokens(const EngramHashConstants& constants, size_t heads,
+                                               const uint32_t* ids, size_t tokens, uint32_t* row_ids) {
+  constexpr size_t capacity = EngramHeads::capacity;
+  const size_t layers = constants.layers, max_order = constants.max_order;
+  for (const uint32_t* end = ids + tokens; ids != end; ++ids) {
+    const uint64_t* multiplier = constants.multipliers;
+    const EngramHeads* groups = constants.groups;
+    for (size_t layer = 0; layer < layers; ++layer) {
+      uint64_t mix = *ids * *multiplier++;
+      for (const uint32_t* seen = ids; seen != ids - (max_order - 1); row_ids += heads) {
+        mix ^= *--seen * *multiplier++;
+        for (size_t head = 0; head < heads; head += head_lanes) {
+          const Rows rows = row_ids_of(mix, groups[head / capacity], head % capacity);
+          if (head + head_lanes <= heads) {
+            store(row_ids + head, rows);
+          } else {
+            store_first(row_ids + head, rows, heads - head);
+          }
+        }
+        groups += divide_up(heads, capacity);
       }
     }
   }
 }
 
+void hash(const EngramHashConstants& constants, const uint32_t* ids, size_t tokens, uint32_t* row_ids) {
+  // With the usual number of heads known, the innermost loop disappears.
+  if (constants.heads == EngramHeads::capacity)
+    return hash_tokens(constants, EngramHeads::capacity, ids, tokens, row_ids);
+  hash_tokens(constants, constants.heads, ids, tokens, row_ids);
+}
+
 bool any(U8 flags) {
   uint64_t joined = 0;
-  for (size_t i = 0; i < wide_lanes; ++i) joined |= U64(flags)[i];
+  for (size_t i = 0; i < lanes / 2; ++i) joined |= U64(flags)[i];
   return joined != 0;
 }
 
