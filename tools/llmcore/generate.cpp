@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "base/error.hpp"
+#include "draft_support.hpp"
 #include "io/json.hpp"
-#include "llmcore/draft/drafter.hpp"
 #include "llmcore/scorer/scorer.hpp"
 #include "scorer/vocabulary.hpp"
 #include "sentence_models.hpp"
@@ -44,12 +44,12 @@ std::vector<std::int32_t> read_prompt(const Arguments& arguments, const Sentence
 
 std::optional<Drafter> make_drafter(const Arguments& arguments, const SentenceModel& model) {
   if (!arguments.has("--draft") && !arguments.has("--table")) return std::nullopt;
-  DrafterOptions options;
-  if (const auto path = arguments.text("--table")) {
-    options.table = take(DraftTable::load_file(*path, model.config().vocabulary));
+  DrafterOptions options = drafter_options(arguments);
+  const std::size_t vocabulary = model.config().vocabulary;
+  if (options.table && options.table->vocabulary_size() != vocabulary) {
+    fail(ErrorCode::invalid_argument, "{}: the table's vocabulary has {} ids, but the model's has {}",
+         printable(arguments.required("--table")), options.table->vocabulary_size(), vocabulary);
   }
-  options.max_tokens = arguments.integer("-k", 0, max_draft_tokens).value_or(options.max_tokens);
-  options.theta = arguments.number("--theta", 0, 1);
   return take(Drafter::create(std::move(options)));
 }
 
@@ -129,8 +129,9 @@ const Registration registration({
                 {"-n", "COUNT", "The most tokens to generate (default: 64)"},
                 {"--draft", "", "Speculate from the text so far"},
                 {"--table", "TABLE", "Speculate from a draft table as well"},
-                {"-k", "N", "The most tokens in a draft (default: 8)"},
-                {"--theta", "P", "End a draft when its probability falls below P"},
+                mode_option,
+                k_option,
+                theta_option,
                 backend_option,
                 threads_option,
                 precision_option,

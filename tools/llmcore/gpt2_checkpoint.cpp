@@ -90,6 +90,11 @@ std::string checkpoint_name(std::string name) {
   return name;
 }
 
+const SafetensorsTensor* find_tensor(const SafetensorsFile& file, const std::string& name) {
+  const SafetensorsTensor* bare = file.find_tensor(name);
+  return bare ? bare : file.find_tensor("transformer." + name);
+}
+
 std::vector<float> transposed(const std::vector<float>& values, std::size_t rows, std::size_t columns) {
   constexpr std::size_t band = 16;  // Rows read together, so that each write fills a cache line.
   std::vector<float> result(values.size());
@@ -129,6 +134,12 @@ std::vector<float> read_tensor(const SafetensorsFile& file, const SafetensorsTen
 Gpt2Checkpoint::Gpt2Checkpoint(const std::string& folder) : paths_{folder + "/config.json"} {
   config_ = with_json_file(paths_[0], parse_config);
   open_weights(folder);
+  const std::string surplus = formatted("h.{}.ln_1.weight", config_.layers);
+  for (const SafetensorsFile& shard : shards_) {
+    if (!find_tensor(shard, surplus)) continue;
+    fail(ErrorCode::invalid_data, "{}: n_layer is {}, but there is a tensor {}", printable(paths_[0]),
+         config_.layers, quoted(surplus));
+  }
 }
 
 void Gpt2Checkpoint::open_weights(const std::string& folder) {
@@ -154,8 +165,7 @@ void Gpt2Checkpoint::open_weights(const std::string& folder) {
 std::vector<float> Gpt2Checkpoint::read(const scorer::Parameter& parameter, const Backend& backend) const {
   const std::string name = checkpoint_name(parameter.name);
   for (std::size_t i = 0; i < shards_.size(); ++i) {
-    const SafetensorsTensor* tensor = shards_[i].find_tensor(name);
-    if (!tensor) tensor = shards_[i].find_tensor("transformer." + name);
+    const SafetensorsTensor* tensor = find_tensor(shards_[i], name);
     if (!tensor) continue;
     const std::string& path = std::span(paths_).last(shards_.size())[i];
     return within(formatted("{}: tensor {}", printable(path), quoted(tensor->name)),
