@@ -1,6 +1,7 @@
 #include "cpu/block_unpacker.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 
 #include "base/arithmetic.hpp"
@@ -8,9 +9,8 @@
 namespace llmcore::cpu {
 namespace {
 
-constexpr std::size_t chunk_elements = 4096;
-constexpr std::size_t chunk_groups = max_chunk_blocks;
-constexpr std::size_t line_bytes = 64;
+constexpr std::size_t chunk_groups = 512;
+constexpr std::size_t line_bytes = sizeof(CacheLine);
 
 /// Whether a block is one group of whole vectors, already stored as a byte per element in order.
 bool is_stored_unpacked(const BlockLayout& layout, const ByteMap& map, Isa isa) {
@@ -27,24 +27,27 @@ bool is_stored_unpacked(const BlockLayout& layout, const ByteMap& map, Isa isa) 
   return true;
 }
 
+/// A power of two, so that a chunk is whole periods wherever it can be.
+std::size_t blocks_per_chunk(std::size_t block_elements, std::size_t groups) {
+  const std::size_t most = std::min(BlockUnpacker::chunk_elements / block_elements, chunk_groups / groups);
+  return std::bit_floor(std::max<std::size_t>(1, most));
+}
+
 }  // namespace
 
 BlockUnpacker::BlockUnpacker(std::size_t block_elements, std::size_t block_bytes, std::size_t groups)
     : block_elements_(block_elements),
       block_bytes_(block_bytes),
       groups_(groups),
-      chunk_blocks_(
-          std::max<std::size_t>(1, std::min(chunk_elements / block_elements, chunk_groups / groups))) {}
+      group_elements_(block_elements / groups),
+      chunk_blocks_(blocks_per_chunk(block_elements, groups)) {}
 
 BlockUnpacker::BlockUnpacker(const BlockLayout& layout, const ByteMap& map, Isa isa)
     : BlockUnpacker(layout.elements, layout.block_bytes, layout.groups()) {
   scales_.emplace(layout, isa);
-  if (is_stored_unpacked(layout, map, isa)) {
-    stored_codes_offset_ = layout.element.low.base_bits / 8;
-  } else {
-    codes_ = CodeUnpacker::of_elements(layout, isa, map);
-  }
-  divide_scratch(codes_ ? codes_->output_bytes(chunk_blocks_) : 0, scales_->scratch_bytes(chunk_blocks_));
+  codes_ = CodeUnpacker::of_elements(layout, isa, map);
+  if (is_stored_unpacked(layout, map, isa)) stored_codes_offset_ = layout.element.low.base_bits / 8;
+  divide_scratch(codes_->output_bytes(chunk_blocks_), scales_->scratch_bytes(chunk_blocks_));
 }
 
 BlockUnpacker::BlockUnpacker(const BlockDecoder& decoder)
@@ -62,28 +65,35 @@ void BlockUnpacker::divide_scratch(std::size_t code_bytes, std::size_t scale_scr
   scratch_bytes_ = scale_scratch_at_ + round_up(scale_scratch_bytes, line_bytes);
 }
 
+Groups BlockUnpacker::unpack_scales(const std::byte* blocks, std::size_t count, std::byte* scratch) const {
+  const Groups groups{
+      .length = group_elements_,
+      .count = count * groups_,
+      .scales = reinterpret_cast<float*>(scratch),
+      .offsets = scales_->has_offsets() ? reinterpret_cast<float*>(scratch + offsets_at_) : nullptr};
+  scales_->unpack(blocks, count, scratch + scale_scratch_at_, groups.scales, groups.offsets);
+  return groups;
+}
+
 Groups BlockUnpacker::unpack(const std::byte* blocks, std::size_t count, std::byte* scratch) const {
   auto* codes = reinterpret_cast<std::uint8_t*>(scratch + codes_at_);
-  Groups groups{.codes = codes,
-                .stride = group_elements(),
-                .length = group_elements(),
-                .count = count * groups_,
-                .scales = reinterpret_cast<float*>(scratch)};
   if (decoder_.unpack) {
+    auto* scales = reinterpret_cast<float*>(scratch);
     for (std::size_t block = 0; block < count; ++block) {
       decoder_.unpack(blocks + block * block_bytes_,
                       reinterpret_cast<std::int8_t*>(codes + block * block_elements_),
-                      groups.scales + block * groups_);
+                      scales + block * groups_);
     }
-    return groups;
+    return {codes, group_elements_, group_elements_, count * groups_, scales};
   }
-  if (scales_->has_offsets()) groups.offsets = reinterpret_cast<float*>(scratch + offsets_at_);
-  scales_->unpack(blocks, count, scratch + scale_scratch_at_, groups.scales, groups.offsets);
-  if (codes_) {
-    codes_->unpack(blocks, count, codes);
-  } else {
-    groups.codes = reinterpret_cast<const std::uint8_t*>(blocks + stored_codes_offset_);
+  Groups groups = unpack_scales(blocks, count, scratch);
+  if (stored_codes_offset_) {
+    groups.codes = reinterpret_cast<const std::uint8_t*>(blocks + *stored_codes_offset_);
     groups.stride = block_bytes_;
+  } else {
+    codes_->unpack(blocks, count, codes);
+    groups.codes = codes;
+    groups.stride = group_elements_;
   }
   return groups;
 }

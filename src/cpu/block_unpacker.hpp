@@ -14,12 +14,15 @@ namespace llmcore::cpu {
 /// cache. Decoding and products in place both start here. Immutable.
 class BlockUnpacker {
  public:
+  /// No chunk has more elements, unless it is a single block.
+  static constexpr std::size_t chunk_elements = 4096;
+
   BlockUnpacker(const BlockLayout& layout, const ByteMap& map, Isa isa);
   explicit BlockUnpacker(const BlockDecoder& decoder);
 
   std::size_t block_elements() const { return block_elements_; }
   std::size_t block_bytes() const { return block_bytes_; }
-  std::size_t group_elements() const { return block_elements_ / groups_; }
+  std::size_t group_elements() const { return group_elements_; }
 
   /// The most blocks for one call.
   std::size_t chunk_blocks() const { return chunk_blocks_; }
@@ -30,6 +33,12 @@ class BlockUnpacker {
   /// The result lies in `scratch`, which is aligned to 64 bytes, or partly in the blocks themselves.
   Groups unpack(const std::byte* blocks, std::size_t count, std::byte* scratch) const;
 
+  /// The same without the codes, for a kernel that follows their plan itself. Not for decoder functions.
+  Groups unpack_scales(const std::byte* blocks, std::size_t count, std::byte* scratch) const;
+
+  /// Null for a decoder function.
+  const CodeUnpacker* codes() const { return codes_ ? &*codes_ : nullptr; }
+
  private:
   BlockUnpacker(std::size_t block_elements, std::size_t block_bytes, std::size_t groups);
   void divide_scratch(std::size_t code_bytes, std::size_t scale_scratch_bytes);
@@ -37,13 +46,15 @@ class BlockUnpacker {
   std::size_t block_elements_;
   std::size_t block_bytes_;
   std::size_t groups_;
+  std::size_t group_elements_;
   std::size_t chunk_blocks_;
 
-  /// Either this, or the scales' unpacker and one of the two sources of codes.
+  /// Either this, or the two unpackers.
   BlockDecoder decoder_{};
   std::optional<ScaleUnpacker> scales_;
   std::optional<CodeUnpacker> codes_;
-  std::size_t stored_codes_offset_ = 0;
+  /// Set if a block's codes need no unpacking.
+  std::optional<std::size_t> stored_codes_offset_;
 
   /// Places in the scratch, which starts with the scales.
   std::size_t offsets_at_ = 0;

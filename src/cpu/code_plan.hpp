@@ -9,38 +9,30 @@ namespace llmcore::cpu {
 
 /// A vector is planned in runs of this many codes, since byte shuffles reach no further on AVX2.
 inline constexpr std::size_t run_length = 16;
-inline constexpr std::size_t max_runs = 4;
 
-/// How a piece finds its bits, cheapest first, and the control vectors that it has.
+/// A piece says how to get some bits of one vector of codes. Its first vector holds a 32-bit offset for each
+/// load of 16 bytes, from the start of the period. Its control vectors follow.
+inline constexpr std::size_t piece_vectors = 6;
+
+/// How the pieces of a plane find their bits, cheapest first.
 enum class Extraction : std::uint8_t {
   none,
+  /// As `whole`, and the codes are the bytes themselves.
+  bytes,
   /// As `runs`, and the runs follow each other, so one load gets them all.
   whole,
+  /// As `runs`, and each two runs come from the same bytes, as low and high nibbles do.
+  shared,
   /// Each run's codes lie at the same place in consecutive bytes. Controls: right shift, mask, left shift.
   runs,
-  /// Single bits anywhere in a run's 16 bytes. Controls: shuffle, the bit to test, the bit to set.
+  /// Single bits anywhere in 16 bytes that two runs share. Controls: shuffle, the bit to test, the bit to
+  /// set.
   bits,
   /// Any fields in a run's 16 bytes, moved by 16-bit multiplications. Controls: shuffles of the even and
   /// the odd codes, their multipliers, mask.
   fields,
-};
-
-/// Some bits of one vector of codes.
-struct Piece {
-  /// For each run, the first of the 16 bytes to load, counted from the start of the period.
-  std::uint32_t offsets[max_runs]{};
-  /// Where its control vectors begin in `CodePlan::controls`.
-  std::uint32_t controls = 0;
-};
-
-/// One vector of codes: the union of its pieces. Usually a plane is one piece. If a plane is scattered too
-/// widely for that, there are any number of pieces, all of them `fields`.
-struct Step {
-  bool scattered = false;
-  Extraction low = Extraction::none;
-  Extraction high = Extraction::none;
-  std::uint32_t first_piece = 0;
-  std::uint32_t pieces = 0;
+  /// Fields too far apart for one load. The planes have as many layers of `fields` as that takes.
+  scattered,
 };
 
 /// What becomes of the joined bits of a code.
@@ -57,20 +49,28 @@ struct ByteMap {
   std::uint8_t table[16]{};
 };
 
-/// The steps for one period: as many blocks as it takes to fill whole vectors.
+/// The way through one period: as many blocks as it takes to fill whole vectors. Each vector is a step, and
+/// the union of one piece from each layer. Unless the codes are scattered, a layer is a plane.
 struct CodePlan {
-  const Step* steps = nullptr;
-  std::size_t step_count = 0;
-  const Piece* pieces = nullptr;
-  const std::uint8_t* controls = nullptr;
+  Extraction low = Extraction::none;
+  /// `none`, the same as `low`, or `bits` above `shared` or `runs`. Kernels are compiled for these pairs
+  /// only.
+  Extraction high = Extraction::none;
+  ByteMap map{};
+  /// Layer after layer, each with a piece per step.
+  const std::byte* pieces = nullptr;
+  std::size_t steps = 0;
+  std::size_t layers = 0;
   std::size_t period_bytes = 0;
   std::size_t period_codes = 0;
-  ByteMap map{};
 };
 
+/// Reads nothing outside the periods. May write up to a vector past their codes.
+using UnpackCodes = void (*)(const CodePlan& plan, const std::byte* blocks, std::size_t periods,
+                             std::uint8_t* codes);
+
 struct CodeKernels {
-  /// Reads nothing outside the periods. May write up to a vector past their codes.
-  void (*unpack)(const CodePlan& plan, const std::byte* blocks, std::size_t periods, std::uint8_t* codes);
+  UnpackCodes (*find_unpack)(const CodePlan& plan);
 };
 
 }  // namespace llmcore::cpu

@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
+#include "cpu/cache_line.hpp"
 #include "cpu/code_plan.hpp"
 #include "cpu/isa.hpp"
 #include "llmcore/quant/block_layout.hpp"
@@ -17,8 +19,8 @@ class CodeUnpacker {
   /// The codes of a block's elements, in order. Unless `map` says otherwise, they are the stored bits.
   static CodeUnpacker of_elements(const BlockLayout& layout, Isa isa, const ByteMap& map = {});
 
-  /// The stored bits of a block's scale codes, then those of its minimum codes. Requires `layout.sub`.
-  static CodeUnpacker of_sub_blocks(const BlockLayout& layout, Isa isa);
+  /// Likewise a block's scale codes, then its minimum codes. Requires `layout.sub`.
+  static CodeUnpacker of_sub_blocks(const BlockLayout& layout, Isa isa, const ByteMap& map = {});
 
   /// The distance between the codes of consecutive blocks. For elements it is their number.
   std::size_t pitch() const { return pitch_; }
@@ -29,20 +31,26 @@ class CodeUnpacker {
   /// Reads nothing outside the `count` blocks.
   void unpack(const std::byte* blocks, std::size_t count, std::uint8_t* codes) const;
 
+  /// Valid as long as this object.
+  const CodePlan& plan() const { return plan_; }
+
+  /// A power of two.
+  std::size_t period_blocks() const { return std::size_t{1} << period_shift_; }
+
  private:
   class Planner;
 
   CodeUnpacker(std::size_t block_bytes, std::size_t pitch, Isa isa, const ByteMap& map);
+  void unpack_padded(const std::byte* blocks, std::size_t count, std::uint8_t* codes) const;
 
-  const CodeKernels* kernels_;
   std::size_t width_;
   std::size_t block_bytes_;
   std::size_t pitch_;
-  std::size_t period_blocks_;
-  ByteMap map_;
-  std::vector<Step> steps_;
-  std::vector<Piece> pieces_;
-  std::vector<std::uint8_t> controls_;
+  int period_shift_;
+  CodePlan plan_;
+  UnpackCodes unpack_ = nullptr;
+  /// Shared, so that a copy's plan points at them too.
+  std::shared_ptr<const std::vector<CacheLine>> pieces_;
 };
 
 }  // namespace llmcore::cpu

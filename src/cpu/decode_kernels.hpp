@@ -8,40 +8,38 @@ namespace llmcore::cpu {
 /// Kernels read and write whole vectors, so arrays of scales and offsets have this many floats of slack.
 inline constexpr std::size_t slack_floats = 16;
 
-/// The most 16-bit fields that `read_fields` takes at once.
-inline constexpr std::size_t max_chunk_blocks = 512;
-
 /// Whether decoded values go through the caches, or past them because they would not fit.
 enum class Stores { cached, streamed };
 
 /// The plain numbers that vectors convert directly.
 enum class PlainNumber { f32, f16, bf16, i8, i16, i32 };
 
-/// How to read a block's scale or minimum.
-struct FieldPlan {
-  std::size_t byte_offset = 0;
+/// How to compute the scales, or the offsets, of a block's groups: `factor * (field * code)`.
+struct TermPlan {
+  /// Without a field, it counts as 1.
+  bool has_field = false;
+  std::size_t field_offset = 0;
   /// F32, F16 or BF16, unless there is a table.
-  PlainNumber number = PlainNumber::f16;
+  PlainNumber field_number = PlainNumber::f16;
   /// For a field of one byte, the value of each bit pattern.
-  const float* table = nullptr;
-};
-
-/// What the stored bits of a sub-block's code stand for: `table[bits]`, or `(bits ^ flip) * slope + addend`.
-struct SubCodePlan {
-  const float* table = nullptr;
-  std::int32_t flip = 0;
-  float slope = 1;
-  float addend = 0;
-};
-
-/// Each of `groups` codes in each block, times that block's field, times `factor`.
-struct SubBlockJob {
-  const std::uint8_t* codes = nullptr;
-  std::size_t pitch = 0;
-  std::size_t groups = 0;
-  const float* fields = nullptr;
-  std::size_t blocks = 0;
+  const float* field_table = nullptr;
+  /// The place of the term's codes among a block's unpacked sub-block codes.
+  std::size_t first_code = 0;
+  /// What each unpacked code stands for. Without a table it is an int8, and `factor` is 1 or -1.
+  const float* code_table = nullptr;
   float factor = 1;
+};
+
+struct ScalePlan {
+  std::size_t block_bytes = 0;
+  std::size_t groups = 1;
+  /// From one block's unpacked sub-block codes to the next's. Zero without sub-blocks, whose code counts
+  /// as 1.
+  std::size_t code_pitch = 0;
+  TermPlan scale{};
+  TermPlan offset{};
+  /// Whether the minimum is the F16 after an F16 scale, so that one load gets both.
+  bool adjacent_f16_fields = false;
 };
 
 /// What an unpacked byte stands for, before it is scaled.
@@ -58,6 +56,8 @@ struct ElementPlan {
   float addend = 0;
   /// 256 values.
   const float* book = nullptr;
+  /// Whether an element times its scale is never rounded, so that adding the offset may be fused with it.
+  bool exact_products = false;
 };
 
 /// Consecutive groups of elements, each with a byte per element, a scale and perhaps an offset to add.
@@ -71,11 +71,14 @@ struct Groups {
   float* offsets = nullptr;
 };
 
+struct ScaleKernels {
+  /// `offsets` is null if the layout has no minimum.
+  void (*compute)(const ScalePlan& plan, const std::byte* blocks, const std::uint8_t* sub_codes,
+                  std::size_t count, float* scales, float* offsets);
+};
+
 /// `Stores::streamed` is a hint, and `end_streaming` must follow it.
 struct DecodeKernels {
-  void (*read_fields)(const FieldPlan& plan, const std::byte* blocks, std::size_t block_bytes,
-                      std::size_t count, float* values);
-  void (*scale_sub_blocks)(const SubCodePlan& plan, const SubBlockJob& job, float* values);
   /// Writes exactly the groups' values.
   void (*expand)(const ElementPlan& plan, const Groups& groups, float* values, Stores stores);
   void (*convert)(PlainNumber number, const std::byte* numbers, std::size_t count, float* values,

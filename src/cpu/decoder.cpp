@@ -1,16 +1,13 @@
 #include "cpu/decoder.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "cpu/dispatch.hpp"
+#include "cpu/element_coding.hpp"
+#include "cpu/plan_cache.hpp"
 
 namespace llmcore::cpu {
 namespace {
-
-struct alignas(64) CacheLine {
-  std::byte bytes[64];
-};
 
 constexpr std::size_t stack_scratch_bytes = 24 << 10;
 
@@ -18,8 +15,9 @@ constexpr std::size_t stack_scratch_bytes = 24 << 10;
 
 Decoder::Decoder(const Format& format, Isa isa) : format_(format), kernels_(&kernels<DecodeKernels>(isa)) {
   if (const BlockLayout* layout = format.layout()) {
-    coding_ = coding_for_decoding(*layout);
-    unpacker_.emplace(*layout, coding_.map, isa);
+    const ElementCoding coding = coding_for_decoding(*layout);
+    elements_ = coding.plan;
+    unpacker_.emplace(*layout, coding.map, isa);
     book_.assign(layout->codebook.begin(), layout->codebook.end());
     if (!book_.empty()) book_.resize(Codebook::capacity);  // Slack bytes are looked up too.
   } else if (const BlockDecoder* decoder = format.decoder()) {
@@ -60,7 +58,7 @@ void Decoder::decode_numbers(const std::byte* numbers, std::size_t count, float*
   if (const std::optional<PlainNumber> plain = plain_number(number)) {
     kernels_->convert(*plain, numbers, count, values, stores);
   } else if (!book_.empty()) {
-    kernels_->read_fields({.table = book_.data()}, numbers, 1, count, values);
+    for (std::size_t i = 0; i < count; ++i) values[i] = book_[static_cast<std::size_t>(numbers[i])];
   } else {
     for (std::size_t i = 0; i < count; ++i) values[i] = read_number(number, numbers + i * number.bytes());
   }
@@ -68,8 +66,8 @@ void Decoder::decode_numbers(const std::byte* numbers, std::size_t count, float*
 
 void Decoder::decode_chunks(const std::byte* blocks, std::size_t count, std::byte* scratch, float* values,
                             Stores stores) const {
-  const ElementPlan plan{
-      .kind = coding_.kind, .slope = coding_.slope, .addend = coding_.addend, .book = book_.data()};
+  ElementPlan plan = elements_;
+  plan.book = book_.data();
   for (std::size_t first = 0; first < count; first += unpacker_->chunk_blocks()) {
     const std::size_t chunk = std::min(unpacker_->chunk_blocks(), count - first);
     const Groups groups = unpacker_->unpack(blocks + first * unpacker_->block_bytes(), chunk, scratch);
@@ -89,21 +87,7 @@ void Decoder::decode_scaled_row(const MatrixView& view, std::size_t row, float* 
 }
 
 std::shared_ptr<const Decoder> cached_decoder(const Format& format, Isa isa) {
-  struct Entry {
-    Format format{};
-    Isa isa{};
-    std::shared_ptr<const Decoder> decoder{};
-  };
-  constexpr std::size_t capacity = 16;  // More formats than a model mixes.
-  thread_local std::array<Entry, capacity> entries;
-  thread_local std::size_t oldest = 0;
-
-  for (const Entry& entry : entries) {
-    if (entry.decoder && entry.isa == isa && entry.format == format) return entry.decoder;
-  }
-  Entry& entry = entries[oldest++ % capacity];
-  entry = {format, isa, std::make_shared<const Decoder>(format, isa)};
-  return entry.decoder;
+  return cached_plan<Decoder>(format, isa);
 }
 
 }  // namespace llmcore::cpu

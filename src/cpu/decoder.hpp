@@ -7,7 +7,6 @@
 
 #include "cpu/block_unpacker.hpp"
 #include "cpu/decode_kernels.hpp"
-#include "cpu/element_coding.hpp"
 #include "cpu/isa.hpp"
 #include "llmcore/quant/matrix_view.hpp"
 
@@ -37,7 +36,7 @@ class Decoder {
 
   Format format_;
   const DecodeKernels* kernels_;
-  ElementCoding coding_{};
+  ElementPlan elements_{};
   std::optional<BlockUnpacker> unpacker_;
   /// The value of each byte: a codebook, or plain numbers of one byte.
   std::vector<float> book_;

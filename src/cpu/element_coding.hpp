@@ -12,12 +12,14 @@ namespace llmcore::cpu {
 /// the kernel that reads the unpacked bytes.
 struct ElementCoding {
   ByteMap map{};
-  ElementPlan::Kind kind = ElementPlan::Kind::int8;
-  float slope = 1;
-  float addend = 0;
+  /// Without its book.
+  ElementPlan plan{};
   /// Whether every byte is from 0 to 127.
   bool non_negative = false;
 };
+
+/// Maps stored bits to the integer that they encode plus `add`, modulo 256.
+ByteMap integer_map(const NumberLayout& number, int add);
 
 /// Does as much as it can in bytes, four times as many to a vector as floats.
 ElementCoding coding_for_decoding(const BlockLayout& layout);

@@ -1,14 +1,37 @@
 #include "cpu/scale_unpacker.hpp"
 
 #include <algorithm>
-#include <array>
+#include <cstdlib>
 
 #include "cpu/dispatch.hpp"
+#include "cpu/element_coding.hpp"
+#include "llmcore/quant/walker.hpp"
 
 namespace llmcore::cpu {
 namespace {
 
-const float* data_or_null(const std::vector<float>& table) { return table.empty() ? nullptr : table.data(); }
+constexpr std::size_t byte_patterns = 256;
+
+std::vector<float> code_values(const Code& code) {
+  std::vector<float> values(byte_patterns);
+  for (std::uint32_t bits = 0; bits < byte_patterns; ++bits) values[bits] = code_value(code, bits);
+  return values;
+}
+
+/// Whether one byte map turns every code of the sub-blocks into its value as an int8, and the offset's factor
+/// is only a sign.
+bool has_int8_codes(const BlockLayout& layout) {
+  const Code& scale = layout.sub->scale;
+  if (!scale.number.is_integer()) return false;
+  if (layout.min) {
+    const std::optional<Code>& min = layout.sub->min;
+    if (!min || min->number != scale.number || min->bias != scale.bias) return false;
+    if (std::abs(layout.min_multiplier) != 1) return false;
+  }
+  const std::vector<float> values = code_values(scale);
+  return std::all_of(values.begin(), values.end(),
+                     [](float value) { return value >= INT8_MIN && value <= INT8_MAX; });
+}
 
 }  // namespace
 
@@ -23,84 +46,50 @@ std::optional<PlainNumber> plain_number(const NumberLayout& number) {
 }
 
 std::vector<float> byte_values(const NumberLayout& number) {
-  std::vector<float> values(256);
+  std::vector<float> values(byte_patterns);
   for (std::size_t bits = 0; bits < values.size(); ++bits) values[bits] = to_float(number, bits);
   return values;
 }
 
-ScaleUnpacker::Term::Term(const std::optional<Field>& block_field, const Code* sub_code, std::size_t first,
-                          float multiplier)
-    : first_code(first), factor(multiplier) {
-  if (block_field) {
-    field = FieldPlan{.byte_offset = block_field->byte_offset};
-    if (block_field->number.bytes() == 1) {
-      field_table = byte_values(block_field->number);
-    } else {
-      field->number = *plain_number(block_field->number);
-    }
-  }
-  if (!sub_code) return;
-  if (sub_code->number.is_integer()) {
-    const std::int32_t sign_bit = sub_code->number.is_signed() ? 1 << (sub_code->number.bits() - 1) : 0;
-    code = {.flip = sign_bit, .addend = static_cast<float>(-sign_bit - sub_code->bias)};
-  } else {
-    code_table = byte_values(sub_code->number);
-  }
-}
-
 ScaleUnpacker::ScaleUnpacker(const BlockLayout& layout, Isa isa)
-    : kernels_(&kernels<DecodeKernels>(isa)),
-      block_bytes_(layout.block_bytes),
-      groups_(layout.groups()),
-      scale_(layout.scale, layout.sub ? &layout.sub->scale : nullptr, 0, 1) {
-  if (layout.sub) sub_codes_ = CodeUnpacker::of_sub_blocks(layout, isa);
-  if (!layout.min) return;
-  const Code* min_code = layout.sub && layout.sub->min ? &*layout.sub->min : nullptr;
-  min_.emplace(layout.min, min_code, min_code ? groups_ : 0, static_cast<float>(layout.min_multiplier));
+    : kernels_(&kernels<ScaleKernels>(isa)),
+      plan_{.block_bytes = layout.block_bytes,
+            .groups = layout.groups(),
+            .scale = plan_field(layout.scale),
+            .offset = plan_field(layout.min)} {
+  plan_.offset.factor = static_cast<float>(layout.min_multiplier);
+  plan_.adjacent_f16_fields = layout.scale && layout.scale->number == numbers::f16 &&
+                              layout.min == Field{numbers::f16, layout.scale->byte_offset + 2};
+  if (layout.sub) plan_sub_blocks(layout, isa);
 }
 
-std::size_t ScaleUnpacker::scratch_bytes(std::size_t count) const {
-  return sub_codes_ ? sub_codes_->output_bytes(count) : 0;
-}
-
-void ScaleUnpacker::unpack(const std::byte* blocks, std::size_t count, std::byte* scratch, float* scales,
-                           float* offsets) const {
-  auto* sub_codes = reinterpret_cast<std::uint8_t*>(scratch);
-  if (sub_codes_) sub_codes_->unpack(blocks, count, sub_codes);
-  compute(scale_, blocks, count, sub_codes, scales);
-  if (min_) compute(*min_, blocks, count, sub_codes, offsets);
-}
-
-void ScaleUnpacker::read_fields(const Term& term, const std::byte* blocks, std::size_t count,
-                                float* values) const {
-  if (!term.field) {
-    std::fill_n(values, count, 1.0F);
-    return;
+TermPlan ScaleUnpacker::plan_field(const std::optional<Field>& field) {
+  if (!field) return {};
+  TermPlan term{.has_field = true, .field_offset = field->byte_offset};
+  if (field->number.bytes() == 1) {
+    term.field_table = keep(byte_values(field->number));
+  } else {
+    term.field_number = *plain_number(field->number);
   }
-  FieldPlan plan = *term.field;
-  plan.table = data_or_null(term.field_table);
-  kernels_->read_fields(plan, blocks, block_bytes_, count, values);
+  return term;
 }
 
-void ScaleUnpacker::compute(const Term& term, const std::byte* blocks, std::size_t count,
-                            const std::uint8_t* sub_codes, float* values) const {
-  if (!sub_codes_) {
-    read_fields(term, blocks, count, values);
-    const float factor = term.factor;
-    if (factor != 1) std::transform(values, values + count, values, [factor](float m) { return factor * m; });
-    return;
+void ScaleUnpacker::plan_sub_blocks(const BlockLayout& layout, Isa isa) {
+  const SubBlocks& sub = *layout.sub;
+  ByteMap map;
+  if (has_int8_codes(layout)) {
+    map = integer_map(sub.scale.number, -sub.scale.bias);
+  } else {
+    plan_.scale.code_table = keep(code_values(sub.scale));
+    plan_.offset.code_table = keep(sub.min ? code_values(*sub.min) : std::vector<float>(byte_patterns, 1));
   }
-  std::array<float, max_chunk_blocks + slack_floats> fields;
-  read_fields(term, blocks, count, fields.data());
-  SubCodePlan plan = term.code;
-  plan.table = data_or_null(term.code_table);
-  const SubBlockJob job{.codes = sub_codes + term.first_code,
-                        .pitch = sub_codes_->pitch(),
-                        .groups = groups_,
-                        .fields = fields.data(),
-                        .blocks = count,
-                        .factor = term.factor};
-  kernels_->scale_sub_blocks(plan, job, values);
+  sub_codes_ = CodeUnpacker::of_sub_blocks(layout, isa, map);
+  plan_.code_pitch = sub_codes_->pitch();
+  plan_.offset.first_code = sub.min ? sub.count : 0;
+}
+
+const float* ScaleUnpacker::keep(std::vector<float> table) {
+  return tables_.emplace_back(std::make_shared<const std::vector<float>>(std::move(table)))->data();
 }
 
 }  // namespace llmcore::cpu

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -22,38 +23,30 @@ class ScaleUnpacker {
  public:
   ScaleUnpacker(const BlockLayout& layout, Isa isa);
 
-  bool has_offsets() const { return min_.has_value(); }
+  bool has_offsets() const { return plan_.offset.has_field; }
 
-  std::size_t scratch_bytes(std::size_t count) const;
+  std::size_t scratch_bytes(std::size_t count) const {
+    return sub_codes_ ? sub_codes_->output_bytes(count) : 0;
+  }
 
-  /// `count` is at most `max_chunk_blocks`. Both outputs need `slack_floats` beyond their groups.
+  /// The outputs need `slack_floats` beyond their groups. `offsets` is null unless there are any.
   void unpack(const std::byte* blocks, std::size_t count, std::byte* scratch, float* scales,
-              float* offsets) const;
+              float* offsets) const {
+    auto* codes = reinterpret_cast<std::uint8_t*>(scratch);
+    if (sub_codes_) sub_codes_->unpack(blocks, count, codes);
+    kernels_->compute(plan_, blocks, codes, count, scales, offsets);
+  }
 
  private:
-  /// A scale or an offset: `factor * (field * code)`, where an absent part counts as 1.
-  struct Term {
-    Term(const std::optional<Field>& block_field, const Code* sub_code, std::size_t first, float multiplier);
+  TermPlan plan_field(const std::optional<Field>& field);
+  void plan_sub_blocks(const BlockLayout& layout, Isa isa);
+  const float* keep(std::vector<float> table);
 
-    std::optional<FieldPlan> field;
-    std::vector<float> field_table;
-    SubCodePlan code{.slope = 0, .addend = 1};
-    std::vector<float> code_table;
-    /// The place of its codes among a block's unpacked sub-block codes.
-    std::size_t first_code;
-    float factor;
-  };
-
-  void read_fields(const Term& term, const std::byte* blocks, std::size_t count, float* values) const;
-  void compute(const Term& term, const std::byte* blocks, std::size_t count, const std::uint8_t* sub_codes,
-               float* values) const;
-
-  const DecodeKernels* kernels_;
-  std::size_t block_bytes_;
-  std::size_t groups_;
+  const ScaleKernels* kernels_;
   std::optional<CodeUnpacker> sub_codes_;
-  Term scale_;
-  std::optional<Term> min_;
+  /// Shared, so that a copy's plan points at them too.
+  std::vector<std::shared_ptr<const std::vector<float>>> tables_;
+  ScalePlan plan_;
 };
 
 }  // namespace llmcore::cpu

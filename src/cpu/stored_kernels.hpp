@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include "cpu/code_plan.hpp"
 #include "cpu/decode_kernels.hpp"
 
 namespace llmcore::cpu {
@@ -15,7 +16,7 @@ enum class DotKind {
 
 constexpr std::size_t input_size(DotKind kind) { return kind == DotKind::words ? 2 : 1; }
 
-/// An input vector, rounded in the same groups as the weights. A vector of zeros follows each array.
+/// An input vector, rounded in the same groups as the weights. Zeros pad each array to whole vectors.
 template <class Byte, class Float>
 struct RoundedArrays {
   Byte* codes = nullptr;
@@ -27,20 +28,31 @@ struct RoundedArrays {
 using RoundedInput = RoundedArrays<const std::byte, const float>;
 using RoundedOutput = RoundedArrays<std::byte, float>;
 
-/// A weight is `(code * slope + addend) * scale + offset`.
-struct GroupProduct {
-  DotKind kind{};
-  float slope = 1;
-  float addend = 0;
-  /// Room for a float per group, and slack.
-  float* factors = nullptr;
-};
-
-/// Rows of floats are multiplied this many at a time.
+/// Rows are multiplied this many at a time, and share the loads of the input and of the plan.
 inline constexpr std::size_t panel_rows = 4;
 
+/// The most groups in a row of an integer product.
+inline constexpr std::size_t max_product_groups = 256;
+
+/// One input with a panel of rows, whose weights are `(code * slope + addend) * scale + offset`.
+struct IntegerProduct {
+  /// How to read the codes. Its period is whole vectors.
+  const CodePlan* plan = nullptr;
+  const std::byte* rows[panel_rows]{};
+  /// How far beyond the rows to prefetch, and how much further with each step.
+  std::size_t ahead = 0;
+  std::size_t step_bytes = 0;
+  float slope = 1;
+  float addend = 0;
+  /// Their codes are not used. The slack of their scales and offsets is overwritten.
+  Groups groups[panel_rows]{};
+};
+
+/// Writes `panel_rows` sums. Plans that give the same codes in as many steps give the same bits.
+using MultiplyIntegers = void (*)(const IntegerProduct& product, const RoundedInput& input, float* sums);
+
 /// sums[v * sums_stride + r] += rows[r] . inputs[v], for r below `row_count`.
-struct PanelProduct {
+struct FloatProduct {
   /// F32, F16 or BF16.
   PlainNumber number = PlainNumber::f32;
   /// All readable, even beyond `row_count`.
@@ -55,14 +67,21 @@ struct PanelProduct {
   std::size_t sums_stride = 0;
 };
 
-/// Products with weights that stay as they are stored. Group lengths are multiples of 16, at most 256, and
-/// divide the size of a vector or are multiples of it.
-struct StoredKernels {
+/// Groups are a power of two long, from 16 to 256, here and below.
+struct StoredInputKernels {
   void (*round_groups)(DotKind kind, const float* values, std::size_t length, std::size_t count,
                        const RoundedOutput& rounded);
-  /// Overwrites the slack of the groups' scales and offsets.
-  float (*dot_groups)(const GroupProduct& product, const Groups& groups, const RoundedInput& input);
-  void (*multiply_panel)(const PanelProduct& product);
+};
+
+struct StoredIntegerKernels {
+  /// Null if no kernel follows such a plan, so that the codes must be unpacked first.
+  MultiplyIntegers (*find_on_stored)(const CodePlan& plan, DotKind kind, std::size_t group_length);
+  /// For a byte per code, with a vector of slack. It takes only the steps and the period from its plan.
+  MultiplyIntegers (*find_on_unpacked)(DotKind kind, std::size_t group_length);
+};
+
+struct StoredFloatKernels {
+  void (*multiply)(const FloatProduct& product);
 };
 
 }  // namespace llmcore::cpu

@@ -32,7 +32,20 @@ inline U8 broadcast_16_bytes(const void* from) {
 inline U8 load_runs(const std::byte* base, const std::size_t (&offsets)[2]) {
   return U8(_mm256_set_m128i(load<__m128i>(base + offsets[1]), load<__m128i>(base + offsets[0])));
 }
+inline U8 load_run_pairs(const std::byte* base, const std::size_t (&offsets)[1]) {
+  return broadcast_16_bytes(base + offsets[0]);
+}
+// Broadcasts and blends, because the gather instruction is slower on most processors.
+inline U32 gather_words(const std::byte* first, std::size_t stride) {
+  const auto word = [=](std::size_t i) { return _mm256_set1_epi32(load<std::int32_t>(first + i * stride)); };
+  const auto two = [=](std::size_t i) { return _mm256_blend_epi32(word(i), word(i + 1), 0xAA); };
+  const auto four = [=](std::size_t i) { return _mm256_blend_epi32(two(i), two(i + 2), 0xCC); };
+  return U32(_mm256_blend_epi32(four(0), four(4), 0xF0));
+}
 inline U8 lookup(U8 table, U8 indices) { return U8(_mm256_shuffle_epi8(__m256i(table), __m256i(indices))); }
+inline F32 spread(const float* values, I32 indices) {
+  return _mm256_permutevar_ps(F32(_mm256_set1_pd(load<double>(values))), __m256i(indices));
+}
 inline F32 lookup_16_floats(const float* table, I32 indices) {
   const F32 low = _mm256_permutevar8x32_ps(load<F32>(table), __m256i(indices));
   const F32 high = _mm256_permutevar8x32_ps(load<F32>(table + 8), __m256i(indices));

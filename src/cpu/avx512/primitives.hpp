@@ -37,7 +37,19 @@ inline U8 load_runs(const std::byte* base, const std::size_t (&offsets)[4]) {
   runs = _mm512_inserti32x4(runs, load<__m128i>(base + offsets[2]), 2);
   return U8(_mm512_inserti32x4(runs, load<__m128i>(base + offsets[3]), 3));
 }
+inline U8 load_run_pairs(const std::byte* base, const std::size_t (&offsets)[2]) {
+  const __m512i first = _mm512_broadcast_i32x4(load<__m128i>(base + offsets[0]));
+  return U8(_mm512_mask_broadcast_i32x4(first, 0xFF00, load<__m128i>(base + offsets[1])));
+}
+inline U32 gather_words(const std::byte* first, std::size_t stride) {
+  const I32 offsets =
+      I32{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * static_cast<std::int32_t>(stride);
+  return U32(_mm512_i32gather_epi32(__m512i(offsets), first, 1));
+}
 inline U8 lookup(U8 table, U8 indices) { return U8(_mm512_shuffle_epi8(__m512i(table), __m512i(indices))); }
+inline F32 spread(const float* values, I32 indices) {
+  return _mm512_permutexvar_ps(__m512i(indices), _mm512_broadcast_f32x4(load<__m128>(values)));
+}
 inline F32 lookup_16_floats(const float* table, I32 indices) {
   return _mm512_permutexvar_ps(__m512i(indices), load<F32>(table));
 }

@@ -1,30 +1,75 @@
 #pragma once
 
-// Turns a step of a CodePlan into a reader: an object that keeps the step's controls in registers and gives
-// one vector of codes from any period.
+// A reader keeps the controls of one step of a CodePlan in registers, and gives that step's vector of codes
+// from any period.
 
+#include <type_traits>
+
+#include "base/arithmetic.hpp"
 #include "cpu/code_plan.hpp"
 #include "cpu/vector.hpp"
 
 namespace llmcore::cpu::LLMCORE_ISA {
 
-/// Loads the 16 bytes of each run side by side.
-class RunLoader {
- public:
-  explicit RunLoader(const Piece& piece) {
-    for (std::size_t run = 0; run < runs; ++run) offsets_[run] = piece.offsets[run];
+inline constexpr std::size_t piece_bytes = piece_vectors * vector_bytes;
+
+/// The pieces of one step.
+struct Step {
+  const std::byte* pieces;
+  std::size_t start;
+  std::size_t layer_bytes;
+  std::size_t layers;
+  std::size_t first_code;
+
+  Step(const CodePlan& plan, std::size_t index)
+      : pieces(plan.pieces),
+        start(index * piece_bytes),
+        layer_bytes(plan.steps * piece_bytes),
+        layers(plan.layers),
+        first_code(index * vector_bytes) {}
+
+  Step in_layer(std::size_t layer) const {
+    Step other = *this;
+    other.start += layer * layer_bytes;
+    return other;
   }
 
-  U8 operator()(const std::byte* period) const { return load_runs(period, offsets_); }
+  std::size_t offset(std::size_t index) const { return load<std::uint32_t>(pieces + start + 4 * index); }
+
+  template <class Vector>
+  Vector control(std::size_t index) const {
+    return load<Vector>(pieces + start + (1 + index) * vector_bytes);
+  }
+};
+
+/// Loads 16 bytes for each run, or for each two.
+template <bool shared>
+class WindowLoader {
+ public:
+  explicit WindowLoader(const Step& step) {
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < loads; ++i) offsets_[i] = step.offset(i);
+  }
+
+  U8 operator()(const std::byte* period) const {
+    if constexpr (shared) {
+      return load_run_pairs(period, offsets_);
+    } else {
+      return load_runs(period, offsets_);
+    }
+  }
 
  private:
-  static constexpr std::size_t runs = vector_bytes / run_length;
-  std::size_t offsets_[runs];
+  static constexpr std::size_t loads = divide_up(vector_bytes / run_length, shared ? 2 : 1);
+  std::size_t offsets_[loads];
 };
+
+using RunLoader = WindowLoader<false>;
+using SharedLoader = WindowLoader<true>;
 
 class WholeLoader {
  public:
-  explicit WholeLoader(const Piece& piece) : offset_(piece.offsets[0]) {}
+  explicit WholeLoader(const Step& step) : offset_(step.offset(0)) {}
 
   U8 operator()(const std::byte* period) const { return load<U8>(period + offset_); }
 
@@ -32,22 +77,17 @@ class WholeLoader {
   std::size_t offset_;
 };
 
-template <class Vector>
-inline Vector control(const CodePlan& plan, const Piece& piece, std::size_t index) {
-  return load<Vector>(plan.controls + piece.controls + index * vector_bytes);
-}
-
 /// Shift counts by run. With one run they are a single number, which baseline x86 has an instruction for.
 using RunShifts = std::conditional_t<vector_bytes == run_length, std::uint32_t, U32>;
 
 template <class Loader, bool is_high>
 class BytewiseReader {
  public:
-  BytewiseReader(const CodePlan& plan, const Piece& piece)
-      : load_(piece),
-        right_(control<RunShifts>(plan, piece, 0)),
-        left_(control<RunShifts>(plan, piece, 2)),
-        mask_(control<U32>(plan, piece, 1)) {}
+  explicit BytewiseReader(const Step& step)
+      : load_(step),
+        right_(step.control<RunShifts>(0)),
+        left_(step.control<RunShifts>(2)),
+        mask_(step.control<U32>(1)) {}
 
   U8 operator()(const std::byte* period) const {
     const U32 field = U32(load_(period)) >> right_ & mask_;
@@ -62,30 +102,27 @@ class BytewiseReader {
 
 class BitReader {
  public:
-  BitReader(const CodePlan& plan, const Piece& piece)
-      : load_(piece),
-        shuffle_(control<U8>(plan, piece, 0)),
-        test_(control<U8>(plan, piece, 1)),
-        set_(control<U8>(plan, piece, 2)) {}
+  explicit BitReader(const Step& step)
+      : load_(step), shuffle_(step.control<U8>(0)), test_(step.control<U8>(1)), set_(step.control<U8>(2)) {}
 
   U8 operator()(const std::byte* period) const {
     return U8((lookup(load_(period), shuffle_) & test_) == test_) & set_;
   }
 
  private:
-  RunLoader load_;
+  SharedLoader load_;
   U8 shuffle_, test_, set_;
 };
 
 class FieldReader {
  public:
-  FieldReader(const CodePlan& plan, const Piece& piece)
-      : load_(piece),
-        even_shuffle_(control<U8>(plan, piece, 0)),
-        odd_shuffle_(control<U8>(plan, piece, 1)),
-        even_multiplier_(control<U16>(plan, piece, 2)),
-        odd_multiplier_(control<U16>(plan, piece, 3)),
-        mask_(control<U16>(plan, piece, 4)) {}
+  explicit FieldReader(const Step& step)
+      : load_(step),
+        even_shuffle_(step.control<U8>(0)),
+        odd_shuffle_(step.control<U8>(1)),
+        even_multiplier_(step.control<U16>(2)),
+        odd_multiplier_(step.control<U16>(3)),
+        mask_(step.control<U16>(4)) {}
 
   U8 operator()(const std::byte* period) const {
     const U8 bytes = load_(period);
@@ -102,42 +139,89 @@ class FieldReader {
 
 class ScatteredReader {
  public:
-  ScatteredReader(const CodePlan& plan, const Step& step) : plan_(plan), step_(step) {}
+  explicit ScatteredReader(const Step& step) : step_(step) {}
 
   U8 operator()(const std::byte* period) const {
     U8 codes{};
-    for (std::size_t i = 0; i < step_.pieces; ++i) {
-      codes |= FieldReader(plan_, plan_.pieces[step_.first_piece + i])(period);
-    }
+    for (std::size_t layer = 0; layer < step_.layers; ++layer)
+      codes |= FieldReader(step_.in_layer(layer))(period);
     return codes;
   }
 
  private:
-  const CodePlan& plan_;
-  const Step& step_;
+  Step step_;
 };
 
-template <bool is_high, class Use>
-inline void with_piece_reader(Extraction extraction, const CodePlan& plan, const Piece& piece, Use use) {
-  if (extraction == Extraction::whole) return use(BytewiseReader<WholeLoader, is_high>(plan, piece));
-  if constexpr (vector_bytes > run_length) {
-    if (extraction == Extraction::runs) return use(BytewiseReader<RunLoader, is_high>(plan, piece));
+template <class Low, class High>
+class PairReader {
+ public:
+  explicit PairReader(const Step& step) : low_(step), high_(step.in_layer(1)) {}
+
+  U8 operator()(const std::byte* period) const { return low_(period) | high_(period); }
+
+ private:
+  Low low_;
+  High high_;
+};
+
+/// Where a vector is one run, the three kinds of load are the same.
+template <class Loader, bool is_high = false>
+using Bytewise = BytewiseReader<std::conditional_t<vector_bytes == run_length, WholeLoader, Loader>, is_high>;
+
+template <class Loader>
+using BytewisePair = PairReader<Bytewise<Loader>, Bytewise<Loader, true>>;
+
+/// Returns `use(std::type_identity<Reader>{})` for the reader of a plan's stored bits.
+template <class Use>
+inline auto with_reader(const CodePlan& plan, Use use) {
+  using std::type_identity;
+  const bool alone = plan.high == Extraction::none;
+  switch (plan.low) {
+    case Extraction::bytes: return use(type_identity<WholeLoader>{});
+    case Extraction::whole:
+      return alone ? use(type_identity<Bytewise<WholeLoader>>{})
+                   : use(type_identity<BytewisePair<WholeLoader>>{});
+    case Extraction::shared:
+      if (alone) return use(type_identity<Bytewise<SharedLoader>>{});
+      return use(type_identity<PairReader<Bytewise<SharedLoader>, BitReader>>{});
+    case Extraction::runs:
+      if (plan.high == Extraction::bits)
+        return use(type_identity<PairReader<Bytewise<RunLoader>, BitReader>>{});
+      return alone ? use(type_identity<Bytewise<RunLoader>>{})
+                   : use(type_identity<BytewisePair<RunLoader>>{});
+    case Extraction::bits: return use(type_identity<BitReader>{});
+    case Extraction::fields:
+      return alone ? use(type_identity<FieldReader>{})
+                   : use(type_identity<PairReader<FieldReader, FieldReader>>{});
+    default: return use(type_identity<ScatteredReader>{});
   }
-  if (extraction == Extraction::bits) return use(BitReader(plan, piece));
-  return use(FieldReader(plan, piece));
 }
 
-/// Calls `use` with the reader of a step's stored bits.
-template <class Use>
-inline void with_reader(const CodePlan& plan, const Step& step, Use use) {
-  if (step.scattered) return use(ScatteredReader(plan, step));
-  const Piece* pieces = plan.pieces + step.first_piece;
-  with_piece_reader<false>(step.low, plan, pieces[0], [&](auto low) {
-    if (step.high == Extraction::none) return use(low);
-    with_piece_reader<true>(step.high, plan, pieces[1], [&](auto high) {
-      use([low, high](const std::byte* period) { return low(period) | high(period); });
-    });
-  });
-}
+class IdentityMap {
+ public:
+  explicit IdentityMap(const ByteMap& /*map*/) {}
+
+  U8 operator()(U8 bits) const { return bits; }
+};
+
+class OffsetMap {
+ public:
+  explicit OffsetMap(const ByteMap& map) : flip_(broadcast<U8>(map.flip)), add_(broadcast<U8>(map.add)) {}
+
+  U8 operator()(U8 bits) const { return (bits ^ flip_) + add_; }
+
+ private:
+  U8 flip_, add_;
+};
+
+class TableMap {
+ public:
+  explicit TableMap(const ByteMap& map) : table_(broadcast_16_bytes(map.table)) {}
+
+  U8 operator()(U8 bits) const { return lookup(table_, bits); }
+
+ private:
+  U8 table_;
+};
 
 }  // namespace llmcore::cpu::LLMCORE_ISA

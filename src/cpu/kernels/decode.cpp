@@ -17,140 +17,124 @@ void with_store(Stores stores, const float* values, Use use) {
   }
 }
 
-/// Scalar loads beat the gather instructions, and leave the vector units to other work.
-template <class Number>
-void gather(const std::byte* from, std::size_t stride, std::size_t count, void* to) {
-#pragma GCC unroll 8
-  for (std::size_t i = 0; i < count; ++i) {
-    store(static_cast<Number*>(to) + i, load<Number>(from + i * stride));
-  }
-}
+struct Int8Elements {
+  F32 operator()(const std::uint8_t* codes) const { return to_float(load_i8(codes)); }
+};
 
-void read_fields(const FieldPlan& plan, const std::byte* blocks, std::size_t block_bytes, std::size_t count,
-                 float* values) {
-  const std::byte* field = blocks + plan.byte_offset;
-  if (const float* table = plan.table) {
-#pragma GCC unroll 8
-    for (std::size_t i = 0; i < count; ++i) {
-      store(values + i, load<std::uint32_t>(table + load<std::uint8_t>(field + i * block_bytes)));
-    }
-    return;
-  }
-  if (plan.number == PlainNumber::f32) return gather<std::uint32_t>(field, block_bytes, count, values);
+/// Slope and addend are small integers, so nothing is rounded.
+struct AffineElements {
+  F32 slope, addend;
 
-  std::uint16_t halves[max_chunk_blocks + 2 * lanes];
-  gather<std::uint16_t>(field, block_bytes, count, halves);
-  store(halves + count, U16{});
-  const bool is_f16 = plan.number == PlainNumber::f16;
-  for (std::size_t i = 0; i < count; i += lanes) {
-    store(values + i, is_f16 ? load_f16(halves + i) : load_bf16(halves + i));
-  }
-}
+  F32 operator()(const std::uint8_t* codes) const { return fma(to_float(load_i8(codes)), slope, addend); }
+};
 
-void scale_sub_blocks(const SubCodePlan& plan, const SubBlockJob& job, float* values) {
-  const auto [codes, pitch, groups, fields, blocks, factor] = job;
-  if (const float* table = plan.table) {
-    for (std::size_t block = 0; block < blocks; ++block) {
-      const float field = fields[block];
-      for (std::size_t i = 0; i < groups; ++i) *values++ = factor * (field * table[codes[block * pitch + i]]);
-    }
-    return;
-  }
-  const I32 flip = broadcast<I32>(plan.flip);
-  const F32 slope = splat(plan.slope);
-  const F32 addend = splat(plan.addend);
-  // The last vector of a block may reach into the next block's values, so it goes first.
-  for (std::size_t i = (groups + lanes - 1) / lanes * lanes; i > 0;) {
-    i -= lanes;
-    for (std::size_t block = 0; block < blocks; ++block) {
-      const F32 code = fma(to_float(load_u8(codes + block * pitch + i) ^ flip), slope, addend);
-      store(values + block * groups + i, factor * (fields[block] * code));
-    }
-  }
-}
+struct SmallBookElements {
+  const float* book;
 
-/// Calls `use` with the function that reads a vector of unscaled elements.
-template <class Use>
-void with_elements(const ElementPlan& plan, Use use) {
-  const float* book = plan.book;
-  switch (plan.kind) {
-    case ElementPlan::Kind::int8:
-      return use([](const std::uint8_t* codes) { return to_float(load_i8(codes)); });
-    case ElementPlan::Kind::affine:
-      return use([slope = splat(plan.slope), addend = splat(plan.addend)](const std::uint8_t* codes) {
-        return fma(to_float(load_i8(codes)), slope, addend);  // Small integers, so nothing is rounded.
-      });
-    case ElementPlan::Kind::small_book:
-      return use([book](const std::uint8_t* codes) { return lookup_16_floats(book, load_u8(codes)); });
-    case ElementPlan::Kind::book:
-      return use([book](const std::uint8_t* codes) {
-        F32 values{};
-        for (std::size_t i = 0; i < lanes; ++i) values[i] = book[codes[i]];
-        return values;
-      });
-  }
-}
+  F32 operator()(const std::uint8_t* codes) const { return lookup_16_floats(book, load_u8(codes)); }
+};
 
-/// Scales the elements of one group. The product and the sum are rounded apart, as the walker rounds them.
-template <bool has_offset>
+struct BookElements {
+  const float* book;
+
+  F32 operator()(const std::uint8_t* codes) const {
+    F32 values{};
+    for (std::size_t i = 0; i < lanes; ++i) values[i] = book[codes[i]];
+    return values;
+  }
+};
+
+/// How a group's offset is added. The walker rounds the product first, so `fused` is for exact products only.
+enum class Offset { none, fused, apart };
+
+template <Offset offset>
 class GroupScale {
  public:
   GroupScale(const Groups& groups, std::size_t group)
-      : scale_(splat(groups.scales[group])), offset_(has_offset ? splat(groups.offsets[group]) : F32{}) {}
+      : scale_(splat(groups.scales[group])),
+        offset_(offset == Offset::none ? F32{} : splat(groups.offsets[group])) {}
 
-  F32 operator()(F32 elements) const { return has_offset ? elements * scale_ + offset_ : elements * scale_; }
+  F32 operator()(F32 elements) const {
+    if (offset == Offset::none) return elements * scale_;
+    return offset == Offset::fused ? fma(elements, scale_, offset_) : elements * scale_ + offset_;
+  }
 
  private:
   F32 scale_, offset_;
 };
 
-/// For groups whose length is a multiple of `unit`.
-template <class Scale, std::size_t unit, class Read, class Store>
-void expand_units(const Groups groups, Read read, Store put, float* values) {
-  for (std::size_t group = 0; group < groups.count; ++group) {
-    const Scale scale(groups, group);
-    const std::uint8_t* codes = groups.codes + group * groups.stride;
-    const float* end = values + groups.length;
-    do {
-#pragma GCC unroll 8
-      for (std::size_t i = 0; i < unit; i += lanes) put(values + i, scale(read(codes + i)));
-      codes += unit;
-      values += unit;
-    } while (values != end);
+template <std::size_t count, class Read, class Scale, class Store>
+inline void expand_run(const std::uint8_t* codes, Read read, Scale scale, Store put, float* values) {
+#pragma GCC unroll 16
+  for (std::size_t i = 0; i < count; i += lanes) put(values + i, scale(read(codes + i)));
+}
+
+template <Offset offset, std::size_t length, class Read, class Store>
+void expand_short(const Groups groups, Read read, Store put, float* values) {
+  const std::uint8_t* codes = groups.codes;
+#pragma GCC unroll 2
+  for (std::size_t group = 0; group < groups.count; ++group, codes += groups.stride, values += length) {
+    expand_run<length>(codes, read, GroupScale<offset>(groups, group), put, values);
   }
 }
 
-/// For any other length. A group's last vector spills into the next group, which overwrites it.
-template <class Scale, class Read>
-void expand_ragged(const Groups groups, Read read, float* values) {
-  const std::size_t total = groups.count * groups.length;
+constexpr std::size_t long_unit = 64;
+
+template <Offset offset, class Read, class Store>
+void expand_long(const Groups groups, Read read, Store put, float* values) {
   for (std::size_t group = 0; group < groups.count; ++group) {
-    const Scale scale(groups, group);
-    for (std::size_t i = group * groups.length; i < (group + 1) * groups.length; i += lanes) {
-      const F32 scaled = scale(read(groups.codes + i));
-      if (i + lanes <= total) {
-        store(values + i, scaled);
-      } else {
-        store_first(values + i, scaled, total - i);
-      }
+    const GroupScale<offset> scale(groups, group);
+    const std::uint8_t* codes = groups.codes + group * groups.stride;
+    for (const float* end = values + groups.length; values != end; codes += long_unit, values += long_unit) {
+      expand_run<long_unit>(codes, read, scale, put, values);
     }
   }
 }
 
-template <class Scale>
-void expand_with(const ElementPlan& plan, const Groups& groups, float* values, Stores stores) {
-  with_elements(plan, [&](auto read) {
-    if (groups.length % 16 != 0) return expand_ragged<Scale>(groups, read, values);
-    with_store(stores, values, [&](auto put) {
-      if (groups.length % 32 != 0) return expand_units<Scale, 16>(groups, read, put, values);
-      expand_units<Scale, 32>(groups, read, put, values);
-    });
+/// A group's last vector may spill into the next group, which overwrites it.
+template <Offset offset, class Read>
+void expand_any_length(const Groups groups, Read read, float* values) {
+  std::size_t room = groups.count * groups.length;
+  for (std::size_t group = 0; group < groups.count; ++group, values += groups.length, room -= groups.length) {
+    const GroupScale<offset> scale(groups, group);
+    const std::uint8_t* codes = groups.codes + group * groups.stride;
+    const std::size_t whole = min(groups.length, room / lanes * lanes);
+    std::size_t i = 0;
+    for (; i < whole; i += lanes) store(values + i, scale(read(codes + i)));
+    if (i < groups.length) store_first(values + i, scale(read(codes + i)), groups.length - i);
+  }
+}
+
+template <class Read>
+void expand_generally(const Groups& groups, Read read, float* values) {
+  if (groups.offsets) return expand_any_length<Offset::apart>(groups, read, values);
+  expand_any_length<Offset::none>(groups, read, values);
+}
+
+/// With unrolled loops for the usual group lengths.
+template <Offset offset, class Read>
+void expand_quickly(const Groups& groups, Read read, float* values, Stores stores) {
+  with_store(stores, values, [&](auto put) {
+    if (groups.length == 16) return expand_short<offset, 16>(groups, read, put, values);
+    if (groups.length == 32) return expand_short<offset, 32>(groups, read, put, values);
+    if (groups.length % long_unit == 0) return expand_long<offset>(groups, read, put, values);
+    expand_generally(groups, read, values);
   });
 }
 
 void expand(const ElementPlan& plan, const Groups& groups, float* values, Stores stores) {
-  if (groups.offsets) return expand_with<GroupScale<true>>(plan, groups, values, stores);
-  expand_with<GroupScale<false>>(plan, groups, values, stores);
+  switch (plan.kind) {
+    case ElementPlan::Kind::int8:
+      if (!groups.offsets) return expand_quickly<Offset::none>(groups, Int8Elements{}, values, stores);
+      if (plan.exact_products) return expand_quickly<Offset::fused>(groups, Int8Elements{}, values, stores);
+      return expand_quickly<Offset::apart>(groups, Int8Elements{}, values, stores);
+    case ElementPlan::Kind::affine:
+      return expand_generally(groups, AffineElements{splat(plan.slope), splat(plan.addend)}, values);
+    case ElementPlan::Kind::small_book:
+      if (groups.offsets) return expand_generally(groups, SmallBookElements{plan.book}, values);
+      return expand_quickly<Offset::none>(groups, SmallBookElements{plan.book}, values, stores);
+    case ElementPlan::Kind::book: return expand_generally(groups, BookElements{plan.book}, values);
+  }
 }
 
 /// Fills `values` from `whole(index)`, and its last incomplete vector from `first(index, count)`.
@@ -198,12 +182,8 @@ void scale_row(const std::byte* codes, float scale, const std::byte* field, std:
 
 template <>
 const DecodeKernels& table<DecodeKernels>() {
-  static constexpr DecodeKernels functions{.read_fields = read_fields,
-                                           .scale_sub_blocks = scale_sub_blocks,
-                                           .expand = expand,
-                                           .convert = convert,
-                                           .scale_row = scale_row,
-                                           .end_streaming = end_streaming};
+  static constexpr DecodeKernels functions{
+      .expand = expand, .convert = convert, .scale_row = scale_row, .end_streaming = end_streaming};
   return functions;
 }
 

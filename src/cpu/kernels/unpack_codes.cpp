@@ -6,40 +6,43 @@ namespace {
 
 /// Each step goes through all periods, so that its controls are loaded once. The last step goes first: it
 /// may write past the end of a period, over codes that the earlier steps then put in place.
-template <class Map>
-[[gnu::flatten]] void run_steps(const CodePlan& plan, const std::byte* blocks, std::size_t periods,
-                                std::uint8_t* codes, Map map) {
+template <class Reader, class Map>
+[[gnu::flatten]] void unpack(const CodePlan& plan, const std::byte* blocks, std::size_t periods,
+                             std::uint8_t* codes) {
+  const Map map(plan.map);
   const std::size_t period_bytes = plan.period_bytes;
   const std::size_t period_codes = plan.period_codes;
-  const std::byte* end = blocks + periods * period_bytes;
-  for (std::size_t step = plan.step_count; step-- > 0;) {
-    with_reader(plan, plan.steps[step], [=](auto read) {
-      std::uint8_t* to = codes + step * vector_bytes;
-      for (const std::byte* period = blocks; period != end; period += period_bytes, to += period_codes) {
-        store(to, map(read(period)));
-      }
-    });
+  for (std::size_t step = plan.steps; step-- > 0;) {
+    const Reader read(Step(plan, step));
+    const std::byte* from = blocks;
+    std::uint8_t* to = codes + step * vector_bytes;
+    const auto unpack_period = [&] {
+      store(to, map(read(from)));
+      from += period_bytes;
+      to += period_codes;
+    };
+    std::size_t left = periods;
+    for (; left >= 4; left -= 4) {
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) unpack_period();
+    }
+    for (; left > 0; --left) unpack_period();
   }
 }
 
-void unpack(const CodePlan& plan, const std::byte* blocks, std::size_t periods, std::uint8_t* codes) {
-  if (plan.map.kind == ByteMap::Kind::table) {
-    const U8 values = broadcast_16_bytes(plan.map.table);
-    run_steps(plan, blocks, periods, codes, [values](U8 bits) { return lookup(values, bits); });
-  } else if (plan.map.kind == ByteMap::Kind::offset) {
-    const U8 flip = broadcast<U8>(plan.map.flip);
-    const U8 add = broadcast<U8>(plan.map.add);
-    run_steps(plan, blocks, periods, codes, [flip, add](U8 bits) { return (bits ^ flip) + add; });
-  } else {
-    run_steps(plan, blocks, periods, codes, [](U8 bits) { return bits; });
-  }
+UnpackCodes find_unpack(const CodePlan& plan) {
+  return with_reader(plan, [&]<class Reader>(std::type_identity<Reader>) -> UnpackCodes {
+    if (plan.map.kind == ByteMap::Kind::table) return unpack<Reader, TableMap>;
+    if (plan.map.kind == ByteMap::Kind::offset) return unpack<Reader, OffsetMap>;
+    return unpack<Reader, IdentityMap>;
+  });
 }
 
 }  // namespace
 
 template <>
 const CodeKernels& table<CodeKernels>() {
-  static constexpr CodeKernels functions{.unpack = unpack};
+  static constexpr CodeKernels functions{.find_unpack = find_unpack};
   return functions;
 }
 

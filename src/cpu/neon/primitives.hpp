@@ -35,7 +35,15 @@ inline U8 broadcast_16_bytes(const void* from) { return load<U8>(from); }
 inline U8 load_runs(const std::byte* base, const std::size_t (&offsets)[1]) {
   return load<U8>(base + offsets[0]);
 }
+inline U8 load_run_pairs(const std::byte* base, const std::size_t (&offsets)[1]) {
+  return load_runs(base, offsets);
+}
+inline U32 gather_words(const std::byte* first, std::size_t stride) {
+  const auto word = [=](std::size_t i) { return load<std::uint32_t>(first + i * stride); };
+  return U32{word(0), word(1), word(2), word(3)};
+}
 inline U8 lookup(U8 table, U8 indices) { return U8(vqtbl1q_u8(uint8x16_t(table), uint8x16_t(indices))); }
+inline F32 spread(const float* values, I32 /*indices*/) { return broadcast<F32>(values[0]); }
 inline F32 lookup_16_floats(const float* table, I32 indices) {
   const uint8x16x4_t bytes = vld1q_u8_x4(reinterpret_cast<const std::uint8_t*>(table));
   return F32(vqtbl4q_u8(bytes, uint8x16_t(indices * 0x04040404 + 0x03020100)));

@@ -61,12 +61,26 @@ inline U8 load_runs(const std::byte* base, const std::size_t (&offsets)[1]) {
   return load<U8>(base + offsets[0]);
 }
 
+/// The same, where each offset serves two runs of sixteen.
+inline U8 load_run_pairs(const std::byte* base, const std::size_t (&offsets)[1]) {
+  return load_runs(base, offsets);
+}
+
+/// A 32-bit word every `stride` bytes.
+inline U32 gather_words(const std::byte* first, std::size_t stride) {
+  const auto word = [=](std::size_t i) { return load<std::uint32_t>(first + i * stride); };
+  return U32{word(0), word(1), word(2), word(3)};
+}
+
 /// Looks each index up in the 16 bytes of `table` that lie beside it. An index is 0 to 15, or 0x80 for zero.
 inline U8 lookup(U8 table, U8 indices) {
   U8 found;
   for (std::size_t i = 0; i < vector_bytes; ++i) found[i] = table[indices[i] & 15];
   return found & U8(I8(indices) >= 0);
 }
+
+/// values[index], where no index is above `lanes / 4 - 1`. Reads `lanes / 4` floats.
+inline F32 spread(const float* values, I32 /*indices*/) { return broadcast<F32>(values[0]); }
 
 /// table[index] for indices from 0 to 15.
 inline F32 lookup_16_floats(const float* table, I32 indices) {
