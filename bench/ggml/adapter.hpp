@@ -28,6 +28,8 @@ struct GgmlProductSetup {
   bool repack = true;
   /// Runs on the first GPU in place of the CPU.
   bool gpu = false;
+  /// Each product reads the output of the one before, except every `chain_length`th, which reads `input`.
+  std::size_t chain_length = 1;
 };
 
 class GgmlProduct {

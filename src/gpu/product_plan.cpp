@@ -36,15 +36,21 @@ ProductPlan plan_rows(const Capabilities& device, const PlanarForm& form, const 
   const bool dot = device.integer_dot && form.bytes && shape.precision != Precision::exact;
   ProductPlan plan{.arithmetic = dot ? Arithmetic::integer_dot : Arithmetic::f32};
   plan.parts = dot && shape.precision == Precision::high ? 2 : 1;
+  if (device.software) {
+    // Few and small kernels, because each takes longer to compile than most products take to run.
+    plan.vectors = shape.count < 16 ? 1 : 4;
+    plan.slices = 2;
+    return plan;
+  }
   const std::size_t sides = shape.paired ? 2 : 1;
-  const std::size_t threads = std::min<std::size_t>(device.software ? 128 : 1024, device.max_threads);
+  const std::size_t threads = std::min<std::size_t>(1024, device.max_threads);
   // A thread stages at most one of the eight pieces of each unit and vector.
   plan.vectors = std::min({std::bit_ceil(shape.count), std::size_t{dot ? 8U : 16U}, threads / 8 / sides});
   plan.group_rows = std::max(tile_rows, 8 * plan.vectors);
   const std::size_t window_units = (dot ? 64 : 32) / plan.vectors;
   const std::size_t most = std::min({threads / plan.group_rows, window_units, std::size_t{32}});
   plan.slices = std::min(most, sides * std::bit_ceil(shape.units));
-  plan.preload = form.can_preload() && !device.software && plan.vectors <= 4;
+  plan.preload = form.can_preload() && plan.vectors <= 4;
   return plan;
 }
 

@@ -90,15 +90,14 @@ struct Pass {
   bool is_fused() const { return partner >= Partner::fused_gate; }
 };
 
-/// Constants 0 to 34, which both kernels have.
+/// Constants 0 to 29, which both kernels have.
 Constants shared_constants(const Pass& pass, const ProductPlan& plan) {
   const Job& job = pass.job;
   Constants constants{plan.threads()};
   job.weights->form.add_to(constants, plan.preload);
   std::uint32_t fields = 0;
   for (std::size_t i = 0; i < job.copy_count; ++i) fields |= job.copies[i].field ? 1U << i : 0;
-  constants.add({job.activation, bool(job.bias), bool(job.residual), job.copy_count, fields, pass.partner,
-                 pass.is_fused() ? pass.other.activation : Activation::none, pass.is_fused() && pass.other.bias});
+  constants.add({job.copy_count, fields, pass.partner});
   return constants;
 }
 
@@ -115,10 +114,10 @@ void dispatch(Encoder& encoder, const Pass& pass, const ProductPlan& plan, std::
   const Binding partner =
       pass.is_fused() ? encoder.bind(pass.other.bias, 1, rows, Access::read) : per_vector(job.gate, Access::read);
   const std::size_t begin = job.rows.begin - pass.slab.begin;
-  Arguments arguments{begin,           begin + rows,    job.columns.begin, job.columns.end, job.weights->row_units,
-                      job.count,       input.offset,    input.stride,      last[2].offset,  last[2].stride,
-                      output.offset,   output.stride,   residual.offset,   residual.stride, partner.offset,
-                      partner.stride,  bias.offset};
+  Arguments arguments{begin, begin + rows, job.columns.begin, job.columns.end, job.weights->row_units, job.count};
+  for (const Binding& view : {input, last[2], output, residual, partner}) arguments.add({view.offset, view.stride});
+  arguments.add({bias.offset, bool(job.bias) + 2 * bool(job.residual) + 4 * bool(pass.other.bias), job.activation,
+                 pass.other.activation});
   std::array<Binding, 4> copies;
   std::array<Binding, 4> fields;
   for (std::size_t i = 0; i < copies.size(); ++i) {
@@ -141,7 +140,7 @@ void encode_rows(Encoder& encoder, const Pass& pass, const ProductPlan& plan) {
   const PlanarForm& form = job.weights->form;
   const bool dot = plan.arithmetic == Arithmetic::integer_dot;
   Constants constants = shared_constants(pass, plan);
-  constants.add({plan.group_rows, plan.slices, plan.steps, plan.vectors, plan.preload ? 8 : 1,
+  constants.add({plan.group_rows, plan.slices, plan.steps, plan.vectors,
                  job.has_aligned_input() && other.has_aligned_input(),
                  job.applies_field + 2 * other.applies_field});
   if (dot) {

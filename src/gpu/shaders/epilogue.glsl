@@ -5,14 +5,11 @@ const uint gelu = 1u, gelu_tanh = 2u, silu = 3u;
 // What goes with the product: nothing; a gate's finished values; a gate, or a second product, to compute too.
 const uint alone = 0u, finished_gate = 1u, fused_gate = 2u, fused_product = 3u;
 
-CONSTANT(27) activation = 0u;
-CONSTANT(28) has_bias = 0u;
-CONSTANT(29) has_residual = 0u;
-CONSTANT(30) copies = 0u;
-CONSTANT(31) copy_fields = 0u;  // A bit for each copy that has a column field.
-CONSTANT(32) partner = 0u;
-CONSTANT(33) other_activation = 0u;
-CONSTANT(34) other_has_bias = 0u;
+CONSTANT(27) copies = 0u;
+CONSTANT(28) copy_fields = 0u;  // A bit for each copy that has a column field.
+CONSTANT(29) partner = 0u;
+
+const uint has_bias = 1u, has_residual = 2u, other_has_bias = 4u;
 
 layout(std430, binding = 1) writeonly buffer Outputs { float outputs[]; };
 layout(std430, binding = 2) readonly buffer Residuals { float residuals[]; };
@@ -39,6 +36,9 @@ layout(push_constant) uniform Arguments {
   View residual_view;
   View partner_view;
   uint first_bias;
+  uint operands;  // Which of the optional ones there are.
+  uint activation;
+  uint other_activation;
   Copy copy0, copy1, copy2, copy3;
 } args;
 
@@ -73,16 +73,16 @@ float activate(uint kind, float x) {
 
 // Finishes one value of the output. `other_sum` is that of a fused partner.
 void finish(uint vector, uint row, float sum, float other_sum) {
-  if (has_bias != 0u) sum += biases[args.first_bias + row];
-  float value = activate(activation, sum);
+  if ((args.operands & has_bias) != 0u) sum += biases[args.first_bias + row];
+  float value = activate(args.activation, sum);
   if (partner == finished_gate) value *= partners[at(args.partner_view, vector, row)];
   if (partner >= fused_gate) {
-    if (other_has_bias != 0u) other_sum += partners[args.partner_view.offset + row];
-    const float other_value = activate(other_activation, other_sum);
+    if ((args.operands & other_has_bias) != 0u) other_sum += partners[args.partner_view.offset + row];
+    const float other_value = activate(args.other_activation, other_sum);
     if (partner == fused_gate) value *= other_value;
     if (partner == fused_product) write_copy0(vector, row, other_value);
   }
-  if (has_residual != 0u) value += residuals[at(args.residual_view, vector, row)];
+  if ((args.operands & has_residual) != 0u) value += residuals[at(args.residual_view, vector, row)];
   outputs[at(args.output_view, vector, row)] = value;
   if (copies > 0u) write_copy0(vector, row, value);
   if (copies > 1u) write_copy1(vector, row, value);

@@ -5,12 +5,12 @@
 spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019], id = 4450)
 int packed_dot(uint a, uint b, spirv_literal int format);
 
-CONSTANT(42) input_bytes = 1u;
+CONSTANT(36) input_bytes = 1u;
 // With a code or its level read as a signed byte, the unscaled weight is byte * factor + offset.
-CONSTANT(43) factor_bits = 0u;
-CONSTANT(44) offset_bits = 0u;
-CONSTANT(45) stage_size = 1024u;
-CONSTANT(46) level_count = 1u;
+CONSTANT(37) factor_bits = 0u;
+CONSTANT(38) offset_bits = 0u;
+CONSTANT(39) stage_size = 1024u;
+CONSTANT(40) level_count = 1u;
 
 shared uvec4 stage[stage_size];
 shared vec2 scales_and_sums[window_pieces];

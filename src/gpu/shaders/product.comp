@@ -14,13 +14,12 @@
 #include "planar.glsl"
 #include "vectors.glsl"
 
-CONSTANT(35) group_rows = 32u;
-CONSTANT(36) slices = 4u;
-CONSTANT(37) steps = 1u;  // The units that a thread takes from one window.
-CONSTANT(38) vectors = 1u;
-CONSTANT(39) unrolled_pieces = 1u;
-CONSTANT(40) aligned_input = 0u;
-CONSTANT(41) apply_field = 0u;  // Bit 0 for the product's input, bit 1 for its partner's.
+CONSTANT(30) group_rows = 32u;
+CONSTANT(31) slices = 4u;
+CONSTANT(32) steps = 1u;  // The units that a thread takes from one window.
+CONSTANT(33) vectors = 1u;
+CONSTANT(34) aligned_input = 0u;
+CONSTANT(35) apply_field = 0u;  // Bit 0 for the product's input, bit 1 for its partner's.
 
 const uint unit_pieces = 8u;
 const uint max_vectors = 16u;
@@ -59,9 +58,12 @@ mat4 load_piece(uint first_unit, uint first_vector) {
   return piece;
 }
 
-void add_unit(const Unit unit, uint window_unit) {
-  for (uint first = 0u; first < unit_pieces; first += unrolled_pieces) {
-    [[unroll]] for (uint i = 0u; i < unrolled_pieces; ++i) add_piece(unit, window_unit, first + i);
+void add_unit(const Unit unit, uint index, uint window_unit) {
+  if (preload != 0u) {
+    [[unroll]] for (uint piece = 0u; piece < unit_pieces; ++piece) add_piece(unit, window_unit, piece);
+  } else {
+    const uint pieces = min(unit_pieces, divide_up(args.columns.y - index * unit_columns, 16u));
+    for (uint piece = 0u; piece < pieces; ++piece) add_piece(unit, window_unit, piece);
   }
 }
 
@@ -79,7 +81,7 @@ void add_row(Row row, uint slice, uint first_vector) {
     [[unroll]] for (uint step = 0u; step < steps; ++step) {
       Unit next = unit;
       if (step + 1u < steps) next = load_unit(row, min(own + step + 1u, end_unit - 1u));
-      if (own + step < end_unit) add_unit(unit, slice * steps + step);
+      if (own + step < end_unit) add_unit(unit, own + step, slice * steps + step);
       unit = next;
     }
     barrier();

@@ -31,10 +31,10 @@ const int by_rows = gl_CooperativeMatrixLayoutRowMajor, by_columns = gl_Cooperat
 #include "halves.glsl"
 #include "planar.glsl"
 
-CONSTANT(35) group_tiles = 1u;
-CONSTANT(36) slices = 1u;
-CONSTANT(37) vector_tiles = 1u;
-CONSTANT(38) parts = 1u;
+CONSTANT(30) group_tiles = 1u;
+CONSTANT(31) slices = 1u;
+CONSTANT(32) vector_tiles = 1u;
+CONSTANT(33) parts = 1u;
 
 layout(std430, binding = INPUTS_BINDING) readonly buffer Halves { uvec4 halves[]; };
 layout(std430, binding = INPUTS_BINDING + 1) readonly buffer VectorScales { float vector_scales[]; };

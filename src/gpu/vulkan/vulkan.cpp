@@ -110,8 +110,7 @@ class VulkanMemory final : public Memory {
 };
 
 struct VulkanPipeline final : Pipeline {
-  VulkanPipeline(const Context& context, std::string_view shader, std::span<const std::uint32_t> constants) {
-    const std::span<const std::byte> code = spv(shader);
+  VulkanPipeline(const Context& context, std::string_view shader, std::span<const std::byte> code, std::span<const std::uint32_t> constants) {
     if (code.empty()) fail(ErrorCode::unsupported, "Vulkan: this build has no shader {}", shader);
     const vk::raii::ShaderModule module(
         context.device,
@@ -245,7 +244,7 @@ class VulkanCommands final : public Commands {
 
 class VulkanApi final : public Api {
  public:
-  VulkanApi(Loader loader, std::size_t index, bool plain) : context_(loader, index, plain) {}
+  VulkanApi(Loader loader, std::size_t index, bool plain, FindShader find_shader) : context_(loader, index, plain), find_shader_(find_shader) {}
 
   const Capabilities& capabilities() const override { return context_.capabilities; }
 
@@ -256,7 +255,7 @@ class VulkanApi final : public Api {
 
   std::unique_ptr<Pipeline> compile(std::string_view shader, std::span<const std::uint32_t> constants) override {
     return attempt(formatted("compiling {}", shader),
-                   [&] { return std::make_unique<VulkanPipeline>(context_, shader, constants); });
+                   [&] { return std::make_unique<VulkanPipeline>(context_, shader, find_shader_(shader), constants); });
   }
 
   std::unique_ptr<Commands> make_commands() override {
@@ -265,6 +264,7 @@ class VulkanApi final : public Api {
 
  private:
   Context context_;
+  FindShader find_shader_;
 };
 
 }  // namespace
@@ -294,8 +294,8 @@ std::vector<std::string> describe_devices(Loader loader) {
   });
 }
 
-std::shared_ptr<Api> open_api(Loader loader, std::size_t index, bool plain) {
-  return attempt("opening the device", [&] { return std::make_shared<VulkanApi>(loader, index, plain); });
+std::shared_ptr<Api> open_api(Loader loader, std::size_t index, bool plain, FindShader find_shader) {
+  return attempt("opening the device", [&] { return std::make_shared<VulkanApi>(loader, index, plain, find_shader); });
 }
 
 }  // namespace llmcore::gpu::vulkan

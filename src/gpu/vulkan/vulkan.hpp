@@ -23,10 +23,11 @@ Loader open_loader(const char* library = nullptr);
 /// Describes the usable devices, best first. Fails, saying why, if there is none.
 std::vector<std::string> describe_devices(Loader loader);
 
-/// Opens device `index` of that list. `plain` leaves every optional feature off.
-std::shared_ptr<Api> open_api(Loader loader, std::size_t index, bool plain);
-
 /// The SPIR-V of a shader, or nothing if this build lacks it. The build generates the definition.
 std::span<const std::byte> spv(std::string_view shader);
+using FindShader = decltype(&spv);
+
+/// Opens device `index` of that list. `plain` leaves every optional feature off.
+std::shared_ptr<Api> open_api(Loader loader, std::size_t index, bool plain, FindShader find_shader = spv);
 
 }  // namespace llmcore::gpu::vulkan
