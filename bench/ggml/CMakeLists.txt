@@ -1,10 +1,19 @@
-# Builds ggml from GGML_SOURCE, with the adapter, into one module. bench/compare runs this.
+# Builds the adapter as a module, with ggml from GGML_SOURCE or else an installed one. bench/compare runs this.
 cmake_minimum_required(VERSION 3.21)
 project(llmcore_ggml_peer C CXX)
 
 set(BUILD_SHARED_LIBS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-add_subdirectory(${GGML_SOURCE} ggml EXCLUDE_FROM_ALL)
+if(GGML_SOURCE)
+  add_subdirectory(${GGML_SOURCE} ggml EXCLUDE_FROM_ALL)
+else()
+  find_library(GGML_LIBRARY ggml REQUIRED)
+  find_library(GGML_BASE_LIBRARY ggml-base REQUIRED)
+  find_path(GGML_HEADERS ggml.h REQUIRED)
+  add_library(ggml INTERFACE)
+  target_include_directories(ggml INTERFACE ${GGML_HEADERS})
+  target_link_libraries(ggml INTERFACE ${GGML_LIBRARY} ${GGML_BASE_LIBRARY})
+endif()
 
 add_library(adapter MODULE adapter.cpp)
 set_target_properties(adapter PROPERTIES PREFIX "" SUFFIX ".so" CXX_VISIBILITY_PRESET hidden)

@@ -50,10 +50,12 @@ class Product final : public GgmlProduct {
 
     input_ =
         ggml_new_tensor_2d(context_.get(), GGML_TYPE_F32, setup.columns, setup.input.size() / setup.columns);
+    ggml_tensor* product = nullptr;
     for (std::size_t i = 0; i < graphs * setup.products_per_run; ++i) {
       if (i % setup.products_per_run == 0)
         graphs_.push_back(ggml_new_graph_custom(context_.get(), graph_size, false));
-      ggml_tensor* product = ggml_mul_mat(context_.get(), weights_[i % setup.copies], input_);
+      ggml_tensor* input = i % setup.chain_length == 0 ? input_ : product;
+      product = ggml_mul_mat(context_.get(), weights_[i % setup.copies], input);
       ggml_build_forward_expand(graphs_.back(), product);
       if (i == 0) output_ = product;
     }

@@ -74,7 +74,7 @@ class PhysicalDevice {
     result.integer_dot = !plain && has_integer_dot(result.software);
     result.matrix_shader = plain ? std::string_view() : matrix_shader();
     result.description =
-        formatted("{}, driver {} {}{}{}", name(), printable(driver.driverName.data()),
+        formatted("{}{}, driver {} {}{}{}", name(), result.software ? ", in software" : "", printable(driver.driverName.data()),
                   printable(driver.driverInfo.data()), result.integer_dot ? ", integer dot products" : "",
                   result.matrix_shader.empty() ? "" : ", cooperative matrices");
     return result;
