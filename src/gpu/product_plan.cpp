@@ -43,7 +43,7 @@ ProductPlan plan_rows(const Capabilities& device, const PlanarForm& form, const 
     return plan;
   }
   const std::size_t sides = shape.paired ? 2 : 1;
-  const std::size_t threads = std::min<std::size_t>(1024, device.max_threads);
+  const std::size_t threads = std::bit_floor(std::min<std::size_t>(1024, device.max_threads));
   // A thread stages at most one of the eight pieces of each unit and vector.
   plan.vectors = std::min({std::bit_ceil(shape.count), std::size_t{dot ? 8U : 16U}, threads / 8 / sides});
   plan.group_rows = std::max(tile_rows, 8 * plan.vectors);

@@ -59,13 +59,16 @@ class PhysicalDevice {
     return std::nullopt;
   }
 
+  std::uint64_t max_allocation() const {
+    return properties<vk::PhysicalDeviceVulkan11Properties>().maxMemoryAllocationSize;
+  }
+
   Capabilities capabilities(bool plain) const {
     const vk::PhysicalDeviceLimits& limits = properties_.limits;
-    const auto core = properties<vk::PhysicalDeviceVulkan11Properties>();
     const auto driver = properties<vk::PhysicalDeviceVulkan12Properties>();
     Capabilities result;
     result.max_binding_bytes =
-        std::min<std::uint64_t>(limits.maxStorageBufferRange, core.maxMemoryAllocationSize);
+        std::min<std::uint64_t>(limits.maxStorageBufferRange, max_allocation());
     result.max_threads = std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]);
     result.software = properties_.deviceType == vk::PhysicalDeviceType::eCpu;
     if (const auto units = compute_units()) result.compute_units = *units;
@@ -104,7 +107,7 @@ class PhysicalDevice {
   bool has_integer_dot(bool software) const {
     if (!has(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME) || spv("product_dot").empty()) return false;
     return features<vk::PhysicalDeviceShaderIntegerDotProductFeaturesKHR>().shaderIntegerDotProduct &&
-           (software || properties<vk::PhysicalDeviceShaderIntegerDotProductPropertiesKHR>()
+           properties_.limits.maxComputeSharedMemorySize >= 32 * 1024 && (software || properties<vk::PhysicalDeviceShaderIntegerDotProductPropertiesKHR>()
                             .integerDotProduct4x8BitPackedSignedAccelerated);
   }
 

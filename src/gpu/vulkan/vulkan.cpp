@@ -16,7 +16,11 @@ constexpr auto compute_stage = vk::ShaderStageFlagBits::eCompute;
 PhysicalDevice choose(const vk::raii::Instance& instance, std::size_t index) {
   std::vector<PhysicalDevice> devices = usable_devices(instance);
   if (index >= devices.size()) {
-    fail(ErrorCode::not_found, "Vulkan: there is no device {}; the last is {}", index, devices.size() - 1);
+    std::vector<std::string> names;
+    for (const PhysicalDevice& device : devices) {
+      names.push_back(formatted("vulkan:{} ({})", names.size(), device.name()));
+    }
+    fail(ErrorCode::not_found, "there is no backend vulkan:{} on this machine; it has {}", index, joined(names));
   }
   return std::move(devices[index]);
 }
@@ -249,6 +253,10 @@ class VulkanApi final : public Api {
   const Capabilities& capabilities() const override { return context_.capabilities; }
 
   std::unique_ptr<Memory> allocate(std::uint64_t bytes, MemoryKind kind) override {
+    if (bytes > max_allocation_) {
+      fail(ErrorCode::out_of_memory, "Vulkan: {} bytes are more than the device's largest allocation of {}", bytes,
+           max_allocation_);
+    }
     return attempt(formatted("allocating {} bytes", bytes),
                    [&] { return std::make_unique<VulkanMemory>(context_, bytes, kind); });
   }
@@ -265,6 +273,7 @@ class VulkanApi final : public Api {
  private:
   Context context_;
   FindShader find_shader_;
+  std::uint64_t max_allocation_ = context_.physical.max_allocation();
 };
 
 }  // namespace

@@ -1,0 +1,27 @@
+# Every test that may open Vulkan runs under the validation layers, and fails on any message from them.
+if(NOT TARGET llmcore_vulkan)
+  return()
+endif()
+
+llmcore_glob(sources ${CMAKE_CURRENT_LIST_DIR}/vulkan)
+target_sources(test_gpu PRIVATE ${sources} ${PROJECT_SOURCE_DIR}/tests/backend/reference.cpp)
+target_include_directories(test_gpu SYSTEM PRIVATE ${LLMCORE_VULKAN_INCLUDE})
+
+# The common suite once more, without any optional feature of the device.
+add_test(NAME vulkan_plain COMMAND test_backend --gtest_brief=1)
+set_tests_properties(vulkan_plain PROPERTIES LABELS gpu ENVIRONMENT LLMCORE_TEST_BACKENDS=vulkan:0:plain)
+
+find_file(LLMCORE_VALIDATION_LAYER VkLayer_khronos_validation.json
+          HINTS $ENV{VULKAN_SDK} PATH_SUFFIXES share/vulkan/explicit_layer.d vulkan/explicit_layer.d)
+if(NOT LLMCORE_VALIDATION_LAYER)
+  message(STATUS "llmcore: testing without Vulkan's validation layers (vulkan-validationlayers)")
+  return()
+endif()
+foreach(test gpu backend vulkan_plain scorer)
+  if(TEST ${test})
+    set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT
+      VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation
+      VK_LAYER_SETTINGS_PATH=${CMAKE_CURRENT_LIST_DIR}/vk_layer_settings.txt)
+    set_property(TEST ${test} APPEND PROPERTY FAIL_REGULAR_EXPRESSION "Validation (Error|Warning|Performance)")
+  endif()
+endforeach()

@@ -1,0 +1,216 @@
+// What the common suite cannot reach on one device: other limits, other plans, and what is asked of the API.
+
+#include "backend/reference.hpp"
+#include "gpu/vulkan/on_vulkan.hpp"
+#include "llmcore/quant/layouts.hpp"
+#include "llmcore/scorer/sentence_model.hpp"
+#include "support/expect.hpp"
+#include "support/random_layout.hpp"
+#include "support/random_model.hpp"
+
+namespace llmcore::test {
+namespace {
+
+using Floats = std::vector<float>;
+
+template <typename T>
+Buffer<T> uploaded(const Backend& backend, CommandList& list, const std::vector<T>& values) {
+  const Buffer<T> buffer = take(backend.allocate<T>(values.size()));
+  take(list.upload(values, buffer));
+  return buffer;
+}
+
+Floats run_and_read(CommandList& list, const Buffer<float>& buffer) {
+  Floats values(buffer.size());
+  take(list.download(buffer, values));
+  take(list.run());
+  return values;
+}
+
+/// A GPU may flush subnormal F32 values, so those count as equal to zero.
+testing::AssertionResult decodes_exactly(const Backend& backend, const Matrix& matrix, const StoredMatrix& stored) {
+  const Floats expected = reference_values(stored.view());
+  Floats actual(expected.size());
+  take(backend.decode(matrix, actual));
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    if (std::fpclassify(expected[i]) == FP_SUBNORMAL && actual[i] == 0) actual[i] = expected[i];
+  }
+  const std::ptrdiff_t at = first_difference(actual, expected);
+  if (at < 0) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "value " << at << " is " << actual[at] << ", not " << expected[at];
+}
+
+void expect_product(const Backend& backend, const Matrix& matrix, const StoredMatrix& stored, std::size_t count,
+                    Precision precision) {
+  SCOPED_TRACE(formatted("{} {}x{}, {} vectors, precision {}", stored.format.name(), stored.rows, stored.columns,
+                         count, static_cast<int>(precision)));
+  const Floats input = gaussian_values(count * stored.columns, count);
+  Floats output(count * stored.rows);
+  take(backend.matmul(matrix, input, output, precision));
+  EXPECT_LE(relative_rms_error(output, expected_product(stored, input, precision)), error_bound(precision));
+}
+
+/// A software device gets the plans of a GPU.
+void as_hardware(gpu::Capabilities& capabilities) { capabilities.software = false; }
+
+void with_small_bindings(gpu::Capabilities& capabilities) { capabilities.max_binding_bytes = 1 << 16; }
+
+bool is_software() {
+  return gpu::vulkan::open_api(gpu::vulkan::open_loader(), 0, false)->capabilities().software;
+}
+
+TEST_F(OnVulkan, RandomLayoutsDecodeAndMultiply) {
+  const Backend backend = open();
+  const std::uint64_t seeds = is_software() ? 16 : 64;
+  for (std::uint64_t seed = 0; seed < seeds; ++seed) {
+    SCOPED_TRACE(seed);
+    const Format format = random_layout(seed);
+    const StoredMatrix stored = random_matrix(format, 35, 3 * format.block_elements(), seed);
+    const Matrix matrix = take(backend.in_place(stored.view()));
+    EXPECT_TRUE(decodes_exactly(backend, matrix, stored));
+    expect_product(backend, matrix, stored, seed % 4 == 3 ? 9 : 1, static_cast<Precision>(seed % 3));
+    EXPECT_TRUE(decodes_exactly(backend, matrix, stored)) << "in the planar form";
+  }
+}
+
+TEST_F(OnVulkan, ThePlansOfARealGpuGiveTheRightProducts) {
+  const Backend backend = open(as_hardware);
+  const struct {
+    Format format;
+    std::size_t columns, count;
+    Precision precision;
+  } cases[] = {{layouts::q4_K, 8448, 1, Precision::fast},
+               {layouts::q8_2f, 4223, 1, Precision::high},
+               {layouts::q5_1, 1056, 2, Precision::fast},
+               {numbers::bf16, 300, 19, Precision::exact}};
+  for (const auto& each : cases) {
+    const StoredMatrix stored = random_matrix(each.format, 70, each.columns, 1);
+    expect_product(backend, take(backend.prepare(stored.view())), stored, each.count, each.precision);
+  }
+}
+
+TEST_F(OnVulkan, EveryFormatMultipliesInEveryBatchOnARealGpu) {
+  if (is_software()) GTEST_SKIP() << "a software device would take minutes to compile these kernels";
+  const Backend backend = open();
+  std::size_t turn = 0;
+  for (const NamedFormat& named : named_formats()) {
+    const StoredMatrix stored = random_matrix(named.format, 150, 2304, 1);
+    const Matrix matrix = take(backend.prepare(stored.view()));
+    constexpr std::size_t counts[] = {1, 2, 3, 7, 16, 33, 140};
+    for (const Precision precision : {Precision::exact, Precision::high, Precision::fast}) {
+      expect_product(backend, matrix, stored, counts[turn++ % std::size(counts)], precision);
+    }
+  }
+}
+
+TEST_F(OnVulkan, MatricesAndBatchesMayExceedTheBindingLimit) {
+  const Backend backend = open(with_small_bindings);
+  for (const Format& format : {Format(layouts::q8_2f), Format(layouts::q4_0)}) {
+    const StoredMatrix stored = random_matrix(format, 601, 512, 1);
+    const Matrix matrix = take(backend.in_place(stored.view()));
+    EXPECT_TRUE(decodes_exactly(backend, matrix, stored));
+    expect_product(backend, matrix, stored, 70, Precision::high);
+    EXPECT_TRUE(decodes_exactly(backend, matrix, stored));
+  }
+}
+
+TEST_F(OnVulkan, RangesEpiloguesAndGathersCrossSlabs) {
+  const Backend backend = open(with_small_bindings);
+  const StoredMatrix stored = random_matrix(layouts::q8_2f, 601, 512, 1);
+  const StoredMatrix reader = random_matrix(layouts::q8_2f, 1, 601, 2);
+  const Matrix matrix = take(backend.prepare(stored.view()));
+  const Range rows{45, 590};
+  const Floats input = gaussian_values(512, 3);
+  const Floats bias = gaussian_values(rows.size(), 4);
+  CommandList list = take(backend.make_command_list());
+  const Buffer<float> folded = take(backend.allocate(rows.size()));
+  take(list.multiply({.matrix = matrix,
+                      .input = uploaded(backend, list, input),
+                      .output = take(backend.allocate(rows.size())),
+                      .rows = rows,
+                      .bias = uploaded(backend, list, bias),
+                      .folded_copies = {{{take(backend.prepare(reader.view())), folded}}}}));
+  ExpectedValues field;
+  for (const float value : column_field(reader)) field.push_back({value, 0});
+  EXPECT_TRUE(matches(run_and_read(list, folded),
+                      times(plus(expected_product(stored, input, Precision::high, rows), bias),
+                            {field.begin() + rows.begin, field.begin() + rows.end})));
+
+  const std::vector<std::int32_t> ids{600, 0, 300, 95, 96};
+  const Buffer<float> gathered = take(backend.allocate(ids.size() * 512));
+  take(list.gather(matrix, uploaded(backend, list, ids), ids.size(), gathered));
+  Floats expected(gathered.size());
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    take(decode(stored.view(), ids[i], 1, std::span(expected).subspan(i * 512, 512)));
+  }
+  EXPECT_EQ(first_difference(run_and_read(list, gathered), expected), -1);
+}
+
+TEST_F(OnVulkan, ARowThatNoBindingHoldsIsRefused) {
+  const StoredMatrix stored = random_matrix(layouts::q8_0, 1, 4096, 1);
+  EXPECT_TRUE(fails_with(open(with_small_bindings).prepare(stored.view()), ErrorCode::limit_exceeded, "4096 columns"));
+}
+
+TEST_F(OnVulkan, DispatchesMayExceed65535Groups) {
+  const Backend backend = open([](gpu::Capabilities& capabilities) { capabilities.software = true; });
+  const StoredMatrix stored = random_matrix(layouts::q4_0, 65537, 128, 1);
+  const Floats expected = reference_values(stored.view());
+  const Matrix matrix = take(backend.prepare(stored.view()));
+  CommandList list = take(backend.make_command_list());
+  const Buffer<float> decoded = take(backend.allocate(expected.size()));
+  take(list.decode(matrix, {}, decoded));
+  EXPECT_EQ(first_difference(run_and_read(list, decoded), expected), -1);
+  EXPECT_EQ(std::exchange(tally_.most_group_rows, 0), 2U);
+
+  // Two rows on either side of a tile's end take two groups for every four vectors.
+  const Floats input = gaussian_values(4 * 32769 * 32, 2);
+  const Range rows{31, 33};
+  const Range columns{0, 32};
+  const Buffer<float> output = take(backend.allocate(input.size() / 16));
+  take(list.multiply({matrix, uploaded(backend, list, input), output, input.size() / 32, rows, columns,
+                      Precision::exact}));
+  EXPECT_TRUE(matches(run_and_read(list, output), expected_product(stored, input, Precision::exact, rows, columns)));
+  EXPECT_EQ(tally_.most_group_rows, 2U);
+}
+
+TEST_F(OnVulkan, BarriersPartOnlyWhatDependsAndPipelinesAreKept) {
+  const Backend backend = open();
+  const Matrix matrix = take(backend.prepare(random_matrix(layouts::q8_2f, 64, 64, 1).view()));
+  const auto vector = [&] { return take(backend.allocate(64)); };
+  const Buffer<float> x = vector(), a = vector(), b = vector(), c = vector();
+  CommandList list = take(backend.make_command_list());
+  for (const int pipelines : {1, 0}) {
+    tally_ = {};
+    take(list.multiply({matrix, x, a}));
+    take(list.multiply({matrix, x, b}));
+    take(list.multiply({matrix, a, c}));
+    take(list.run());
+    EXPECT_EQ(tally_.barriers, 1);
+    EXPECT_EQ(tally_.pipelines, pipelines);
+  }
+
+  tally_ = {};
+  take(list.multiply({matrix, x, a}, {matrix, c, b}));
+  take(list.multiply_gated({matrix, a}, {matrix, b, c}));
+  take(list.run());
+  EXPECT_EQ(tally_.dispatches, 2) << "two products take one pass";
+}
+
+TEST_F(OnVulkan, TheScorerWaitsOnceACall) {
+  const std::string bytes =
+      random_model({.vocabulary = 200, .layers = 2, .heads = 2, .width = 32, .context_length = 32}).bytes();
+  const SentenceModel model = take(SentenceModel::load(bytes_of(bytes), {open()}));
+  const SentenceModel on_cpu = take(SentenceModel::load(bytes_of(bytes), {.precision = Precision::exact}));
+  for (const std::int32_t id : {10, 20}) {
+    const std::string context = spelled(std::array{id, id + 1, id + 2});
+    const std::vector texts{spelled(std::array{id + 3, id + 4}), spelled(std::array{id + 5, id + 6})};
+    tally_ = {};
+    const std::vector<double> scores = take(model.score_sentences(context, texts));
+    const std::vector<double> expected = take(on_cpu.score_sentences(context, texts));
+    for (std::size_t i = 0; i < texts.size(); ++i) EXPECT_NEAR(scores[i], expected[i], 0.01);
+  }
+  EXPECT_EQ(tally_.waits, 1);
+}
+
+}  // namespace
+}  // namespace llmcore::test
