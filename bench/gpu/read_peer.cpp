@@ -82,7 +82,7 @@ std::optional<Contender> read_peer(const Backend& backend, std::span<const std::
                                    std::size_t dispatches) {
   const std::string& name = backend.info().name;
   if (!name.starts_with("vulkan:")) return std::nullopt;
-  auto api = gpu::vulkan::open_api(gpu::vulkan::open_loader(), std::stoul(name.substr(name.find(':') + 1)), false,
+  auto api = gpu::vulkan::open_api(gpu::vulkan::system_instance(), std::stoul(name.substr(name.find(':') + 1)), false,
                                    [](std::string_view) { return embedded::read_spv(); });
   if (bytes.size() > api->capabilities().max_binding_bytes) return std::nullopt;
   const auto reader = std::make_shared<Reader>(std::move(api), bytes, copies, dispatches);

@@ -22,8 +22,8 @@ struct Driver {
 
 constexpr Driver drivers[] = {
 #ifdef LLMCORE_HAS_VULKAN
-    {"vulkan", [] { return vulkan::describe_devices(vulkan::open_loader()); },
-     [](std::size_t index, bool plain) { return vulkan::open_api(vulkan::open_loader(), index, plain); }},
+    {"vulkan", [] { return vulkan::describe_devices(*vulkan::system_instance()); },
+     [](std::size_t index, bool plain) { return vulkan::open_api(vulkan::system_instance(), index, plain); }},
 #else
     {"vulkan"},
 #endif

@@ -9,5 +9,3 @@ uint fragment_start(uint vector_tile, uint column_tile, uint column_tiles, uint 
 uvec4 pack_halves(vec4 first, vec4 second) {
   return uvec4(packHalf2x16(first.xy), packHalf2x16(first.zw), packHalf2x16(second.xy), packHalf2x16(second.zw));
 }
-
-vec4 unpack_halves(uvec2 words) { return vec4(unpackHalf2x16(words.x), unpackHalf2x16(words.y)); }

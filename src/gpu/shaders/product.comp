@@ -51,8 +51,8 @@ mat4 load_piece(uint first_unit, uint first_vector) {
   mat4 piece;
   [[unroll]] for (uint i = 0u; i < 4u; ++i) {
     piece[i] = input_quad(other, start, args.columns, column + 4u * i, aligned_input != 0u);
-    if ((apply_field & (other ? 2u : 1u)) != 0u && column < args.columns.y) {
-      piece[i] *= column_field(other, column / 4u + i);
+    if ((apply_field & (other ? 2u : 1u)) != 0u) {
+      piece[i] *= column_field(other, min(column, args.columns.y - 1u) / 16u * 4u + i);
     }
   }
   return piece;
@@ -100,7 +100,9 @@ void share_sums(float scale) {
 float side_sum(uint side, uint group_row, uint vector) {
   const uint first = vector / 4u * gl_WorkGroupSize.x + side * side_slices() * group_rows + group_row;
   float sum = 0.0;
-  for (uint i = 0u; i < side_slices(); ++i) sum += uintBitsToFloat(stage[first + i * group_rows][vector % 4u]);
+  [[unroll]] for (uint i = 0u; i < side_slices(); ++i) {
+    sum += uintBitsToFloat(stage[first + i * group_rows][vector % min(vectors, 4u)]);
+  }
   return sum;
 }
 

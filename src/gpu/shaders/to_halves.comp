@@ -29,6 +29,9 @@ vec4 quad_at(uint vector, uint quad) {
   return apply_field != 0u ? values * field[column / 4u] : values;
 }
 
+// What F16 holds exactly. Converting there and back would not do: compilers drop such a pair.
+vec4 leading_bits(vec4 values) { return uintBitsToFloat(floatBitsToUint(values) & 0xFFFFE000u); }
+
 void main() {
   const uint vector = group_index();
   if (vector >= args.count) return;
@@ -50,10 +53,12 @@ void main() {
     vec4 first = quad_at(vector, 2u * run) * gain;
     vec4 second = quad_at(vector, 2u * run + 1u) * gain;
     [[unroll]] for (uint part = 0u; part < parts; ++part) {
-      const uvec4 eight = pack_halves(first, second);
-      halves[fragment_start(vector / 16u, run / 2u, args.column_tiles, part, parts) + vector % 16u * 2u + run % 2u] = eight;
-      first -= unpack_halves(eight.xy);
-      second -= unpack_halves(eight.zw);
+      const vec4 low = part + 1u < parts ? leading_bits(first) : first;
+      const vec4 high = part + 1u < parts ? leading_bits(second) : second;
+      const uint start = fragment_start(vector / 16u, run / 2u, args.column_tiles, part, parts);
+      halves[start + vector % 16u * 2u + run % 2u] = pack_halves(low, high);
+      first -= low;
+      second -= high;
     }
   }
 }

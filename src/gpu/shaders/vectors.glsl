@@ -14,11 +14,12 @@ vec4 load_input(bool other, uint index) { return inputs[index]; }
 vec4 input_quad(bool other, uint start, uvec2 range, uint column, bool aligned) {
   const uint width = range.y - range.x;
   const uint first = column - range.x;  // Wraps around before the range.
-  if (aligned) return first < width ? load_input(other, (start + first) / 4u) : vec4(0.0);
-  vec4 values = vec4(0.0);
+  // No branch, so that all loads are under way together.
+  if (aligned) return mix(vec4(0.0), load_input(other, (start + min(first, width - 4u)) / 4u), bvec4(first < width));
+  vec4 values;
   [[unroll]] for (uint i = 0u; i < 4u; ++i) {
-    const uint index = start + first + i;
-    if (first + i < width) values[i] = load_input(other, index / 4u)[index % 4u];
+    const uint index = start + min(first + i, width - 1u);
+    values[i] = mix(0.0, load_input(other, index / 4u)[index % 4u], first + i < width);
   }
   return values;
 }

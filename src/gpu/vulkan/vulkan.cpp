@@ -8,6 +8,15 @@
 #include "gpu/vulkan/physical_device.hpp"
 
 namespace llmcore::gpu::vulkan {
+
+struct Instance {
+  explicit Instance(Loader loader)
+      : library(reinterpret_cast<PFN_vkGetInstanceProcAddr>(loader)), handle(make_instance(library)) {}
+
+  vk::raii::Context library;
+  vk::raii::Instance handle;
+};
+
 namespace {
 
 constexpr auto storage = vk::DescriptorType::eStorageBuffer;
@@ -27,10 +36,9 @@ PhysicalDevice choose(const vk::raii::Instance& instance, std::size_t index) {
 
 /// An open device, and the one layout that all pipelines share.
 struct Context {
-  Context(Loader loader, std::size_t index, bool plain)
-      : library(reinterpret_cast<PFN_vkGetInstanceProcAddr>(loader)),
-        instance(make_instance(library)),
-        physical(choose(instance, index)),
+  Context(std::shared_ptr<const Instance> parent, std::size_t index, bool plain)
+      : instance(std::move(parent)),
+        physical(choose(instance->handle, index)),
         capabilities(physical.capabilities(plain)),
         push_descriptors(!plain && physical.has(VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME)),
         family(*physical.compute_family()),
@@ -55,8 +63,7 @@ struct Context {
                                                  .pPushConstantRanges = &arguments}};
   }
 
-  vk::raii::Context library;
-  vk::raii::Instance instance;
+  std::shared_ptr<const Instance> instance;
   PhysicalDevice physical;
   Capabilities capabilities;
   bool push_descriptors;
@@ -248,7 +255,7 @@ class VulkanCommands final : public Commands {
 
 class VulkanApi final : public Api {
  public:
-  VulkanApi(Loader loader, std::size_t index, bool plain, FindShader find_shader) : context_(loader, index, plain), find_shader_(find_shader) {}
+  VulkanApi(std::shared_ptr<const Instance> instance, std::size_t index, bool plain, FindShader find_shader) : context_(std::move(instance), index, plain), find_shader_(find_shader) {}
 
   const Capabilities& capabilities() const override { return context_.capabilities; }
 
@@ -291,20 +298,27 @@ Loader open_loader(const char* library) {
   return reinterpret_cast<Loader>(function);
 }
 
-std::vector<std::string> describe_devices(Loader loader) {
+std::shared_ptr<const Instance> open_instance(Loader loader) {
+  return attempt("starting", [&] { return std::make_shared<const Instance>(loader); });
+}
+
+std::shared_ptr<const Instance> system_instance() {
+  static const auto* const instance = new std::shared_ptr(open_instance(open_loader()));
+  return *instance;
+}
+
+std::vector<std::string> describe_devices(const Instance& instance) {
   return attempt("listing devices", [&] {
-    const vk::raii::Context library(reinterpret_cast<PFN_vkGetInstanceProcAddr>(loader));
-    const vk::raii::Instance instance = make_instance(library);
     std::vector<std::string> descriptions;
-    for (const PhysicalDevice& device : usable_devices(instance)) {
+    for (const PhysicalDevice& device : usable_devices(instance.handle)) {
       descriptions.push_back(device.capabilities(false).description);
     }
     return descriptions;
   });
 }
 
-std::shared_ptr<Api> open_api(Loader loader, std::size_t index, bool plain, FindShader find_shader) {
-  return attempt("opening the device", [&] { return std::make_shared<VulkanApi>(loader, index, plain, find_shader); });
+std::shared_ptr<Api> open_api(std::shared_ptr<const Instance> instance, std::size_t index, bool plain, FindShader find_shader) {
+  return attempt("opening the device", [&] { return std::make_shared<VulkanApi>(std::move(instance), index, plain, find_shader); });
 }
 
 }  // namespace llmcore::gpu::vulkan

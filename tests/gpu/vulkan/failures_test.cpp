@@ -115,7 +115,7 @@ PFN_vkVoidFunction find_function(VkInstance instance, const char* name) {
 
 Backend open_hooked() {
   const auto loader = reinterpret_cast<gpu::vulkan::Loader>(find_function);
-  return make_backend(gpu::make_device("hooked", gpu::vulkan::open_api(loader, 0, true), nullptr));
+  return make_backend(gpu::make_device("hooked", gpu::vulkan::open_api(gpu::vulkan::open_instance(loader), 0, true), nullptr));
 }
 
 Result<void> decode_a_block(const Backend& backend) {
@@ -150,12 +150,9 @@ TEST_F(VulkanFailure, AMissingFeature) {
 }
 
 TEST_F(VulkanFailure, ExhaustedMemoryAtAnyCallIsReportedAndPasses) {
-  // Keeps the driver loaded, which makes opening it again quick.
-  const Backend first = open_hooked();
-  const int objects = script.live_objects;
   for (int call = 1;; ++call) {
     SCOPED_TRACE(call);
-    script = {.failing_call = call, .failure = VK_ERROR_OUT_OF_DEVICE_MEMORY, .live_objects = objects};
+    script = {.failing_call = call, .failure = VK_ERROR_OUT_OF_DEVICE_MEMORY};
     if (const Result<Backend> backend = guarded("", open_hooked)) {
       const Result<void> result = decode_a_block(*backend);
       if (script.calls < call) break;
@@ -164,7 +161,7 @@ TEST_F(VulkanFailure, ExhaustedMemoryAtAnyCallIsReportedAndPasses) {
     } else {
       EXPECT_TRUE(fails_with(backend, ErrorCode::out_of_memory, "device memory is exhausted"));
     }
-    EXPECT_EQ(script.live_objects, objects);
+    EXPECT_EQ(script.live_objects, 0);
   }
   EXPECT_GT(script.calls, 15);
 }

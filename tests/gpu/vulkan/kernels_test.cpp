@@ -56,7 +56,7 @@ void as_hardware(gpu::Capabilities& capabilities) { capabilities.software = fals
 void with_small_bindings(gpu::Capabilities& capabilities) { capabilities.max_binding_bytes = 1 << 16; }
 
 bool is_software() {
-  return gpu::vulkan::open_api(gpu::vulkan::open_loader(), 0, false)->capabilities().software;
+  return gpu::vulkan::open_api(gpu::vulkan::system_instance(), 0, false)->capabilities().software;
 }
 
 TEST_F(OnVulkan, RandomLayoutsDecodeAndMultiply) {

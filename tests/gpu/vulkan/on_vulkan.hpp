@@ -77,12 +77,12 @@ class WatchedApi final : public gpu::Api {
 class OnVulkan : public testing::Test {
  protected:
   void SetUp() override {
-    static const auto devices = guarded("", [] { return gpu::vulkan::describe_devices(gpu::vulkan::open_loader()); });
+    static const auto devices = guarded("", [] { return gpu::vulkan::describe_devices(*gpu::vulkan::system_instance()); });
     if (!devices) GTEST_SKIP() << devices.error().message;
   }
 
   Backend open(const std::function<void(gpu::Capabilities&)>& change = {}) {
-    auto api = gpu::vulkan::open_api(gpu::vulkan::open_loader(), 0, false);
+    auto api = gpu::vulkan::open_api(gpu::vulkan::system_instance(), 0, false);
     gpu::Capabilities capabilities = api->capabilities();
     if (change) change(capabilities);
     return make_backend(
