@@ -9,7 +9,7 @@ namespace llmcore::gpu {
 namespace {
 
 /// Rounding the input for cooperative matrices takes a dispatch of its own, which fewer vectors do not repay.
-constexpr std::size_t least_matrix_vectors = 5;
+constexpr std::size_t least_matrix_vectors = 9;
 
 bool suits_matrices(const Capabilities& device, const PlanarForm& form, const ProductShape& shape) {
   if (device.matrix_shader.empty() || shape.count < least_matrix_vectors) return false;
@@ -45,8 +45,8 @@ ProductPlan plan_rows(const Capabilities& device, const PlanarForm& form, const 
   const std::size_t sides = shape.paired ? 2 : 1;
   const std::size_t threads = std::bit_floor(std::min<std::size_t>(1024, device.max_threads));
   // A thread stages at most one of the eight pieces of each unit and vector.
-  plan.vectors = std::min({std::bit_ceil(shape.count), std::size_t{dot ? 8U : 16U}, threads / 8 / sides});
-  plan.group_rows = std::max(tile_rows, 8 * plan.vectors);
+  plan.vectors = std::min({std::bit_ceil(shape.count), std::size_t{dot ? 4U : 16U}, threads / 8 / sides});
+  plan.group_rows = std::max(plan.vectors == 1 ? tile_rows / 2 : tile_rows, 8 * plan.vectors);
   const std::size_t window_units = (dot ? 64 : 32) / plan.vectors;
   const std::size_t most = std::min({threads / plan.group_rows, window_units, std::size_t{32}});
   plan.slices = std::min(most, sides * std::bit_ceil(shape.units));

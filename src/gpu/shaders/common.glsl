@@ -8,6 +8,10 @@ layout(local_size_x_id = 0) in;
 
 #define CONSTANT(id) layout(constant_id = id) const uint
 
+// A buffer that is only read, but whose loads have to stay where they are written, well ahead of their use.
+// Given `readonly`, compilers move them past barriers, and a product of one vector takes a tenth longer.
+#define read_early buffer
+
 // Vectors in a bound buffer, counted in elements.
 struct View {
   uint offset;

@@ -48,12 +48,12 @@ RUN(sub_minimum, 22)
 // Whether a unit is loaded whole, ahead of its use. Its quads must then be read at constant indices.
 CONSTANT(26) preload = 0u;
 
-layout(std430, binding = WEIGHTS_BINDING) readonly buffer Codes { uvec4 codes[]; };
-layout(std430, binding = WEIGHTS_BINDING + 1) readonly buffer Scales { uint scales[]; };
+layout(std430, binding = WEIGHTS_BINDING) read_early Codes { uvec4 codes[]; };
+layout(std430, binding = WEIGHTS_BINDING + 1) read_early Scales { uint scales[]; };
 
 #ifdef PAIRED
-layout(std430, binding = WEIGHTS_BINDING + 3) readonly buffer OtherCodes { uvec4 other_codes[]; };
-layout(std430, binding = WEIGHTS_BINDING + 4) readonly buffer OtherScales { uint other_scales[]; };
+layout(std430, binding = WEIGHTS_BINDING + 3) read_early OtherCodes { uvec4 other_codes[]; };
+layout(std430, binding = WEIGHTS_BINDING + 4) read_early OtherScales { uint other_scales[]; };
 uvec4 load_codes(bool other, uint index) { return other ? other_codes[index] : codes[index]; }
 uint load_scales(bool other, uint index) { return other ? other_scales[index] : scales[index]; }
 #else

@@ -40,28 +40,41 @@ uint slot_of(uint window_unit, uint piece, uint vector) {
 
 uint side_slices() { return partner >= fused_gate ? slices / 2u : slices; }
 
+// A piece of the input on its way into shared memory. Nothing is done to it before the weights' loads start.
+struct Piece {
+  uint column;
+  mat4 values;
+  mat4 field;
+};
+
 // This thread's piece of the window that starts at unit `first_unit`.
-mat4 load_piece(uint first_unit, uint first_vector) {
+void load_piece(out Piece piece, uint first_unit, uint first_vector) {
   const uint slot = gl_LocalInvocationID.x;
   const uint side_pieces = side_slices() * steps * unit_pieces;
   const bool other = partner >= fused_gate && slot / vectors >= side_pieces;
-  const uint column = first_unit * unit_columns + slot / vectors % side_pieces * 16u;
   const uint vector = min(first_vector + slot % vectors, args.count - 1u);
   const uint start = other ? at(args.other_input_view, vector, 0u) : at(args.input_view, vector, 0u);
-  mat4 piece;
+  piece.column = first_unit * unit_columns + slot / vectors % side_pieces * 16u;
+  const uint first_quad = min(piece.column, args.columns.y - 1u) / 16u * 4u;
   [[unroll]] for (uint i = 0u; i < 4u; ++i) {
-    piece[i] = input_quad(other, start, args.columns, column + 4u * i, aligned_input != 0u);
-    if ((apply_field & (other ? 2u : 1u)) != 0u) {
-      piece[i] *= column_field(other, min(column, args.columns.y - 1u) / 16u * 4u + i);
-    }
+    piece.values[i] = load_quad(other, start, args.columns, piece.column + 4u * i, aligned_input != 0u);
+    piece.field[i] = (apply_field & (other ? 2u : 1u)) != 0u ? column_field(other, first_quad + i) : vec4(1.0);
   }
-  return piece;
+}
+
+mat4 values_of(const Piece piece) {
+  mat4 values;
+  [[unroll]] for (uint i = 0u; i < 4u; ++i) {
+    values[i] = zeroed_outside(piece.values[i] * piece.field[i], args.columns, piece.column + 4u * i);
+  }
+  return values;
 }
 
 void add_unit(const Unit unit, uint index, uint window_unit) {
   if (preload != 0u) {
+    // Past the last unit the input is zero. Under a condition, compilers would put off the loads until here.
     [[unroll]] for (uint piece = 0u; piece < unit_pieces; ++piece) add_piece(unit, window_unit, piece);
-  } else {
+  } else if (index * unit_columns < args.columns.y) {
     const uint pieces = min(unit_pieces, divide_up(args.columns.y - index * unit_columns, 16u));
     for (uint piece = 0u; piece < pieces; ++piece) add_piece(unit, window_unit, piece);
   }
@@ -72,16 +85,16 @@ void add_row(Row row, uint slice, uint first_vector) {
   const bool stages = gl_LocalInvocationID.x < window_pieces;
   for (uint window = args.columns.x / unit_columns; window < end_unit; window += side_slices() * steps) {
     // Both loads start before anything waits. The input is needed first, so it goes first.
-    mat4 piece = mat4(0.0);
-    if (stages) piece = load_piece(window, first_vector);
+    Piece piece;
+    if (stages) load_piece(piece, window, first_vector);
     const uint own = window + slice % side_slices() * steps;
     Unit unit = load_unit(row, min(own, end_unit - 1u));
-    if (stages) stage_piece(gl_LocalInvocationID.x, piece);
+    if (stages) stage_piece(gl_LocalInvocationID.x, values_of(piece));
     barrier();
     [[unroll]] for (uint step = 0u; step < steps; ++step) {
       Unit next = unit;
       if (step + 1u < steps) next = load_unit(row, min(own + step + 1u, end_unit - 1u));
-      if (own + step < end_unit) add_unit(unit, own + step, slice * steps + step);
+      add_unit(unit, own + step, slice * steps + step);
       unit = next;
     }
     barrier();
@@ -119,6 +132,7 @@ void main() {
   const bool other = partner >= fused_gate && slice >= side_slices();
   const Row row = locate_row(other, min(row_index, args.rows.y - 1u), args.row_units);
   const float scale = scale_type == type_none ? row_scale(row) : 1.0;
+  const Ending ending = load_ending(row_index);
 
   [[unroll]] for (uint v = 0u; v < max_vectors; ++v) sums[v] = 0.0;
   stage_tables();
@@ -128,6 +142,6 @@ void main() {
   if (row_index < args.rows.x || row_index >= args.rows.y) return;
   for (uint v = slice; v < vectors && first_vector + v < args.count; v += slices) {
     const float other_sum = partner >= fused_gate ? side_sum(1u, group_row, v) : 0.0;
-    finish(first_vector + v, row_index - args.rows.x, side_sum(0u, group_row, v), other_sum);
+    finish(ending, first_vector + v, side_sum(0u, group_row, v), other_sum);
   }
 }

@@ -4,6 +4,7 @@
 // A subgroup of 32 takes a tile of 32 rows, a row per thread, and `vector_tiles` times 16 vectors. It turns 32
 // columns at a time into F16 in a slab of shared memory of its own, so only the final sums need a barrier for
 // the whole workgroup. That holds `group_tiles` tiles, each split by units among `slices` subgroups.
+// The vectors are the left operand, which loads from device memory in whole words through either extension.
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
@@ -18,8 +19,8 @@
 const bool by_rows = false, by_columns = true;
 #else
 #extension GL_KHR_cooperative_matrix : require
-#define Weights coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA>
-#define Vectors coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseB>
+#define Weights coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseB>
+#define Vectors coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA>
 #define Sums coopmat<float, gl_ScopeSubgroup, 16, 16, gl_MatrixUseAccumulator>
 #define load_fragment coopMatLoad
 #define store_fragment coopMatStore
@@ -55,36 +56,43 @@ vec4 gained_weights(const Unit unit, uint quad, float gain) {
   return minimum_type == type_none ? weights : weights + quad_minimum(unit, quad) * gain;
 }
 
-void add_unit(const Unit unit, float gain, uint first_vector_tile, uint first_column_tile, uint column_tiles) {
-  const uint slab = gl_SubgroupID * slab_size;
-  [[unroll]] for (uint chunk = 0u; chunk < 4u; ++chunk) {
-    [[unroll]] for (uint run = 0u; run < 4u; ++run) {
-      const uint quad = chunk * 8u + run * 2u;
-      slabs[slab + gl_SubgroupInvocationID * weight_stride + run] =
-          pack_halves(gained_weights(unit, quad, gain), gained_weights(unit, quad + 1u, gain));
-    }
-    subgroupBarrier();
-    [[unroll]] for (uint k = 0u; k < 2u; ++k) {
-      Weights upper, lower;
-      load_fragment(upper, slabs, slab + 2u * k, weight_stride, by_rows);
-      load_fragment(lower, slabs, slab + 2u * k + 16u * weight_stride, weight_stride, by_rows);
-      const uint column_tile = first_column_tile + chunk * 2u + k;
-      [[unroll]] for (uint tile = 0u; tile < vector_tiles; ++tile) {
-        [[unroll]] for (uint part = 0u; part < parts; ++part) {
-          Vectors x;
-          const uint start = fragment_start(first_vector_tile + tile, column_tile, column_tiles, part, parts);
-          load_fragment(x, halves, start, 2u, by_columns);
-          sums[0][tile] = multiply_add(upper, x, sums[0][tile]);
-          sums[1][tile] = multiply_add(lower, x, sums[1][tile]);
-        }
-      }
-    }
-    subgroupBarrier();
+// Those of 32 columns: two for each tile and part.
+const uint chunk_fragments = 2u * vector_tiles * parts;
+Vectors fragments[chunk_fragments];
+
+void load_fragments(uint first_vector_tile, uint first_column_tile, uint column_tiles) {
+  [[unroll]] for (uint i = 0u; i < chunk_fragments; ++i) {
+    const uint start = fragment_start(first_vector_tile + i / parts % vector_tiles,
+                                      first_column_tile + i / parts / vector_tiles, column_tiles, i % parts, parts);
+    Vectors fragment;
+    load_fragment(fragment, halves, start, 2u, by_rows);
+    fragments[i] = fragment;
   }
 }
 
+void add_chunk(const Unit unit, uint chunk, float gain) {
+  const uint slab = gl_SubgroupID * slab_size;
+  [[unroll]] for (uint run = 0u; run < 4u; ++run) {
+    const uint quad = chunk * 8u + run * 2u;
+    slabs[slab + gl_SubgroupInvocationID * weight_stride + run] =
+        pack_halves(gained_weights(unit, quad, gain), gained_weights(unit, quad + 1u, gain));
+  }
+  subgroupBarrier();
+  [[unroll]] for (uint k = 0u; k < 2u; ++k) {
+    Weights upper, lower;
+    load_fragment(upper, slabs, slab + 2u * k, weight_stride, by_columns);
+    load_fragment(lower, slabs, slab + 2u * k + 16u * weight_stride, weight_stride, by_columns);
+    [[unroll]] for (uint i = 0u; i < vector_tiles * parts; ++i) {
+      const Vectors x = fragments[k * vector_tiles * parts + i];
+      sums[0][i / parts] = multiply_add(x, upper, sums[0][i / parts]);
+      sums[1][i / parts] = multiply_add(x, lower, sums[1][i / parts]);
+    }
+  }
+  subgroupBarrier();
+}
+
 // Adds up the slices' sums for 16 vectors, which lie in the slabs, and finishes this thread's row of them.
-void finish_tile(uint first_vector, uint row, float scale) {
+void finish_tile(Ending ending, uint first_vector, float scale) {
   const uint lane = gl_SubgroupInvocationID;
   const uint first_slab = gl_SubgroupID / slices * slices;
   for (uint v = gl_SubgroupID % slices; v < 16u && first_vector + v < args.count; v += slices) {
@@ -92,7 +100,7 @@ void finish_tile(uint first_vector, uint row, float scale) {
     [[unroll]] for (uint i = 0u; i < slices; ++i) {
       sum += uintBitsToFloat(slabs[(first_slab + i) * slab_size + v * sum_stride + lane / 4u][lane % 4u]);
     }
-    finish(first_vector + v, row, sum * scale * vector_scales[first_vector + v], 0.0);
+    finish(ending, first_vector + v, sum * scale * vector_scales[first_vector + v], 0.0);
   }
 }
 
@@ -106,6 +114,7 @@ void main() {
   const Row row = locate_row(false, min(row_index, args.rows.y - 1u), args.row_units);
   const float gain = row_gain(row);
   const float scale = row_scale(row) / gain;
+  const Ending ending = load_ending(row_index);
 
   [[unroll]] for (uint tile = 0u; tile < vector_tiles; ++tile) {
     sums[0][tile] = Sums(0.0);
@@ -113,20 +122,20 @@ void main() {
   }
   const uint first_unit = args.columns.x / unit_columns;
   const uint units = divide_up(args.columns.y, unit_columns) - first_unit;
-  Unit unit = load_unit(row, first_unit + min(gl_SubgroupID % slices, units - 1u));
   for (uint index = gl_SubgroupID % slices; index < units; index += slices) {
-    Unit next = unit;
-    if (index + slices < units) next = load_unit(row, first_unit + index + slices);
-    add_unit(unit, gain, first_vector_tile, index * 8u, units * 8u);
-    unit = next;
+    const Unit unit = load_unit(row, first_unit + index);
+    [[unroll]] for (uint chunk = 0u; chunk < 4u; ++chunk) {
+      load_fragments(first_vector_tile, index * 8u + chunk * 2u, units * 8u);
+      add_chunk(unit, chunk, gain);
+    }
   }
 
   [[unroll]] for (uint tile = 0u; tile < vector_tiles; ++tile) {
-    store_fragment(sums[0][tile], slabs, gl_SubgroupID * slab_size, sum_stride, by_columns);
-    store_fragment(sums[1][tile], slabs, gl_SubgroupID * slab_size + 4u, sum_stride, by_columns);
+    store_fragment(sums[0][tile], slabs, gl_SubgroupID * slab_size, sum_stride, by_rows);
+    store_fragment(sums[1][tile], slabs, gl_SubgroupID * slab_size + 4u, sum_stride, by_rows);
     barrier();
     if (row_index >= args.rows.x && row_index < args.rows.y) {
-      finish_tile((first_vector_tile + tile) * 16u, row_index - args.rows.x, scale);
+      finish_tile(ending, (first_vector_tile + tile) * 16u, scale);
     }
     barrier();
   }

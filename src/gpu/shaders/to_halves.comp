@@ -25,8 +25,9 @@ shared uint peak;
 
 vec4 quad_at(uint vector, uint quad) {
   const uint column = args.first_column + 4u * quad;
-  const vec4 values = input_quad(false, at(args.input_view, vector, 0u), args.columns, column, aligned_input != 0u);
-  return apply_field != 0u ? values * field[column / 4u] : values;
+  vec4 values = load_quad(false, at(args.input_view, vector, 0u), args.columns, column, aligned_input != 0u);
+  if (apply_field != 0u) values *= field[column / 4u];
+  return zeroed_outside(values, args.columns, column);
 }
 
 // What F16 holds exactly. Converting there and back would not do: compilers drop such a pair.
