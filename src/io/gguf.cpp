@@ -139,13 +139,16 @@ class GgufFile::State {
   const std::string& label() const { return label_; }
   const Shard& shard_of(const GgufTensor& tensor) const { return shards_[tensor.shard]; }
 
-  const GgufTensor& usable_tensor(std::string_view name) const {
+  const GgufTensor& named_tensor(std::string_view name) const {
     const GgufTensor* tensor = tensor_index.find(name, header.tensors);
     if (!tensor) fail(ErrorCode::not_found, "no tensor {}; {}", quoted(name), tensor_index.choices(name));
-    if (!tensor->format) {
-      fail(ErrorCode::unsupported, "tensor {} has the unknown type {}", quoted(name), tensor->type);
-    }
     return *tensor;
+  }
+
+  const GgufTensor& usable_tensor(std::string_view name) const {
+    const GgufTensor& tensor = named_tensor(name);
+    if (tensor.format) return tensor;
+    fail(ErrorCode::unsupported, "tensor {} has the unknown type {}", quoted(name), tensor.type);
   }
 
   /// Of the first shard, but with the tensors of all.
@@ -265,7 +268,7 @@ Result<MatrixView> GgufFile::matrix(std::string_view name, std::size_t expert) c
 
 Result<void> GgufFile::read(std::string_view name, std::uint64_t offset, std::span<std::byte> out) const {
   return guarded(state_->label(), [&] {
-    const GgufTensor& tensor = state_->usable_tensor(name);
+    const GgufTensor& tensor = state_->named_tensor(name);
     if (offset > tensor.size || out.size() > tensor.size - offset) {
       fail(ErrorCode::invalid_argument, "tensor {} has {} bytes, too few to read {} from offset {}",
            quoted(name), tensor.size, out.size(), offset);

@@ -105,6 +105,17 @@ void place(GgufTensor& tensor, std::uint64_t data_start, std::uint32_t alignment
   tensor.offset = std::min(data_start + tensor.offset, file_size);
 }
 
+/// No record holds a size, so a tensor of unknown type is taken to fill the room before the next.
+void bound_unknown_sizes(std::vector<GgufTensor>& tensors, std::uint64_t file_size) {
+  std::vector<std::uint64_t> starts{file_size};
+  for (const GgufTensor& tensor : tensors) starts.push_back(tensor.offset);
+  std::sort(starts.begin(), starts.end());
+  for (GgufTensor& tensor : tensors) {
+    if (tensor.format || tensor.rows() == 0 || tensor.columns() == 0) continue;
+    tensor.size = *std::upper_bound(starts.begin(), starts.end() - 1, tensor.offset) - tensor.offset;
+  }
+}
+
 }  // namespace
 
 const GgufValue* GgufHeader::find(std::string_view key) const {
@@ -139,6 +150,7 @@ GgufHeader read_gguf_header(GgufReader& reader, GgufAllowance& allowance) {
       place(tensor, data_start, header.alignment, reader.size());
     });
   }
+  bound_unknown_sizes(header.tensors, reader.size());
   return header;
 }
 

@@ -12,11 +12,6 @@ namespace {
 constexpr std::uint64_t least_read_ahead = 4096;
 constexpr std::uint64_t most_read_ahead = 256 * 1024;
 
-template <typename T>
-void append_number(std::string& encoded, T value) {
-  encoded.append(reinterpret_cast<const char*>(&value), sizeof(value));
-}
-
 }  // namespace
 
 struct detail::GgufValueReader {

@@ -61,6 +61,12 @@ class GgufReader {
   std::string_view window_;
 };
 
+/// The inverse of `GgufReader::number`.
+template <typename T>
+void append_number(std::string& encoded, T value) {
+  encoded.append(reinterpret_cast<const char*>(&value), sizeof(value));
+}
+
 /// The bytes of a value of this type; for a string or an array, the fewest.
 std::uint64_t least_bytes(GgufType type);
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "base/error.hpp"
 
@@ -14,8 +13,6 @@ namespace llmcore {
 namespace {
 
 using Role = BlockPart::Role;
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 double smaller_magnitude(double a, double b) { return std::min(std::abs(a), std::abs(b)); }
 
@@ -46,6 +43,10 @@ void Factors::require_reach(double value, std::string_view what) const {
        reach);
 }
 
+/// Whether the field's values near `value` are so far apart that the neighbours of the nearest are worth
+/// trying.
+bool Factors::is_coarse(double value) const { return coarse_field_ || std::abs(value) < 0x1p-14; }
+
 double Factors::mismatch(std::span<const double> targets, double field) const {
   double sum = 0;
   for (const double target : targets) {
@@ -68,6 +69,7 @@ Stored Factors::choose_field(std::span<const double> targets) const {
   for (const std::size_t anchor : anchors) {
     if (codes_[anchor].value == 0) continue;
     for (const int step : {0, 1, -1}) {
+      if (step != 0 && !is_coarse(peak / codes_[anchor].value)) break;
       const Stored field = field_.nearest(peak / codes_[anchor].value, step);
       const double cost = mismatch(targets, field.value);
       if (cost < least) best = field;
@@ -77,15 +79,19 @@ Stored Factors::choose_field(std::span<const double> targets) const {
   return best;
 }
 
-std::optional<Factors::Choice> Factors::near(double target, Stored field, int step, bool lone_group) const {
-  if (codes_.size() == 1) {
-    if (step == 0) return Choice{field, codes_[0]};
-    const bool subnormal_f16 = std::abs(target) < 0x1p-14;
-    if (!lone_group || !(coarse_field_ || subnormal_f16)) return std::nullopt;
-    return Choice{field_.nearest(target, step), codes_[0]};
+Factors::Choices Factors::near(double target, Stored field, bool lone_group) const {
+  Choices choices;
+  const auto add = [&](Stored with_field, Stored code) {
+    choices.items[choices.count++] = {with_field, code};
+  };
+  const std::size_t index = codes_.nearest(field.value == 0 ? 0 : target / field.value);
+  add(field, codes_[index]);
+  if (index + 1 < codes_.size()) add(field, codes_[index + 1]);
+  if (index > 0) add(field, codes_[index - 1]);
+  if (codes_.size() == 1 && lone_group && is_coarse(target)) {
+    for (const int step : {1, -1}) add(field_.nearest(target, step), codes_[0]);
   }
-  const std::size_t index = codes_.nearest(field.value == 0 ? 0 : target / field.value) + step;
-  return index < codes_.size() ? std::optional(Choice{field, codes_[index]}) : std::nullopt;
+  return choices;
 }
 
 BlockEncoder::Scratch::Scratch(const BlockLayout& layout)
@@ -138,7 +144,7 @@ Stored BlockEncoder::fit_groups(Scratch& scratch) const {
   // A group that cannot have about the offset it would like needs another scale.
   const Stored m = min_.choose_field(scratch.mins);
   for (std::size_t group = 0; group < groups; ++group) {
-    const double stored = min_.near(scratch.mins[group], m, 0, false)->value();
+    const double stored = min_.near(scratch.mins[group], m, false).items[0].value();
     const double shift = (stored - scratch.mins[group]) * layout_.min_multiplier;
     if (std::abs(shift) > std::abs(scratch.scales[group]) * search_.spacing()) {
       fit_group(scratch, group, stored * layout_.min_multiplier);
@@ -157,20 +163,15 @@ void BlockEncoder::settle_group(Scratch& scratch, std::size_t group, Stored d, S
     return Line{scale.value() / scratch.unit, offset_of(min) / scratch.unit};
   };
 
-  Factors::Choice best_scale = *scale_.near(scratch.scales[group], d, 0, lone);
-  Factors::Choice best_min = *min_.near(scratch.mins[group], m, 0, lone);
-  double least = infinity;
-  for (const int min_step : {0, 1, -1}) {
-    const auto min = min_.near(scratch.mins[group], m, min_step, lone && layout_.min);
-    for (const int step : {0, 1, -1}) {
-      const auto scale = min ? scale_.near(scratch.scales[group], d, step, lone) : std::nullopt;
-      const double error = scale ? search_.error(values, line_of(*scale, *min)) : infinity;
-      if (!(error < least)) continue;
-      least = error;
-      best_scale = *scale;
-      best_min = *min;
-    }
-  }
+  const Factors::Choices scales = scale_.near(scratch.scales[group], d, lone);
+  const Factors::Choices mins = min_.near(scratch.mins[group], m, lone && layout_.min);
+  std::array<Line, 9> lines;
+  const std::size_t count = scales.count * mins.count;
+  for (std::size_t i = 0; i < count; ++i)
+    lines[i] = line_of(scales.items[i % scales.count], mins.items[i / scales.count]);
+  const std::size_t best = search_.best_of(values, std::span(lines).first(count));
+  const Factors::Choice best_scale = scales.items[best % scales.count];
+  const Factors::Choice best_min = mins.items[best / scales.count];
 
   BlockBits& bits = scratch.bits;
   bits[Role::scale][0] = best_scale.field.bits;
@@ -178,7 +179,7 @@ void BlockEncoder::settle_group(Scratch& scratch, std::size_t group, Stored d, S
   bits[Role::sub_scale][group] = best_scale.code.bits;
   bits[Role::sub_min][group] = best_min.code.bits;
   const std::span codes = std::span(bits[Role::element]).subspan(group * values.size(), values.size());
-  search_.assign(values, line_of(best_scale, best_min), codes.data());
+  search_.assign(values, lines[best], codes.data());
   for (std::uint32_t& code : codes) {
     const Stored level = search_.levels()[code];
     if (!is_finite(level.value * best_scale.value() + offset_of(best_min))) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -27,17 +28,22 @@ class Factors {
   /// The field with which the codes come nearest to `targets`.
   Stored choose_field(std::span<const double> targets) const;
 
-  /// The stored field and code that give a group about `target`, or the next pair below or above (`step` -1
-  /// or 1). Nothing if there is none worth trying. Only a lone group's field may differ from `field`.
   struct Choice {
     Stored field{};
     Stored code{};
 
     float value() const { return field.value * code.value; }
   };
-  std::optional<Choice> near(double target, Stored field, int step, bool lone_group) const;
+  struct Choices {
+    std::array<Choice, 3> items{};
+    std::size_t count = 0;
+  };
+  /// What a group could store for `target`: the nearest, and then its neighbours if they are worth trying.
+  /// Only a lone group may have another field than `field`.
+  Choices near(double target, Stored field, bool lone_group) const;
 
  private:
+  bool is_coarse(double value) const;
   double mismatch(std::span<const double> targets, double field) const;
 
   FieldValues field_;

@@ -43,13 +43,17 @@ std::byte int8_code(float value) {
 
 }  // namespace
 
-Encoder::Encoder(const Format& format, std::size_t columns) : format_(format), columns_(columns) {
+void Encoder::require_encodable(const Format& format) {
   take(detail::validate_format(format));
   const NumberLayout* number = format.number();
   if (format.decoder() || (number && (number->is_integer() || *number == numbers::f64))) {
     fail(ErrorCode::unsupported, "format {} can be decoded but not encoded: {}", quoted(format.name()),
          number ? "of plain numbers, only floats of up to 32 bits are" : "no layout describes it");
   }
+}
+
+Encoder::Encoder(const Format& format, std::size_t columns) : format_(format), columns_(columns) {
+  require_encodable(format);
   if (columns % format.block_elements() != 0) {
     fail(ErrorCode::invalid_argument,
          "the row length {} is not a multiple of the {} elements in a block of {}", columns,
@@ -106,6 +110,11 @@ void Encoder::encode_scaled_rows(std::span<const float> values, std::size_t firs
         peak = std::max(peak, std::abs(divided[i]));
       }
       const Stored scale = normal_scale(layout.scale, peak / 127, "row", first_row + row);
+      if (!is_finite(127 * scale.value)) {
+        fail(ErrorCode::invalid_argument,
+             "row {}: the scale {:g} does not fit: a value would decode as infinite", first_row + row,
+             scale.value);
+      }
       std::memcpy(row_scales + row * layout.scale.bytes(), &scale.bits, layout.scale.bytes());
       for (std::size_t i = 0; i < columns_; ++i)
         out[row * columns_ + i] = int8_code(divided[i] / scale.value);

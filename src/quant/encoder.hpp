@@ -15,7 +15,10 @@ class BlockEncoder;
 /// Encodes a matrix a band of rows at a time, so that the whole of it need not be in memory.
 class Encoder {
  public:
-  /// Fails if the format is invalid or has no encoder, or if rows of this length are not whole blocks.
+  /// Fails if the format is invalid or has no encoder.
+  static void require_encodable(const Format& format);
+
+  /// Fails likewise, or if rows of this length are not whole blocks.
   Encoder(const Format& format, std::size_t columns);
 
   /// If so, `survey` must see every row, in order, before the first `encode`: the column field depends on

@@ -3,46 +3,40 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstring>
 #include <limits>
 
 namespace llmcore {
 namespace {
 
-using Floats = float __attribute__((vector_size(16)));
-using Integers = std::int32_t __attribute__((vector_size(16)));
 constexpr std::size_t lanes = 4;
+constexpr std::size_t most_steps = 16;
+constexpr float infinity = std::numeric_limits<float>::infinity();
 
 /// Each trial stretches the values until their range passes that of the levels by this many spacings. The
 /// first is 0, so that values which the levels can hold exactly are found.
-constexpr double overshoots[] = {0, 0.3, -0.3, 0.6, -0.6, 0.9, -0.9, 1.2, -1.2, 1.5, 1.9, 2.4};
-constexpr int refinements = 2;
-/// A later trial must be better by this factor, so that rounding noise does not displace an exact fit.
-constexpr double improvement = 1 - 1e-4;
-constexpr double negligible_error = 1e-13;
-/// Below this, a group is nothing beside the largest value of its block.
-constexpr double least_scale = 1e-30;
-
-double total(Floats parts) { return double{parts[0]} + parts[1] + parts[2] + parts[3]; }
-
-/// Rounds to the nearest integer from 0 to `last`.
-Floats round_within(Floats values, float last) {
-  constexpr float no_fraction = 0x1p23F;
-  values = values > 0 ? values : Floats{};
-  values = values < last ? values : Floats{} + last;
-  return (values + no_fraction) - no_fraction;
-}
+constexpr float overshoots[][lanes] = {
+    {0, 0.5F, -0.5F, 1}, {0.25F, -0.25F, 0.75F, -0.9F}, {1.3F, 1.6F, 2, 2.5F}};
+/// The last trials, around the best so far.
+constexpr float nudges[lanes] = {0, 0.12F, -0.12F, 0.35F};
+/// A later trial must be better by this much, so that rounding noise does not displace an exact fit.
+constexpr float improvement = 1 - 1e-4F;
+constexpr float negligible_error = 1e-13F;
+/// Stands in for any smaller spacing, zero included: beside the block's largest value it is nothing.
+constexpr float least_unit = 1e-12F;
 
 }  // namespace
 
-/// Sums over a group of each value's nearest level `c`, and of its distance `r` from it, both in spacings.
-struct GroupSearch::Moments {
-  double rr = 0, rc = 0, cc = 0, r = 0, c = 0;
+/// Four lines, with their scales as the distance between levels, and their squared errors.
+struct GroupSearch::Trials {
+  Floats unit{};
+  Floats offset{};
+  Floats error{};
 };
 
-struct GroupSearch::Trial {
-  Line line{};
-  double error = std::numeric_limits<double>::infinity();
+/// Sums over a group of each value's nearest level `c`, and of its distance `r` from it, both in `unit`s.
+struct GroupSearch::Moments {
+  Floats unit{};
+  Floats rr{}, rc{}, cc{}, r{}, c{};
 };
 
 GroupSearch::GroupSearch(Levels levels) : levels_(std::move(levels)) {
@@ -50,12 +44,15 @@ GroupSearch::GroupSearch(Levels levels) : levels_(std::move(levels)) {
   spacing_ = count > 1 ? (levels_.highest() - levels_.lowest()) / static_cast<double>(count - 1)
                        : levels_.largest_magnitude();
   if (spacing_ == 0) spacing_ = 1;
-  boundaries_.assign(std::bit_ceil(count), std::numeric_limits<float>::infinity());
+  boundaries_.assign(std::bit_ceil(count), infinity);
   for (std::size_t i = 0; i < count; ++i) {
     positions_.push_back(static_cast<float>(levels_[i].value / spacing_));
     if (i == 0) continue;
     boundaries_[i - 1] = (positions_[i - 1] + positions_[i]) / 2;
     evenly_spaced_ &= double{levels_[i].value} - levels_[i - 1].value == spacing_;
+    const auto flip =
+        std::bit_cast<std::int32_t>(positions_[i - 1]) ^ std::bit_cast<std::int32_t>(positions_[i]);
+    if (count <= most_steps) steps_.push_back({Floats{} + boundaries_[i - 1], Integers{} + flip});
   }
 }
 
@@ -67,74 +64,87 @@ std::uint32_t GroupSearch::nearest_index(float position) const {
   return index;
 }
 
-GroupSearch::Moments GroupSearch::measure(std::span<const float> values, Line line) const {
-  const auto inverse = static_cast<float>(1 / (line.scale * spacing_));
-  const auto offset = static_cast<float>(line.offset);
+[[gnu::always_inline]] inline GroupSearch::Floats GroupSearch::nearest_positions(Floats positions) const {
   const float first = positions_.front();
-  const auto last_index = static_cast<float>(positions_.size() - 1);
-  Floats rr{}, rc{}, cc{}, r{}, c{};
-  const auto add = [&](Floats four, Integers wanted) __attribute__((always_inline)) {
-    const Floats position = (four - offset) * inverse;
-    const auto look_up = [&](int lane) { return positions_[nearest_index(position[lane])]; };
-    Floats level = evenly_spaced_ ? first + round_within(position - first, last_index)
-                                  : Floats{look_up(0), look_up(1), look_up(2), look_up(3)};
-    const Floats distance = wanted ? position - level : Floats{};
-    level = wanted ? level : Floats{};
-    rr += distance * distance;
-    rc += distance * level;
-    cc += level * level;
-    r += distance;
-    c += level;
-  };
-  const std::size_t rest = values.size() % lanes;
-  Floats four{};
-  for (std::size_t i = 0; i < values.size() - rest; i += lanes) {
-    std::memcpy(&four, &values[i], sizeof(four));
-    add(four, ~Integers{});
+  if (evenly_spaced_) {
+    constexpr float no_fraction = 0x1p23F;
+    const Floats last = Floats{} + positions_.back();
+    Floats index = (positions < last ? positions : last) - first;
+    index = index > 0 ? index : Floats{};
+    return first + ((index + no_fraction) - no_fraction);
   }
-  if (rest > 0) {
-    const float* tail = &values[values.size() - rest];
-    add(Floats{tail[0], tail[rest / 2], tail[rest - 1], 0},
-        Integers{0, 1, 2, 3} < static_cast<std::int32_t>(rest));
+  if (steps_.empty()) {
+    const auto look_up = [&](int lane) { return positions_[nearest_index(positions[lane])]; };
+    return Floats{look_up(0), look_up(1), look_up(2), look_up(3)};
   }
-  return {total(rr), total(rc), total(cc), total(r), total(c)};
+  Integers bits = Integers{} + std::bit_cast<std::int32_t>(first);
+#pragma GCC unroll 4
+  for (const Step& step : steps_) bits ^= (positions > step.boundary) & step.flip;
+  return std::bit_cast<Floats>(bits);
 }
 
-double GroupSearch::error(std::span<const float> values, Line line) const {
-  const double unit = line.scale * spacing_;
-  if (std::abs(unit) >= least_scale) return measure(values, line).rr * unit * unit;
-  double sum = 0;
-  for (const float value : values) sum += (value - line.offset) * (value - line.offset);
-  return sum;
+GroupSearch::Moments GroupSearch::measure(std::span<const float> values, const Trials& trials) const {
+  Moments sums{trials.unit * trials.unit > least_unit * least_unit ? trials.unit : Floats{} + least_unit};
+  const Floats inverse = 1 / sums.unit;
+  for (const float value : values) {
+    const Floats position = (value - trials.offset) * inverse;
+    const Floats level = nearest_positions(position);
+    const Floats distance = position - level;
+    sums.rr += distance * distance;
+    sums.rc += distance * level;
+    sums.cc += level * level;
+    sums.r += distance;
+    sums.c += level;
+  }
+  return sums;
+}
+
+std::size_t GroupSearch::best_of(std::span<const float> values, std::span<const Line> lines) const {
+  std::size_t best = 0;
+  float least = infinity;
+  for (std::size_t first = 0; first < lines.size() && lines.size() > 1; first += lanes) {
+    const std::size_t count = std::min(lanes, lines.size() - first);
+    Trials trials;
+    for (std::size_t lane = 0; lane < count; ++lane) {
+      trials.unit[lane] = static_cast<float>(lines[first + lane].scale * spacing_);
+      trials.offset[lane] = static_cast<float>(lines[first + lane].offset);
+    }
+    const Moments sums = measure(values, trials);
+    const Floats errors = sums.rr * sums.unit * sums.unit;
+    for (std::size_t lane = 0; lane < count; ++lane) {
+      if (!(errors[lane] < least)) continue;
+      least = errors[lane];
+      best = first + lane;
+    }
+  }
+  return best;
 }
 
 void GroupSearch::assign(std::span<const float> values, Line line, std::uint32_t* indices) const {
-  const double unit = line.scale * spacing_;
-  const double inverse = std::abs(unit) >= least_scale ? 1 / unit : 0;
-  const double last_index = static_cast<double>(positions_.size() - 1);
+  const double inverse = line.scale == 0 ? 0 : 1 / (line.scale * spacing_);
+  const auto last_index = static_cast<double>(positions_.size() - 1);
   for (const float value : values) {
     const double position = (value - line.offset) * inverse;
+    const double index = std::min(last_index, std::max(0.0, position - positions_.front() + 0.5));
     *indices++ =
-        evenly_spaced_
-            ? static_cast<std::uint32_t>(std::clamp(position - positions_.front() + 0.5, 0.0, last_index))
-            : nearest_index(static_cast<float>(position));
+        evenly_spaced_ ? static_cast<std::uint32_t>(index) : nearest_index(static_cast<float>(position));
   }
 }
 
-/// Gives each value its nearest level on `line`, and then finds the least-squares line for those levels.
-GroupSearch::Trial GroupSearch::refit(std::span<const float> values, Line line, bool free_offset) const {
-  const double unit = line.scale * spacing_;
-  if (std::abs(unit) < least_scale) return {line, error(values, line)};
-  const Moments sums = measure(values, line);
-  const double mean_level = free_offset ? sums.c / static_cast<double>(values.size()) : 0;
-  const double mean_distance = free_offset ? sums.r / static_cast<double>(values.size()) : 0;
-  const double spread = sums.cc - mean_level * sums.c;
-  const double together = sums.rc - mean_level * sums.r;
+/// Gives each value its nearest level on each line, and then finds the least-squares lines for those levels.
+GroupSearch::Trials GroupSearch::refit(std::span<const float> values, const Trials& trials,
+                                       bool free_offset) const {
+  const Moments sums = measure(values, trials);
+  const float share = free_offset ? 1 / static_cast<float>(values.size()) : 0;
+  const Floats mean_level = sums.c * share;
+  const Floats mean_distance = sums.r * share;
+  const Floats spread = sums.cc - mean_level * sums.c;
+  const Floats together = sums.rc - mean_level * sums.r;
   // The scale keeps its sign, which may be the only one allowed.
-  const double slope = spread > 1e-5 * sums.cc && together > -spread ? together / spread : 0;
-  const double remaining = sums.rr - mean_distance * sums.r - slope * together;
-  return {{line.scale * (1 + slope), line.offset + unit * (mean_distance - slope * mean_level)},
-          std::max(remaining, 0.0) * unit * unit};
+  const Floats slope = (spread > 1e-4F * sums.cc) & (together > -spread) ? together / spread : Floats{};
+  const Floats remaining = sums.rr - mean_distance * sums.r - slope * together;
+  return {sums.unit + sums.unit * slope, trials.offset + sums.unit * (mean_distance - slope * mean_level),
+          (remaining < 0 ? Floats{} : remaining) * sums.unit * sums.unit};
 }
 
 /// The least positive scale at which the levels reach from `least` to `most`, on the sides of zero that they
@@ -146,40 +156,49 @@ double GroupSearch::covering_scale(double least, double most) const {
 
 GroupFit GroupSearch::fit(std::span<const float> values, std::optional<double> offset,
                           ScaleSigns signs) const {
-  double least = values.front();
-  double most = least;
-  for (const double value : values) {
+  float least = values.front();
+  float most = least;
+  for (const float value : values) {
     least = std::min(least, value);
     most = std::max(most, value);
   }
-  const double steps = std::max<double>(static_cast<double>(levels_.size()) - 1, 1);
-  const double middle_level = (levels_.lowest() + levels_.highest()) / 2;
-  const auto line_with = [&](double scale) {
-    return Line{scale, offset.value_or((least + most) / 2 - scale * middle_level)};
-  };
-  // Where the levels are their own mirror image, the other sign has nothing to add.
-  const bool mirrored = evenly_spaced_ && (!offset || middle_level == 0);
+  const float steps = std::max(static_cast<float>(levels_.size()) - 1, 1.0F);
+  const auto middle = static_cast<float>(offset.value_or((least + most) / 2));
+  // A free offset keeps the middle of the levels on the middle of the values.
+  const float middle_position = offset ? 0 : (positions_.front() + positions_.back()) / 2;
+  const auto line_of = [&](float unit, float at) { return Line{unit / spacing_, offset.value_or(at)}; };
 
-  Trial best{line_with(0), error(values, line_with(0))};
-  const double negligible = negligible_error * best.error;
-  const auto consider = [&](const Trial& trial) {
-    if (trial.error < improvement * best.error - negligible) best = trial;
+  // The distance between levels at which they just cover the values, for the sign that needs less and the
+  // other.
+  const auto covering_unit = [&](double low, double high) {
+    return offset ? static_cast<float>(covering_scale(low, high) * spacing_) : (most - least) / steps;
   };
-  double covering = 0;
-  for (const double sign : {1.0, -1.0}) {
-    if (sign > 0 ? !signs.positive : !signs.negative || (mirrored && signs.positive)) continue;
-    const double scale = !offset    ? (most - least) / (steps * spacing_)
-                         : sign > 0 ? covering_scale(least - *offset, most - *offset)
-                                    : covering_scale(*offset - most, *offset - least);
-    if (scale == 0) continue;
-    if (covering == 0 || scale < std::abs(covering)) covering = sign * scale;
-    for (const double overshoot : overshoots) {
-      if (steps + overshoot > 0)
-        consider(refit(values, line_with(sign * scale * steps / (steps + overshoot)), !offset));
+  float first = signs.positive ? covering_unit(least - middle, most - middle) : 0;
+  float second = signs.negative ? -covering_unit(middle - most, middle - least) : 0;
+  if (first == 0 || (second != 0 && -second < first)) std::swap(first, second);
+
+  float best_unit = 0;
+  float best_offset = middle;
+  float best_error = 0;
+  for (const float value : values) best_error += (value - middle) * (value - middle);
+  const float negligible = negligible_error * best_error;
+  const auto try_around = [&](float unit, float centre, const float(&overshoot)[lanes]) {
+    const Floats units =
+        unit * steps / (steps + Floats{overshoot[0], overshoot[1], overshoot[2], overshoot[3]});
+    const Trials trials = refit(values, {units, centre - units * middle_position}, !offset);
+    for (std::size_t lane = 0; lane < lanes; ++lane) {
+      if (!(trials.error[lane] < improvement * best_error - negligible)) continue;
+      best_unit = trials.unit[lane];
+      best_offset = trials.offset[lane];
+      best_error = trials.error[lane];
     }
-  }
-  for (int i = 0; i < refinements; ++i) consider(refit(values, best.line, !offset));
-  return {best.line, line_with(covering)};
+  };
+  if (first == 0) return {line_of(0, middle), line_of(0, middle)};
+  for (const auto& overshoot : overshoots) try_around(first, middle, overshoot);
+  // Where the levels are their own mirror image, the other sign has nothing to add.
+  if (second != 0 && !(evenly_spaced_ && second == -first)) try_around(second, middle, overshoots[0]);
+  if (best_unit != 0) try_around(best_unit, best_offset + best_unit * middle_position, nudges);
+  return {line_of(best_unit, best_offset), line_of(first, middle - first * middle_position)};
 }
 
 }  // namespace llmcore

@@ -69,7 +69,7 @@ std::size_t Levels::nearest(double value) const {
   return value < middle || (value == middle && above->bits % 2 != 0) ? index - 1 : index;
 }
 
-FieldValues::FieldValues(const NumberLayout& number) {
+FieldValues::FieldValues(const NumberLayout& number) : has_minus_zero_(number.sign == Sign::sign_bit) {
   if (number.bits() > 8) {
     wide_ = number;
   } else {
@@ -104,7 +104,8 @@ std::optional<Stored> FieldValues::fitting(float value) const {
   const double slack = (levels_.highest() - nearest(levels_.highest(), -1).value) / 2;
   const double least = levels_.lowest() < 0 ? levels_.lowest() - slack : 0;
   if (value < least || value > levels_.highest() + slack) return std::nullopt;
-  return nearest(value);
+  const bool minus_zero = value == 0 && std::signbit(value) && has_minus_zero_;
+  return minus_zero ? Stored{value, 0x80} : nearest(value);
 }
 
 std::string number_name(const NumberLayout& number) {

@@ -62,6 +62,7 @@ class FieldValues {
   /// F16, BF16 or F32. Narrower numbers are listed in `levels_`.
   std::optional<NumberLayout> wide_;
   Levels levels_;
+  bool has_minus_zero_ = false;
 };
 
 /// "F16", "UINT4" and so on: what a layout file calls a number of a valid layout.

@@ -23,7 +23,7 @@ struct GgufTensor {
   std::vector<std::uint64_t> extents{};
   /// ggml's number for the type.
   std::uint32_t type = 0;
-  /// Absent if this release does not know the type. `size` is then 0.
+  /// Absent if this release does not know the type. `size` then reaches to the next tensor or the file's end.
   std::optional<Format> format{};
   /// The shard that holds the tensor, and its place in bytes from the start of that file.
   std::size_t shard = 0;
@@ -92,6 +92,7 @@ class GgufFile {
   Result<MatrixView> matrix(std::string_view name, std::size_t expert) const;
 
   /// Copies `out.size()` of the tensor's bytes, from `offset` within it, without mapping anything.
+  /// The tensor may be of any type.
   Result<void> read(std::string_view name, std::uint64_t offset, std::span<std::byte> out) const;
 
  private:

@@ -148,6 +148,7 @@ constexpr std::int64_t to_integer(const NumberLayout& number, std::uint64_t bits
 
 /// The value of `bits`, for any layout in `numbers`. Exact, except that F64 and wide integers are rounded.
 constexpr float to_float(const NumberLayout& number, std::uint64_t bits) {
+  if (number == numbers::unsigned_integer(64)) return static_cast<float>(bits);
   if (number.is_integer()) return static_cast<float>(to_integer(number, bits));
   if (number == numbers::f16) return f16_to_float(static_cast<std::uint16_t>(bits));
   if (number == numbers::bf16) return bf16_to_float(static_cast<std::uint16_t>(bits));
