@@ -57,14 +57,17 @@ std::vector<CodeReader::Octet> CodeReader::octets_of(const Plane& plane) const {
   std::vector<Octet> octets;
   PlaneCursor cursor(plane);
   for (std::uint32_t first = 0; first < items_; first += 8) {
-    Octet octet{.first_item = first, .count = std::min(8U, static_cast<std::uint32_t>(items_) - first), .bits = plane.bits};
+    Octet octet{.first_item = first,
+                .count = std::min(8U, static_cast<std::uint32_t>(items_) - first),
+                .bits = plane.bits};
     for (std::size_t i = 0; i < octet.count; ++i, cursor.advance()) octet.addresses[i] = cursor.address();
     const std::span<const std::uint32_t> all(octet.addresses);
     if (octet.count < 8) {
       octet.kind = Octet::Kind::scattered;
     } else if (lie_in_consecutive_bytes(all, plane.bits)) {
       octet.kind = Octet::Kind::bytes;
-    } else if (lie_in_consecutive_bytes(all.first(4), plane.bits) && lie_in_consecutive_bytes(all.last(4), plane.bits)) {
+    } else if (lie_in_consecutive_bytes(all.first(4), plane.bits) &&
+               lie_in_consecutive_bytes(all.last(4), plane.bits)) {
       octet.kind = Octet::Kind::halves;
     } else if (step_by(all, plane.bits) && plane.bits < 8 && block_bytes_ >= 8) {
       octet.kind = Octet::Kind::adjacent;
@@ -100,7 +103,8 @@ void CodeReader::read_plane(const std::vector<Octet>& plane, const std::byte* st
         return (half(address) | half(second) << 32) & mask;
       });
     } else if (octet.kind == Octet::Kind::adjacent && bits == 1 && address % 8 == 0) {
-      read_each(address / 8, [](const std::byte* from) { return spread_bits[static_cast<std::size_t>(*from)]; });
+      read_each(address / 8,
+                [](const std::byte* from) { return spread_bits[static_cast<std::size_t>(*from)]; });
     } else if (octet.kind == Octet::Kind::adjacent) {
       // Near the end of the block, the word starts early so as to stay inside it.
       const std::size_t first_byte = std::min<std::size_t>(address / 8, block_bytes - 8);
@@ -128,7 +132,8 @@ void CodeReader::read(const std::byte* stored, std::size_t blocks, std::uint8_t*
     const std::byte* from = stored + first * block_bytes_;
     std::uint8_t* to = codes + first * items_;
     read_plane(low_, from, count, to, [=](std::uint64_t, std::uint64_t low) { return low ^ flip; });
-    read_plane(high_, from, count, to, [=](std::uint64_t low, std::uint64_t high) { return low ^ high << low_bits; });
+    read_plane(high_, from, count, to,
+               [=](std::uint64_t low, std::uint64_t high) { return low ^ high << low_bits; });
   }
 }
 

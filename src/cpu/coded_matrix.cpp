@@ -22,6 +22,13 @@ CellGrid cell_grid_of(const PlanarFormat& format) {
           .cells_per_block = padded / cell_columns * (format.block_length / format.group_length)};
 }
 
+/// Long streams start at different places in a page, so that they do not compete for the same sets of the
+/// cache.
+std::size_t stream_bytes_for(std::size_t used) {
+  constexpr std::size_t page = 4096;
+  return used < 64 * page ? round_up(used, scratch_alignment) : round_up(used, page) + page / code_streams;
+}
+
 /// One of the matrix's runs: the same number of bytes for each tile, or none.
 struct Run {
   std::size_t tile_bytes = 0;
@@ -31,13 +38,14 @@ struct Run {
 };
 
 struct Runs {
-  Run codes, scales, minimums, sub_scales, sub_minimums;
+  Run scales, minimums, sub_scales, sub_minimums;
 
-  AlignedBytes allocate(std::size_t tiles) {
-    const auto all = {&codes, &scales, &minimums, &sub_scales, &sub_minimums};
+  /// The memory begins with `code_bytes` for the codes.
+  AlignedBytes allocate(std::size_t tiles, std::size_t code_bytes) {
+    const auto all = {&scales, &minimums, &sub_scales, &sub_minimums};
     const auto size_of = [=](const Run* run) { return round_up(tiles * run->tile_bytes, scratch_alignment); };
-    AlignedBytes memory(std::transform_reduce(all.begin(), all.end(), std::size_t{0}, std::plus{}, size_of));
-    std::byte* next = memory.data();
+    AlignedBytes memory(std::transform_reduce(all.begin(), all.end(), code_bytes, std::plus{}, size_of));
+    std::byte* next = memory.data() + code_bytes;
     for (Run* run : all) {
       if (run->tile_bytes > 0) run->start = next;
       next += size_of(run);
@@ -49,7 +57,8 @@ struct Runs {
 /// Whether the codes are single bits, in order and needing no padding. Spreading those to a byte each would
 /// take several times as long as everything else.
 bool has_bit_strings(const Format& format, const CodedTiles& tiles) {
-  if (format.layout() == nullptr || tiles.code_bits != 1 || tiles.grid.group_length % slice_columns != 0) return false;
+  if (format.layout() == nullptr || tiles.code_bits != 1 || tiles.grid.group_length % slice_columns != 0)
+    return false;
   const Plane& plane = format.layout()->element.low;
   return plane.digits[0] == Digit{format.layout()->elements, 1};
 }
@@ -60,7 +69,8 @@ std::optional<CodeUnpacker> unpacker_for(const Format& format, std::uint8_t flip
   BlockLayout layout = *format.layout();
   if (bit_strings) {
     const std::uint32_t bytes = layout.elements / 8;
-    layout.element = {.number = numbers::unsigned_integer(8), .low = {8, layout.element.low.base_bits, {{{bytes, 8}}}}};
+    layout.element = {.number = numbers::unsigned_integer(8),
+                      .low = {8, layout.element.low.base_bits, {{{bytes, 8}}}}};
     layout.elements = bytes;
   }
   const ByteMap map{.kind = flip == 0 ? ByteMap::Kind::identity : ByteMap::Kind::offset, .flip = flip};
@@ -70,7 +80,8 @@ std::optional<CodeUnpacker> unpacker_for(const Format& format, std::uint8_t flip
 /// Fills tiles, one after another, through buffers that hold one tile's rows as they are extracted.
 class TileWriter {
  public:
-  TileWriter(const MatrixView& view, const PlanarExtractor& extractor, const CodedTiles& tiles, const Runs& runs, Isa isa)
+  TileWriter(const MatrixView& view, const PlanarExtractor& extractor, const CodedTiles& tiles,
+             const Runs& runs, Isa isa)
       : view_(view),
         extractor_(extractor),
         bit_strings_(has_bit_strings(view.format, tiles)),
@@ -92,11 +103,7 @@ class TileWriter {
     const std::size_t rows = std::min(tile_rows_, view_.rows - tile * tile_rows_);
     for (std::size_t row = 0; row < rows; ++row) extract_row(tile * tile_rows_ + row, row);
     std::fill(codes_.begin() + static_cast<std::ptrdiff_t>(rows * row_stride_), codes_.end(), 0);
-    if (bit_strings_) {
-      kernels_.pack_bits(codes_.data(), row_stride_, tiles_.slices, runs_.codes.tile(tile));
-    } else {
-      kernels_.pack(tiles_.code_bits, codes_.data(), row_stride_, tiles_.slices, runs_.codes.tile(tile));
-    }
+    (bit_strings_ ? kernels_.pack_bits : kernels_.pack)(tiles_, tile, codes_.data(), row_stride_);
     write_blocks(scales_, tiles_.scales.type, rows, runs_.scales, tile);
     write_blocks(minimums_, tiles_.minimums.type, rows, runs_.minimums, tile);
     write_cells(sub_scales_, rows, runs_.sub_scales, tile);
@@ -132,24 +139,27 @@ class TileWriter {
     }
   }
 
-  void write_blocks(const std::vector<std::uint32_t>& numbers, ScaleType type, std::size_t rows, const Run& run,
-                    std::size_t tile) const {
+  void write_blocks(const std::vector<std::uint32_t>& numbers, ScaleType type, std::size_t rows,
+                    const Run& run, std::size_t tile) const {
     if (run.tile_bytes == 0) return;
     if (tiles_.blocks > blocks_) std::memset(run.tile(tile), 0, run.tile_bytes);
     const auto item = [from = numbers.data(), stride = blocks_](std::size_t row, std::size_t block) {
       return from[row * stride + block];
     };
-    if (type == ScaleType::f32) return interleave_rows<std::uint32_t>(tile_rows_, rows, blocks_, run.tile(tile), item);
+    if (type == ScaleType::f32)
+      return interleave_rows<std::uint32_t>(tile_rows_, rows, blocks_, run.tile(tile), item);
     interleave_rows<std::uint16_t>(tile_rows_, rows, blocks_, run.tile(tile), item);
   }
 
-  void write_cells(const std::vector<std::uint8_t>& codes, std::size_t rows, const Run& run, std::size_t tile) const {
+  void write_cells(const std::vector<std::uint8_t>& codes, std::size_t rows, const Run& run,
+                   std::size_t tile) const {
     if (run.tile_bytes == 0) return;
     std::byte* cells = run.tile(tile);
-    interleave_rows<std::uint8_t>(tile_rows_, rows, groups_, cells,
-                                  [from = codes.data(), stride = groups_](std::size_t row, std::size_t group) {
-                                    return from[row * stride + group];
-                                  });
+    interleave_rows<std::uint8_t>(
+        tile_rows_, rows, groups_, cells,
+        [from = codes.data(), stride = groups_](std::size_t row, std::size_t group) {
+          return from[row * stride + group];
+        });
     // Long groups repeat their codes for each cell, and the cell that pads a row repeats the last.
     const std::size_t cell_count = run.tile_bytes / tile_rows_;
     if (cell_count == groups_) return;
@@ -179,7 +189,8 @@ class TileWriter {
 
 }  // namespace
 
-CodedMatrix::CodedMatrix(const MatrixView& view, const PlanarExtractor& extractor, Isa isa, Executor* executor) {
+CodedMatrix::CodedMatrix(const MatrixView& view, const PlanarExtractor& extractor, Isa isa,
+                         Executor* executor) {
   const PlanarFormat& format = extractor.format();
   choose_codes(format);
   tiles_.grid = cell_grid_of(format);
@@ -190,14 +201,17 @@ CodedMatrix::CodedMatrix(const MatrixView& view, const PlanarExtractor& extracto
 
   const std::size_t tile_rows = tile_rows_of(isa);
   Runs runs;
-  runs.codes.tile_bytes = tile_rows * tiles_.slices * slice_columns * tiles_.code_bits / 8;
+
   runs.scales.tile_bytes = tile_rows * tiles_.blocks * bytes_of(format.scale_type);
-  if (format.minimum_type) runs.minimums.tile_bytes = tile_rows * tiles_.blocks * bytes_of(*format.minimum_type);
+  if (format.minimum_type)
+    runs.minimums.tile_bytes = tile_rows * tiles_.blocks * bytes_of(*format.minimum_type);
   if (format.has_sub_scales) runs.sub_scales.tile_bytes = tile_rows * cells;
   if (format.has_sub_scales && format.minimum_type) runs.sub_minimums.tile_bytes = tile_rows * cells;
   const std::size_t tiles = view.columns == 0 ? 0 : divide_up(view.rows, tile_rows);
-  memory_ = runs.allocate(tiles);
-  tiles_.codes = runs.codes.start;
+  const std::size_t part_bytes = tiles_.code_bits * vector_bytes_of(isa);
+  tiles_.stream_bytes = stream_bytes_for(divide_up(tiles * tiles_.slices, 2) * part_bytes);
+  memory_ = runs.allocate(tiles, code_streams * tiles_.stream_bytes);
+  tiles_.codes = memory_.data();
   tiles_.scales = {runs.scales.start, format.scale_type};
   tiles_.minimums = {runs.minimums.start, format.minimum_type.value_or(ScaleType::f16)};
   tiles_.sub_scales = {runs.sub_scales.start, format.sub_scale_bias};
@@ -219,6 +233,9 @@ void CodedMatrix::choose_codes(const PlanarFormat& format) {
   codebook_ = format.codebook;
   codebook_.resize(std::max(codebook_.size(), std::size(meaning.levels)));
   meaning.codebook = codebook_.data();
+  const auto* bytes = reinterpret_cast<const std::uint8_t*>(codebook_.data());
+  for (std::size_t i = 0; i < sizeof meaning.codebook_bytes; ++i)
+    meaning.codebook_bytes[i % 4][i / 4] = bytes[i];
   const std::optional<IntegerLevels> grid = integer_levels_of(format.codebook);
   has_integer_codes_ = grid && format.code_bits <= 4;
   if (!grid || !has_integer_codes_) return;

@@ -54,10 +54,12 @@ class DenseWeights final : public Weights {
   }
 
   Footprint footprint(Precision /*precision*/, std::size_t columns) const override {
-    return {.input_bytes = round_up(columns * sizeof(float), scratch_alignment), .scratch_bytes = planar_scratch_bytes};
+    return {.input_bytes = round_up(columns * sizeof(float), scratch_alignment),
+            .scratch_bytes = planar_scratch_bytes};
   }
 
-  void round_input(Precision /*precision*/, const float* values, std::size_t columns, std::byte* input) const override {
+  void round_input(Precision /*precision*/, const float* values, std::size_t columns,
+                   std::byte* input) const override {
     std::copy_n(reinterpret_cast<const std::byte*>(values), columns * sizeof(float), input);
   }
 
@@ -78,8 +80,9 @@ class DenseWeights final : public Weights {
       numbers = reinterpret_cast<const std::byte*>(decoded.data());
     }
     const auto interleave = [&, columns = view.columns]<class Bits>(Bits) {
-      interleave_rows<Bits>(tile_rows_, rows, columns, memory_.data() + tile * tile_bytes(),
-                            [=](std::size_t row, std::size_t i) { return number_at<Bits>(numbers, row * columns + i); });
+      interleave_rows<Bits>(
+          tile_rows_, rows, columns, memory_.data() + tile * tile_bytes(),
+          [=](std::size_t row, std::size_t i) { return number_at<Bits>(numbers, row * columns + i); });
     };
     tiles_.type == ScaleType::f32 ? interleave(std::uint32_t{}) : interleave(std::uint16_t{});
   }

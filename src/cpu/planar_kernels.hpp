@@ -13,6 +13,7 @@
 // lanes, and one instruction applies the scales of many rows.
 // A *quad* is the four codes of consecutive columns that fill a lane.
 // A *slice* is 32 columns of a tile: eight quads, which take one vector for each bit of the code.
+// A *part* is one vector's worth of the rows of a tile.
 // A *cell* is the 16 or 32 columns of a slice that share a scale. A group of any other length is padded to
 // whole cells, and meets zeros in the input there.
 
@@ -22,6 +23,10 @@ inline constexpr std::size_t slice_columns = 32;
 inline constexpr std::size_t tile_vectors = 2;
 
 constexpr std::size_t tile_rows_of(Isa isa) { return tile_vectors * vector_bytes_of(isa) / 4; }
+
+/// The codes are dealt into this many distant streams, by part and by even or odd slice, because a core reads
+/// several streams from memory faster than one.
+inline constexpr std::size_t code_streams = 2 * tile_vectors;
 
 /// The most vectors in one job.
 inline constexpr std::size_t planar_job_vectors = 64;
@@ -62,12 +67,15 @@ struct CodeMeaning {
   int largest_level = 0;
   /// The exact values, at least 16, if the format has a codebook.
   const float* codebook = nullptr;
+  /// The first 16 of them, as [byte][code].
+  std::uint8_t codebook_bytes[4][16]{};
 };
 
 /// A prepared matrix of codes. Runs that the format lacks are null.
 struct CodedTiles {
-  const std::byte* codes = nullptr;  ///< As [tile][slice][vector of rows][bit].
-  int code_bits = 0;                 ///< 1 to 6, or 8.
+  std::byte* codes = nullptr;  ///< Only the packing kernels write them.
+  std::size_t stream_bytes = 0;
+  int code_bits = 0;  ///< 1 to 6, or 8.
   CodeMeaning meaning{};
   CellGrid grid{};
   std::size_t slices = 0;  ///< In a tile.
@@ -101,15 +109,15 @@ struct PlanarFloatKernels {
   void (*multiply_coded)(const CodedTiles&, const ProductJob&);
   void (*multiply_dense)(const DenseTiles&, const ProductJob&);
   /// Writes the exact values of some slices of one row.
-  void (*decode)(const CodedTiles&, std::size_t row, std::size_t first_slice, std::size_t slices, float* values);
+  void (*decode)(const CodedTiles&, std::size_t row, std::size_t first_slice, std::size_t slices,
+                 float* values);
 };
 
 struct PlanarPackKernels {
-  /// Packs slices of one tile from a byte per code, the rows being `row_stride` bytes apart.
-  void (*pack)(int code_bits, const std::uint8_t* codes, std::size_t row_stride, std::size_t slices,
-               std::byte* packed);
+  /// Fills one tile from a byte per code, the rows being `row_stride` bytes apart.
+  void (*pack)(const CodedTiles&, std::size_t tile, const std::uint8_t* codes, std::size_t row_stride);
   /// The same for codes of one bit that come eight to a byte. It reads each row in whole units of 16 bytes.
-  void (*pack_bits)(const std::uint8_t* bits, std::size_t row_stride, std::size_t slices, std::byte* packed);
+  void (*pack_bits)(const CodedTiles&, std::size_t tile, const std::uint8_t* bits, std::size_t row_stride);
 };
 
 }  // namespace llmcore::cpu

@@ -48,9 +48,10 @@ class CodedWeights final : public Weights {
     for (std::size_t first = 0; first < padded; first += window_columns) {
       const std::size_t slices = std::min(window_columns, padded - first) / slice_columns;
       float_.decode(matrix_.tiles(), row, first / slice_columns, slices, window.data());
-      for_each_real_run(grid(), columns_, first, [&](std::size_t column, std::size_t offset, std::size_t count) {
-        std::copy_n(window.data() + offset, count, values + column);
-      });
+      for_each_real_run(grid(), columns_, first,
+                        [&](std::size_t column, std::size_t offset, std::size_t count) {
+                          std::copy_n(window.data() + offset, count, values + column);
+                        });
     }
   }
 
@@ -59,11 +60,13 @@ class CodedWeights final : public Weights {
   }
 
   Footprint footprint(Precision precision, std::size_t columns) const override {
-    const std::size_t bytes = (grid().padded(columns) / grid().cell_columns + 2) * input_cell_bytes(precision);
+    const std::size_t bytes =
+        (grid().padded(columns) / grid().cell_columns + 2) * input_cell_bytes(precision);
     return {.input_bytes = round_up(bytes, scratch_alignment), .scratch_bytes = planar_scratch_bytes};
   }
 
-  void round_input(Precision precision, const float* values, std::size_t columns, std::byte* input) const override {
+  void round_input(Precision precision, const float* values, std::size_t columns,
+                   std::byte* input) const override {
     const std::size_t padded = grid().padded(columns);
     const std::size_t cell_bytes = input_cell_bytes(precision);
     input = std::fill_n(input, cell_bytes, std::byte{0});
@@ -71,10 +74,12 @@ class CodedWeights final : public Weights {
     if (padded == columns) return round_cells(precision, values, columns, input);
     for (std::size_t first = 0; first < padded; first += window_columns) {
       std::array<float, window_columns> window{};
-      for_each_real_run(grid(), columns, first, [&](std::size_t column, std::size_t offset, std::size_t count) {
-        std::memcpy(window.data() + offset, values + column, count * sizeof(float));
-      });
-      round_cells(precision, window.data(), std::min(window_columns, padded - first), input + first / grid().cell_columns * cell_bytes);
+      for_each_real_run(grid(), columns, first,
+                        [&](std::size_t column, std::size_t offset, std::size_t count) {
+                          std::memcpy(window.data() + offset, values + column, count * sizeof(float));
+                        });
+      round_cells(precision, window.data(), std::min(window_columns, padded - first),
+                  input + first / grid().cell_columns * cell_bytes);
     }
   }
 
@@ -89,14 +94,18 @@ class CodedWeights final : public Weights {
  private:
   const CellGrid& grid() const { return matrix_.tiles().grid; }
 
-  bool rounds(Precision precision) const { return precision != Precision::exact && matrix_.has_integer_codes(); }
+  bool rounds(Precision precision) const {
+    return precision != Precision::exact && matrix_.has_integer_codes();
+  }
 
   std::size_t input_cell_bytes(Precision precision) const {
-    return rounds(precision) ? integer_.input_cell_bytes(matrix_.tiles(), precision) : grid().cell_columns * sizeof(float);
+    return rounds(precision) ? integer_.input_cell_bytes(matrix_.tiles(), precision)
+                             : grid().cell_columns * sizeof(float);
   }
 
   void round_cells(Precision precision, const float* values, std::size_t columns, std::byte* input) const {
-    if (rounds(precision)) return integer_.round(matrix_.tiles(), precision, values, columns / grid().cell_columns, input);
+    if (rounds(precision))
+      return integer_.round(matrix_.tiles(), precision, values, columns / grid().cell_columns, input);
     std::copy_n(reinterpret_cast<const std::byte*>(values), columns * sizeof(float), input);
   }
 
@@ -111,7 +120,8 @@ class CodedWeights final : public Weights {
 
 std::unique_ptr<Weights> prepare_planar(const MatrixView& view, Isa isa, Executor* executor) {
   const std::unique_ptr<PlanarExtractor> extractor = make_planar_extractor(view.format);
-  if (!extractor || extractor->format().group_length < shortest_coded_group) return prepare_dense(view, isa, executor);
+  if (!extractor || extractor->format().group_length < shortest_coded_group)
+    return prepare_dense(view, isa, executor);
   return std::make_unique<CodedWeights>(view, *extractor, isa, executor);
 }
 

@@ -36,7 +36,8 @@ void for_tile_ranges(Executor* executor, std::size_t tiles, const Fill& fill) {
 }
 
 inline Tiling planar_tiling(std::size_t tile_rows, std::size_t column_step) {
-  return {.row_step = tile_rows, .column_step = column_step, .job_rows = 64, .job_vectors = planar_job_vectors};
+  return {
+      .row_step = tile_rows, .column_step = column_step, .job_rows = 64, .job_vectors = planar_job_vectors};
 }
 
 }  // namespace llmcore::cpu

@@ -25,6 +25,8 @@ AlignedBytes::AlignedBytes(std::size_t size) {
 #endif
 }
 
-void AlignedBytes::Release::operator()(std::byte* bytes) const { ::operator delete(bytes, alignment_for(size)); }
+void AlignedBytes::Release::operator()(std::byte* bytes) const {
+  ::operator delete(bytes, alignment_for(size));
+}
 
 }  // namespace llmcore

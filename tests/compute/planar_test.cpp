@@ -11,7 +11,10 @@ namespace llmcore::test {
 namespace {
 
 float value_of(ScaleType type, std::uint32_t bits) {
-  return to_float(type == ScaleType::f16 ? numbers::f16 : type == ScaleType::bf16 ? numbers::bf16 : numbers::f32, bits);
+  return to_float(type == ScaleType::f16    ? numbers::f16
+                  : type == ScaleType::bf16 ? numbers::bf16
+                                            : numbers::f32,
+                  bits);
 }
 
 std::vector<float> values_from_runs(const MatrixView& view) {
@@ -34,9 +37,11 @@ std::vector<float> values_from_runs(const MatrixView& view) {
     const float c = format.codebook.empty() ? static_cast<float>(format.multiplier * codes[i] - format.bias)
                                             : format.codebook.at(codes[i]);
     const auto s = static_cast<float>(format.has_sub_scales ? sub_scales[group] - format.sub_scale_bias : 1);
-    const auto t = static_cast<float>(format.has_sub_minimums ? sub_minimums[group] - format.sub_minimum_bias : 1);
+    const auto t =
+        static_cast<float>(format.has_sub_minimums ? sub_minimums[group] - format.sub_minimum_bias : 1);
     values[i] = c * (value_of(format.scale_type, scales[block]) * s);
-    if (format.minimum_type) values[i] += format.min_multiplier * (value_of(*format.minimum_type, minimums[block]) * t);
+    if (format.minimum_type)
+      values[i] += format.min_multiplier * (value_of(*format.minimum_type, minimums[block]) * t);
   }
   return values;
 }

@@ -121,7 +121,8 @@ class Planar : public EachIsa {
       const std::vector<float> batch = multiply(matrix, input, precision);
       EXPECT_LE(reference.error_of(batch), bound_of(precision));
       for (const std::size_t v : {std::size_t{0}, vectors / 2, vectors - 1}) {
-        const auto alone = multiply(matrix, std::span(input).subspan(v * stored.columns, stored.columns), precision);
+        const auto alone =
+            multiply(matrix, std::span(input).subspan(v * stored.columns, stored.columns), precision);
         EXPECT_EQ(first_difference(alone, std::span(batch).subspan(v * stored.rows, stored.rows)), -1);
       }
     }
@@ -146,7 +147,8 @@ class Planar : public EachIsa {
     const std::vector<float> input = gaussian_values(21 * columns.size(), seed);
     const Reference reference(stored.view(), input, rows, columns);
     for (const Precision precision : precisions) {
-      EXPECT_LE(reference.error_of(multiply_part(matrix, input, precision, rows, columns)), bound_of(precision));
+      EXPECT_LE(reference.error_of(multiply_part(matrix, input, precision, rows, columns)),
+                bound_of(precision));
     }
   }
 
@@ -175,7 +177,8 @@ TEST_P(Planar, ServesRandomLayoutsAndShapes) {
     const Format format(random_layout(seed));
     Random random(seed);
     const std::size_t rows = 1 + random.below(40);
-    const std::size_t columns = (1 + random.below(1 + 700 / format.block_elements())) * format.block_elements();
+    const std::size_t columns =
+        (1 + random.below(1 + 700 / format.block_elements())) * format.block_elements();
     const StoredMatrix stored = random_matrix(format, rows, columns, seed);
     check_products(stored, 8 + random.below(4), seed);
     check_random_part(stored, seed);
@@ -195,10 +198,11 @@ TEST_P(Planar, ServesBitStringsAtAnyOffset) {
 }
 
 TEST_P(Planar, ServesACallersOwnDecoder) {
-  const BlockDecoder decoder{.elements = 48, .block_bytes = 49, .unpack = [](auto* block, auto* codes, auto* scales) {
-                               std::memcpy(codes, block + 1, 48);
-                               for (int i = 0; i < 3; ++i) scales[i] = static_cast<float>(static_cast<int>(*block) - i) / 77;
-                             }};
+  const BlockDecoder decoder{
+      .elements = 48, .block_bytes = 49, .unpack = [](auto* block, auto* codes, auto* scales) {
+        std::memcpy(codes, block + 1, 48);
+        for (int i = 0; i < 3; ++i) scales[i] = static_cast<float>(static_cast<int>(*block) - i) / 77;
+      }};
   const StoredMatrix stored = random_bits_matrix(decoder, 19, 240, 5);
   check_products(stored, 6, 6);
   check_lossless(stored);
@@ -234,7 +238,8 @@ TEST_P(Planar, SumsHoldWithEveryValueAtItsLimit) {
   for (const BlockLayout& layout : candidates) {
     StoredMatrix stored = random_bits_matrix(layout, 3, 4096, 0);
     std::fill(stored.bytes.begin(), stored.bytes.end(), std::byte{0xFF});
-    for (std::size_t i = 0; i < stored.bytes.size(); i += layout.block_bytes) stored.bytes[i + 1] = std::byte{0x3B};
+    for (std::size_t i = 0; i < stored.bytes.size(); i += layout.block_bytes)
+      stored.bytes[i + 1] = std::byte{0x3B};
     const Matrix matrix = take(backend_.prepare(stored.view()));
     for (const float value : {1.0F, -1.0F}) {
       const std::vector<float> input(5 * stored.columns, value);
@@ -278,7 +283,8 @@ TEST_P(Planar, ChunksIgnoreNonFiniteWeightsBesideThem) {
     const std::vector<float> input = gaussian_values(21 * columns.size(), 12);
     const Reference reference(stored.view(), input, {0, 1}, columns);
     for (const Precision precision : precisions) {
-      EXPECT_LE(reference.error_of(multiply_part(matrix, input, precision, {0, 1}, columns)), bound_of(precision));
+      EXPECT_LE(reference.error_of(multiply_part(matrix, input, precision, {0, 1}, columns)),
+                bound_of(precision));
     }
   }
 }
@@ -298,7 +304,8 @@ TEST_P(Planar, InputsOfAnyMagnitudeKeepTheirPrecision) {
 }
 
 TEST_P(Planar, TailsOfReportedShapesAreRight) {
-  for (const std::size_t rows : {1056, 1057}) check_products(random_matrix(numbers::f16, rows, 129, 15), 1, 16);
+  for (const std::size_t rows : {1056, 1057})
+    check_products(random_matrix(numbers::f16, rows, 129, 15), 1, 16);
   for (const std::size_t columns : {1, 64, 256, 511, 513}) {
     check_products(random_matrix(numbers::f32, 3, columns, 17), 5, 18);
   }
@@ -310,8 +317,8 @@ TEST_P(Planar, LongRowsStayWithinTheBounds) {
 }
 
 TEST_P(Planar, IsAtMostAFifthLargerThanTheStoredBytes) {
-  for (const char* name : {"q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q8_1", "q1_0", "q2_0", "q2_K", "q3_K", "q4_K",
-                           "q5_K", "q6_K", "q8_K"}) {
+  for (const char* name : {"q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q8_1", "q1_0", "q2_0", "q2_K", "q3_K",
+                           "q4_K", "q5_K", "q6_K", "q8_K"}) {
     const StoredMatrix stored = random_bits_matrix(take(find_format(name)), 64, 1024, 23);
     EXPECT_LE(take(backend_.prepare(stored.view())).owned_bytes(), stored.bytes.size() * 6 / 5) << name;
   }

@@ -22,18 +22,22 @@ constexpr std::size_t shown_vectors = 20;
 constexpr std::size_t shown_values = 8;
 
 /// Checks that the input is whole vectors. An array keeps its outer extents, as in NumPy.
-std::vector<std::uint64_t> output_shape(const std::string& path, const Floats& input, const StoredTensor& tensor) {
+std::vector<std::uint64_t> output_shape(const std::string& path, const Floats& input,
+                                        const StoredTensor& tensor) {
   const std::string name = path == "-" ? "standard input" : printable(path);
   std::vector<std::uint64_t> shape = input.shape.value_or(std::vector<std::uint64_t>{});
   if (shape.size() > 1 && shape.back() != tensor.columns) {
-    fail(ErrorCode::invalid_data, "{}: expected vectors of {} values, the matrix's columns, but the array is {}", name,
-         tensor.columns, shape_text(shape));
+    fail(ErrorCode::invalid_data,
+         "{}: expected vectors of {} values, the matrix's columns, but the array is {}", name, tensor.columns,
+         shape_text(shape));
   }
   if (input.values.empty() || tensor.columns == 0 || input.values.size() % tensor.columns != 0) {
-    fail(ErrorCode::invalid_data, "{}: expected one or more vectors of {} values, the matrix's columns, but found {} values",
-         name, tensor.columns, input.values.size());
+    fail(ErrorCode::invalid_data,
+         "{}: expected one or more vectors of {} values, the matrix's columns, but found {} values", name,
+         tensor.columns, input.values.size());
   }
-  if (shape.empty() || shape.back() != tensor.columns) return {input.values.size() / tensor.columns, tensor.rows};
+  if (shape.empty() || shape.back() != tensor.columns)
+    return {input.values.size() / tensor.columns, tensor.rows};
   shape.back() = tensor.rows;
   return shape;
 }
@@ -56,7 +60,8 @@ void multiply(const Backend& backend, const Matrix& matrix, std::span<const floa
   }
 }
 
-void print_first_values(const Backend& backend, const Matrix& matrix, std::span<const float> input, Precision precision) {
+void print_first_values(const Backend& backend, const Matrix& matrix, std::span<const float> input,
+                        Precision precision) {
   const std::size_t vectors = input.size() / matrix.columns();
   const std::size_t shown = std::min(shown_values, matrix.rows());
   std::vector<Column> columns{{"vector", Align::right}};
@@ -78,7 +83,8 @@ void print_first_values(const Backend& backend, const Matrix& matrix, std::span<
 int run(const Arguments& arguments) {
   const std::string input_path = arguments.required("--input");
   const Precision precision = precision_of(arguments);
-  if (input_path == "-" && arguments.operands()[0] == "-") wrong_usage("the matrix and --input cannot both be standard input");
+  if (input_path == "-" && arguments.operands()[0] == "-")
+    wrong_usage("the matrix and --input cannot both be standard input");
   const TensorFile file = open_tensor_file(arguments);
   const StoredTensor* tensor = chosen_tensor(arguments, file);
   if (tensor == nullptr) wrong_usage("name a tensor; `llmcore info` lists them");
@@ -94,7 +100,8 @@ int run(const Arguments& arguments) {
 
   if (output) {
     FloatWriter writer(*output, shape);
-    multiply(backend, matrix, input.values, precision, [&](std::span<const float> values) { writer.write(values); });
+    multiply(backend, matrix, input.values, precision,
+             [&](std::span<const float> values) { writer.write(values); });
     writer.commit();
   } else if (arguments.has("--json")) {
     multiply(backend, matrix, input.values, precision,
@@ -110,8 +117,9 @@ const Registration registration({
     .summary = "Multiply a stored matrix with vectors",
     .usage = "FILE TENSOR --input X [--in-place] [-o OUT]\n"
              "RAW --format FORMAT --shape ROWSxCOLS [--offset BYTES] --input X [--in-place] [-o OUT]",
-    .details = "FILE is a GGUF or safetensors file. X holds one or more vectors of COLS values, and the output as "
-               "many of ROWS values. With --json and no -o, each is printed as {\"output\": [...]}.",
+    .details =
+        "FILE is a GGUF or safetensors file. X holds one or more vectors of COLS values, and the output as "
+        "many of ROWS values. With --json and no -o, each is printed as {\"output\": [...]}.",
     .example = "llmcore dequant tests/fixtures/quant/blocks.gguf f32 --rows 0:2 -o x.npy && "
                "llmcore matmul tests/fixtures/quant/blocks.gguf q4_K --input x.npy",
     .least_operands = 1,

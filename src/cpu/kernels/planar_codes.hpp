@@ -27,18 +27,16 @@ template <int Bits>
 struct Packing {
   static constexpr int low_bits = Bits >= 8 ? 8 : Bits >= 4 ? 4 : Bits >= 2 ? 2 : 1;
   static constexpr int high_bits = Bits - low_bits;
-  static constexpr std::size_t slice_bytes = tile_vectors * Bits * vector_bytes;
+  static constexpr std::size_t part_bytes = Bits * vector_bytes;
 
-  /// The codes of one quad, a byte each. `part` picks one of the tile's vectors of rows.
-  [[gnu::always_inline]] static U8 quad(const std::byte* slice, std::size_t part, int index) {
-    const std::byte* planes = slice + part * Bits * vector_bytes;
+  /// The codes of one quad, a byte each.
+  [[gnu::always_inline]] static U8 quad(const std::byte* planes, int index) {
     U32 codes = field<low_bits, 0>(planes, index);
     if constexpr (high_bits > 0) codes |= field<high_bits, low_bits>(planes + low_bits * vector_bytes, index);
     return U8(codes);
   }
 
-  [[gnu::always_inline]] static void pack(const U32 (&quads)[slice_quads], std::size_t part, std::byte* slice) {
-    std::byte* planes = slice + part * Bits * vector_bytes;
+  [[gnu::always_inline]] static void pack(const U32 (&quads)[slice_quads], std::byte* planes) {
     pack_plane<low_bits, 0>(quads, planes);
     if constexpr (high_bits > 0) pack_plane<high_bits, low_bits>(quads, planes + low_bits * vector_bytes);
   }
@@ -83,11 +81,8 @@ inline auto with_packing(int bits, Visit visit) {
   }
 }
 
-inline const std::byte* slice_of(const CodedTiles& matrix, std::size_t tile, std::size_t slice) {
-  return matrix.codes + (tile * matrix.slices + slice) * tile_vectors * matrix.code_bits * vector_bytes;
-}
-
-/// Asks for bytes that lie some way ahead in a run that is being read in order.
+/// Asks for bytes that lie some way ahead in a run that is being read in order. A caller that does nothing
+/// else must be always_inline too, or GCC takes it for a function without effects and drops the call.
 [[gnu::always_inline]] inline void prefetch(const void* current, std::size_t bytes, std::size_t distance) {
   // As an integer, because the address may lie past the end of the run.
   const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(current) + distance;
@@ -97,6 +92,39 @@ inline const std::byte* slice_of(const CodedTiles& matrix, std::size_t tile, std
   }
 }
 
-inline constexpr std::size_t code_prefetch_distance = 1024;
+/// Walks through the slices of a tile.
+class SliceCursor {
+ public:
+  SliceCursor(const CodedTiles& matrix, std::size_t tile, std::size_t slice)
+      : stream_bytes_(matrix.stream_bytes),
+        part_bytes_(matrix.code_bits * vector_bytes),
+        current_(place_of(matrix, tile * matrix.slices + slice)),
+        next_(place_of(matrix, tile * matrix.slices + slice + 1)) {}
+
+  std::byte* planes(std::size_t part) const { return current_ + part * stream_bytes_; }
+  std::size_t part_bytes() const { return part_bytes_; }
+
+  void advance() {
+    std::byte* const after_next = current_ + part_bytes_;
+    current_ = next_;
+    next_ = after_next;
+  }
+
+  /// Asks for the codes that lie `distance` bytes ahead in each of this slice's streams.
+  [[gnu::always_inline]] void prefetch_parts(std::size_t bytes, std::size_t distance = 512) const {
+#pragma GCC unroll 4
+    for (std::size_t part = 0; part < tile_vectors; ++part) prefetch(planes(part), bytes, distance);
+  }
+
+ private:
+  std::byte* place_of(const CodedTiles& matrix, std::size_t index) const {
+    return matrix.codes + index % 2 * tile_vectors * stream_bytes_ + index / 2 * part_bytes_;
+  }
+
+  std::size_t stream_bytes_;
+  std::size_t part_bytes_;
+  std::byte* current_;
+  std::byte* next_;
+};
 
 }  // namespace llmcore::cpu::LLMCORE_ISA

@@ -32,7 +32,7 @@ template <ScaleType Type, std::size_t Runs, std::size_t Vectors>
     }
     if constexpr (Vectors == 1) {
       constexpr std::size_t step_bytes = Runs * tile_rows * (Type == ScaleType::f32 ? 4 : 2);
-      prefetch(numbers + i * step_bytes, step_bytes, run_columns * step_bytes + code_prefetch_distance);
+      prefetch(numbers + i * step_bytes, step_bytes, run_columns * step_bytes + 1024);
     }
   }
 #pragma GCC unroll 4
@@ -49,7 +49,8 @@ void accumulate(const std::byte* numbers, std::size_t columns, const float* inpu
   constexpr std::size_t column_bytes = tile_rows * (Type == ScaleType::f32 ? 4 : 2);
   std::size_t done = 0;
   for (; done + runs * run_columns <= columns; done += runs * run_columns) {
-    add_runs<Type, runs, Vectors>(numbers + done * column_bytes, run_columns, input + done, input_stride, sums);
+    add_runs<Type, runs, Vectors>(numbers + done * column_bytes, run_columns, input + done, input_stride,
+                                  sums);
   }
   for (; done < columns; done += run_columns) {
     const std::size_t length = min(run_columns, columns - done);
@@ -58,6 +59,7 @@ void accumulate(const std::byte* numbers, std::size_t columns, const float* inpu
 }
 
 constexpr std::size_t panel_columns = Workspace::panel_bytes / sizeof(TileSums);
+constexpr std::size_t panel_slices = panel_columns / slice_columns;
 static_assert(panel_columns % run_columns == 0 && panel_columns <= span_slices * slice_columns);
 
 /// Multiplies some columns of a tile, which begin `done` columns into the job, with all its vectors.
@@ -79,7 +81,8 @@ void multiply_numbers(const DenseTiles& matrix, const ProductJob& job) {
   for_each_tile(job, [&](std::size_t tile, Workspace& workspace) {
     for (std::size_t done = 0; done < job.columns; done += panel_columns) {
       const std::size_t columns = min(panel_columns, job.columns - done);
-      const std::byte* numbers = matrix.numbers + (tile * matrix.columns + job.first_column + done) * column_bytes;
+      const std::byte* numbers =
+          matrix.numbers + (tile * matrix.columns + job.first_column + done) * column_bytes;
       if (Type == ScaleType::f32 || job.vectors < 2 * batch_width) {
         add_columns<Type>(numbers, done, columns, job, workspace.sums);
         continue;
@@ -101,24 +104,24 @@ void multiply_dense(const DenseTiles& matrix, const ProductJob& job) {
 }
 
 /// The quads of one slice for one vector of rows.
-void unpack_quads(int code_bits, const std::byte* slice, std::size_t part, U8 (&quads)[slice_quads]) {
+void unpack_quads(int code_bits, const std::byte* planes, U8 (&quads)[slice_quads]) {
   with_packing(code_bits, [&]<class Packed>(Packed) {
-    prefetch(slice, Packed::slice_bytes, code_prefetch_distance);
+    prefetch(planes, Packed::part_bytes, panel_slices * Packed::part_bytes);
 #pragma GCC unroll 8
-    for (int quad = 0; quad < slice_quads; ++quad) quads[quad] = Packed::quad(slice, part, quad);
+    for (int quad = 0; quad < slice_quads; ++quad) quads[quad] = Packed::quad(planes, quad);
   });
 }
 
 /// Writes the weights of one vector of rows, a column every `tile_vectors` vectors. `value_of(quad, k)`
 /// gives what the k-th codes of a quad stand for.
 template <class ValueOf>
-inline void decode_slices(const CodedTiles& matrix, const std::byte* codes, const CellScales* scales,
+inline void decode_slices(const CodedTiles& matrix, SliceCursor codes, const CellScales* scales,
                           std::size_t slices, std::size_t part, ValueOf value_of, F32* __restrict weights) {
   const std::size_t cells = cells_per_slice(matrix);
   const bool has_minimum = matrix.minimums.numbers != nullptr;
-  for (std::size_t slice = 0; slice < slices; ++slice) {
+  for (std::size_t slice = 0; slice < slices; ++slice, codes.advance()) {
     U8 quads[slice_quads];
-    unpack_quads(matrix.code_bits, codes + slice * tile_vectors * matrix.code_bits * vector_bytes, part, quads);
+    unpack_quads(matrix.code_bits, codes.planes(part), quads);
     for (std::size_t half = 0; half < 2; ++half) {
       const CellScales& cell = scales[slice * cells + half * (cells - 1)];
       const F32 scale = cell.scale[part];
@@ -126,7 +129,8 @@ inline void decode_slices(const CodedTiles& matrix, const std::byte* codes, cons
       const F32 offset = has_minimum ? cell.minimum[part] * matrix.min_multiplier : splat(-0.0f);
       for (std::size_t quad = half * slice_quads / 2; quad < (half + 1) * slice_quads / 2; ++quad) {
 #pragma GCC unroll 4
-        for (int k = 0; k < 4; ++k, weights += tile_vectors) *weights = value_of(quads[quad], k) * scale + offset;
+        for (int k = 0; k < 4; ++k, weights += tile_vectors)
+          *weights = value_of(quads[quad], k) * scale + offset;
       }
     }
   }
@@ -134,11 +138,36 @@ inline void decode_slices(const CodedTiles& matrix, const std::byte* codes, cons
 
 inline I32 byte_of(U8 quad, int k) { return I32(U32(quad) >> 8 * k & 0xFF); }
 
+/// Looks up sixteen floats in registers, with a table for each of their bytes.
+class SmallCodebook {
+ public:
+  explicit SmallCodebook(const CodeMeaning& meaning) {
+    for_each_index<4>(
+        [&](std::size_t byte) { tables_[byte] = broadcast_16_bytes(meaning.codebook_bytes[byte]); });
+  }
+
+  /// The four calls for a quad share most of their work.
+  F32 operator()(U8 quad, int k) const {
+    const auto low = U32(join_bytes(lookup(tables_[0], quad), lookup(tables_[1], quad), k % 2));
+    const auto high = U32(join_bytes(lookup(tables_[2], quad), lookup(tables_[3], quad), k % 2));
+    return F32(k < 2 ? (low & 0xFFFFu) | high << 16 : low >> 16 | (high & 0xFFFF0000u));
+  }
+
+ private:
+  /// Words made of the even or the odd bytes of two vectors.
+  static U16 join_bytes(U8 low, U8 high, bool odd) {
+    return odd ? U16(low) >> 8 | (U16(high) & 0xFF00) : (U16(low) & 0xFF) | U16(high) << 8;
+  }
+
+  U8 tables_[4];
+};
+
 /// Decodes one vector of rows into the panel. The workspace holds the scales of these slices.
-void decode_part(const CodedTiles& matrix, const std::byte* codes, std::size_t slices, std::size_t part,
+void decode_part(const CodedTiles& matrix, const SliceCursor& codes, std::size_t slices, std::size_t part,
                  Workspace& workspace) {
   const auto decode_with = [&](auto value_of) {
-    decode_slices(matrix, codes, workspace.scales, slices, part, value_of, reinterpret_cast<F32*>(workspace.panel) + part);
+    decode_slices(matrix, codes, workspace.scales, slices, part, value_of,
+                  reinterpret_cast<F32*>(workspace.panel) + part);
   };
   const float* codebook = matrix.meaning.codebook;
   if (codebook == nullptr) {
@@ -146,17 +175,7 @@ void decode_part(const CodedTiles& matrix, const std::byte* codes, std::size_t s
     const F32 offset = splat(0 - matrix.meaning.bias);
     decode_with([=](U8 quad, int k) { return fma(to_float(byte_of(quad, k)), multiplier, offset); });
   } else if (matrix.code_bits <= 4) {
-    // A table for each byte of the floats.
-    std::uint8_t bytes[4][16];
-    for (std::size_t i = 0; i < 64; ++i) bytes[i % 4][i / 4] = reinterpret_cast<const std::uint8_t*>(codebook)[i];
-    const U8 tables[4]{broadcast_16_bytes(bytes[0]), broadcast_16_bytes(bytes[1]), broadcast_16_bytes(bytes[2]),
-                       broadcast_16_bytes(bytes[3])};
-    decode_with([&](U8 quad, int k) {
-      U32 value{};
-#pragma GCC unroll 4
-      for (int byte = 0; byte < 4; ++byte) value |= U32(byte_of(lookup(tables[byte], quad), k)) << 8 * byte;
-      return F32(value);
-    });
+    decode_with(SmallCodebook(matrix.meaning));
   } else {
     decode_with([=](U8 quad, int k) {
       F32 value{};
@@ -166,8 +185,6 @@ void decode_part(const CodedTiles& matrix, const std::byte* codes, std::size_t s
   }
 }
 
-constexpr std::size_t panel_slices = panel_columns / slice_columns;
-
 void multiply_coded(const CodedTiles& matrix, const ProductJob& job) {
   const SliceCover cover(job);
   for_each_tile(job, [&](std::size_t tile, Workspace& workspace) {
@@ -175,23 +192,25 @@ void multiply_coded(const CodedTiles& matrix, const ProductJob& job) {
       const std::size_t slices = min(panel_slices, cover.end - first);
       expand_scales(matrix, tile, first, slices, workspace.scales);
       for (std::size_t part = 0; part < tile_vectors; ++part) {
-        decode_part(matrix, slice_of(matrix, tile, first), slices, part, workspace);
+        decode_part(matrix, SliceCursor(matrix, tile, first), slices, part, workspace);
       }
       const std::size_t begin = max(first * slice_columns, job.first_column);
       const std::size_t end = min((first + slices) * slice_columns, job.first_column + job.columns);
-      add_columns<ScaleType::f32>(workspace.panel + begin % slice_columns * sizeof(TileSums), begin - job.first_column,
-                                  end - begin, job, workspace.sums);
+      add_columns<ScaleType::f32>(workspace.panel + begin % slice_columns * sizeof(TileSums),
+                                  begin - job.first_column, end - begin, job, workspace.sums);
     }
   });
 }
 
-void decode(const CodedTiles& matrix, std::size_t row, std::size_t first_slice, std::size_t slices, float* values) {
+void decode(const CodedTiles& matrix, std::size_t row, std::size_t first_slice, std::size_t slices,
+            float* values) {
   Workspace workspace;
   const std::size_t tile = row / tile_rows;
   for (std::size_t done = 0; done < slices; done += panel_slices) {
     const std::size_t count = min(panel_slices, slices - done);
     expand_scales(matrix, tile, first_slice + done, count, workspace.scales);
-    decode_part(matrix, slice_of(matrix, tile, first_slice + done), count, row % tile_rows / lanes, workspace);
+    decode_part(matrix, SliceCursor(matrix, tile, first_slice + done), count, row % tile_rows / lanes,
+                workspace);
     for (std::size_t column = 0; column < count * slice_columns; ++column) {
       *values++ = load<float>(workspace.panel + (column * tile_rows + row % tile_rows) * sizeof(float));
     }

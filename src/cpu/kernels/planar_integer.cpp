@@ -37,47 +37,63 @@ struct Words {
   static I32 total(Sums sums) { return sums; }
 };
 
-/// Codes as `prepare` left them, looked up if there are `Levels`, and less 128 if `Lowered`.
-template <class Arithmetic, class Packed, bool Levels, bool Lowered>
-struct PackedCodes {
-  static constexpr std::size_t slice_bytes = Packed::slice_bytes;
-  static constexpr bool in_cache = false;
-  static constexpr bool lowered = Lowered;
-
-  [[gnu::always_inline]] static U8 operand(const std::byte* slice, std::size_t part, int step, U8 levels) {
-    U8 codes = Packed::quad(slice, part, step / Arithmetic::steps_per_quad);
-    if constexpr (Levels) codes = lookup(levels, codes);
-    if constexpr (Lowered) codes ^= 0x80;
-    return Arithmetic::operand(codes, step);
-  }
-};
-
-/// Codes as a dot product takes them, a vector for each step.
-template <int StepsPerQuad>
-struct PanelCodes {
-  static constexpr int steps = slice_quads * StepsPerQuad;
-  static constexpr std::size_t slice_bytes = steps * tile_vectors * vector_bytes;
-  static constexpr bool in_cache = true;
-
-  static constexpr std::size_t offset(std::size_t part, int step) { return (step * tile_vectors + part) * vector_bytes; }
-
-  [[gnu::always_inline]] static U8 operand(const std::byte* slice, std::size_t part, int step, U8 /*levels*/) {
-    return load<U8>(slice + offset(part, step));
-  }
-};
-
 /// Some slices of one tile.
 struct Span {
-  const std::byte* codes;
+  SliceCursor codes;
+  std::byte* panel;
   const CellScales* scales;
   const std::uint8_t* levels;
   std::size_t slices;
   bool has_minimum;
 };
 
+/// Reads codes as `prepare` left them, looked up if there are `Levels`, and less 128 if `Lowered`.
+template <class Arithmetic, class Packed, bool Levels, bool Lowered>
+class PackedCodes {
+ public:
+  static constexpr bool lowered = Lowered;
+
+  explicit PackedCodes(const Span& span) : levels_(broadcast_16_bytes(span.levels)), cursor_(span.codes) {}
+
+  U8 operand(std::size_t part, int step) const {
+    U8 codes = Packed::quad(cursor_.planes(part), step / Arithmetic::steps_per_quad);
+    if constexpr (Levels) codes = lookup(levels_, codes);
+    if constexpr (Lowered) codes ^= 0x80;
+    return Arithmetic::operand(codes, step);
+  }
+
+  [[gnu::always_inline]] void prefetch() const { cursor_.prefetch_parts(Packed::part_bytes); }
+  void advance() { cursor_.advance(); }
+
+ private:
+  U8 levels_;
+  SliceCursor cursor_;
+};
+
+/// Holds codes as a dot product takes them, a vector for each step.
+template <int StepsPerQuad>
+class PanelCodes {
+ public:
+  static constexpr int steps = slice_quads * StepsPerQuad;
+  static constexpr std::size_t slice_bytes = steps * tile_vectors * vector_bytes;
+
+  explicit PanelCodes(const Span& span) : slice_(span.panel) {}
+
+  std::byte* place(std::size_t part, int step) const {
+    return slice_ + (step * tile_vectors + part) * vector_bytes;
+  }
+  U8 operand(std::size_t part, int step) const { return load<U8>(place(part, step)); }
+
+  void prefetch() const {}
+  void advance() { slice_ += slice_bytes; }
+
+ private:
+  std::byte* slice_;
+};
+
 /// The exact products of one cell with each input.
 template <class Arithmetic, class Codes, class Input, std::size_t Vectors>
-[[gnu::always_inline]] inline void dot_cell(const std::byte* slice, int cell, U8 levels,
+[[gnu::always_inline]] inline void dot_cell(const Codes& slice, int cell,
                                             const Input* const (&inputs)[Vectors],
                                             I32 (&dots)[Vectors][tile_vectors]) {
   constexpr int steps = sizeof(Input::values) / 4;
@@ -89,19 +105,22 @@ template <class Arithmetic, class Codes, class Input, std::size_t Vectors>
     for (int i = 0; i < run; ++i) {
       const int step = first + i;
       U8 codes[tile_vectors];
-      for_each_part([&](std::size_t part) { codes[part] = Codes::operand(slice, part, cell * steps + step, levels); });
+      for_each_part([&](std::size_t part) { codes[part] = slice.operand(part, cell * steps + step); });
       for_each_sum<Vectors>([&](std::size_t v, std::size_t part) {
-        const auto values = load<std::int32_t>(reinterpret_cast<const std::byte*>(inputs[v]->values) + 4 * step);
+        const auto values =
+            load<std::int32_t>(reinterpret_cast<const std::byte*>(inputs[v]->values) + 4 * step);
         sums[v][part] = Arithmetic::dot(sums[v][part], codes[part], broadcast<I32>(values));
       });
     }
-    for_each_sum<Vectors>([&](std::size_t v, std::size_t part) { dots[v][part] += Arithmetic::total(sums[v][part]); });
+    for_each_sum<Vectors>(
+        [&](std::size_t v, std::size_t part) { dots[v][part] += Arithmetic::total(sums[v][part]); });
   }
 }
 
 template <bool Minimum, class Input, std::size_t Vectors>
-[[gnu::always_inline]] inline void add_cell(const I32 (&dots)[Vectors][tile_vectors], const Input* const (&inputs)[Vectors],
-                                            const CellScales& scales, TileSums* __restrict sums) {
+[[gnu::always_inline]] inline void add_cell(const I32 (&dots)[Vectors][tile_vectors],
+                                            const Input* const (&inputs)[Vectors], const CellScales& scales,
+                                            TileSums* __restrict sums) {
   for_each_sum<Vectors>([&](std::size_t v, std::size_t part) {
     const Input& input = *inputs[v];
     const F32 product = fma(to_float(dots[v][part]), splat(input.factor), splat(input.bias_term));
@@ -110,42 +129,48 @@ template <bool Minimum, class Input, std::size_t Vectors>
   });
 }
 
+/// Adds one cell's products with `Vectors` inputs to their sums.
+template <class Arithmetic, class Input, std::size_t Vectors, class Codes>
+[[gnu::always_inline]] inline void multiply_cell(const Codes& slice, int cell, const CellScales& scales,
+                                                 bool has_minimum, const std::byte* input,
+                                                 std::size_t input_stride, TileSums* sums) {
+  const Input* inputs[Vectors];
+  for_each_index<Vectors>(
+      [&](std::size_t v) { inputs[v] = reinterpret_cast<const Input*>(input + v * input_stride); });
+  I32 dots[Vectors][tile_vectors]{};
+  dot_cell<Arithmetic>(slice, cell, inputs, dots);
+  if (has_minimum) return add_cell<true>(dots, inputs, scales, sums);
+  add_cell<false>(dots, inputs, scales, sums);
+}
+
 /// Adds a span's products with `Vectors` inputs to their sums.
 template <class Arithmetic, class Codes, int Cells, std::size_t Vectors>
-[[gnu::flatten]] void accumulate(const Span& span, const std::byte* input, std::size_t input_stride, TileSums* __restrict sums) {
+[[gnu::flatten]] void accumulate(const Span& span, const std::byte* input, std::size_t input_stride,
+                                 TileSums* __restrict sums) {
   using Input = InputCell<typename Arithmetic::Integer, slice_columns / Cells>;
-  const U8 levels = broadcast_16_bytes(span.levels);
   const bool has_minimum = span.has_minimum;
   const CellScales* scales = span.scales;
-  const std::byte* const end = span.codes + span.slices * Codes::slice_bytes;
-  for (const std::byte* slice = span.codes; slice != end; slice += Codes::slice_bytes) {
-    if constexpr (!Codes::in_cache) prefetch(slice, Codes::slice_bytes, code_prefetch_distance);
+  Codes slice(span);
+  for (std::size_t left = span.slices; left > 0; --left, slice.advance()) {
+    slice.prefetch();
 #pragma GCC unroll 2
     for (int cell = 0; cell < Cells; ++cell, ++scales, input += sizeof(Input)) {
-      const Input* inputs[Vectors];
-      for_each_index<Vectors>([&](std::size_t v) { inputs[v] = reinterpret_cast<const Input*>(input + v * input_stride); });
-      I32 dots[Vectors][tile_vectors]{};
-      dot_cell<Arithmetic, Codes>(slice, cell, levels, inputs, dots);
-      if (has_minimum) {
-        add_cell<true>(dots, inputs, *scales, sums);
-      } else {
-        add_cell<false>(dots, inputs, *scales, sums);
-      }
+      multiply_cell<Arithmetic, Input, Vectors>(slice, cell, *scales, has_minimum, input, input_stride, sums);
     }
   }
 }
 
 template <class Codes, class Panel>
-void unpack(const Span& span, std::byte* __restrict panel) {
-  const U8 levels = broadcast_16_bytes(span.levels);
-  const std::byte* const end = span.codes + span.slices * Codes::slice_bytes;
-  for (const std::byte* slice = span.codes; slice != end; slice += Codes::slice_bytes, panel += Panel::slice_bytes) {
-    prefetch(slice, Codes::slice_bytes, code_prefetch_distance);
+[[gnu::flatten]] void unpack(const Span& span) {
+  Codes slice(span);
+  Panel panel(span);
+  for (std::size_t left = span.slices; left > 0; --left, slice.advance(), panel.advance()) {
+    slice.prefetch();
     for (std::size_t part = 0; part < tile_vectors; ++part) {
-#pragma GCC unroll 16
-      for (int step = 0; step < Panel::steps; ++step) {
-        store(panel + Panel::offset(part, step), Codes::operand(slice, part, step, levels));
-      }
+      // All reads come before the writes, which for all the compiler knows could change the codes.
+      U8 operands[Panel::steps];
+      for_each_index<Panel::steps>([&](int step) { operands[step] = slice.operand(part, step); });
+      for_each_index<Panel::steps>([&](int step) { store(panel.place(part, step), operands[step]); });
     }
   }
 }
@@ -155,7 +180,7 @@ struct Plan {
   using Accumulate = void (*)(const Span&, const std::byte*, std::size_t, TileSums*);
   void (*round)(const float*, std::size_t, InputTerms, std::byte*);
   Accumulate direct;
-  void (*unpack)(const Span&, std::byte*);
+  void (*unpack)(const Span&);
   Accumulate batch;
   std::size_t panel_slices;
   std::size_t input_cell_bytes;
@@ -214,17 +239,14 @@ void round_input(const CodedTiles& matrix, Precision precision, const float* val
   plan.round(values, cells, {meaning.multiplier, bias, matrix.min_multiplier}, input);
 }
 
-void add_span(const Plan& plan, const Span& packed, const std::byte* inputs, const ProductJob& job, Workspace& workspace) {
+void add_span(const Plan& plan, const Span& span, const std::byte* inputs, const ProductJob& job,
+              TileSums* sums) {
+  if (job.vectors >= batch_width) plan.unpack(span);
   std::size_t v = 0;
-  if (job.vectors >= batch_width) {
-    plan.unpack(packed, workspace.panel);
-    Span panel = packed;
-    panel.codes = workspace.panel;
-    for (; v + batch_width <= job.vectors; v += batch_width) {
-      plan.batch(panel, inputs + v * job.input_stride, job.input_stride, workspace.sums + v);
-    }
+  for (; v + batch_width <= job.vectors; v += batch_width) {
+    plan.batch(span, inputs + v * job.input_stride, job.input_stride, sums + v);
   }
-  for (; v < job.vectors; ++v) plan.direct(packed, inputs + v * job.input_stride, 0, workspace.sums + v);
+  for (; v < job.vectors; ++v) plan.direct(span, inputs + v * job.input_stride, 0, sums + v);
 }
 
 void multiply(const CodedTiles& matrix, const ProductJob& job) {
@@ -234,7 +256,8 @@ void multiply(const CodedTiles& matrix, const ProductJob& job) {
   const std::byte* inputs = job.inputs - (cover.columns_before > 0 ? plan.input_cell_bytes : 0);
   for_each_tile(job, [&](std::size_t tile, Workspace& workspace) {
     for (std::size_t first = cover.first; first < cover.end; first += plan.panel_slices) {
-      const Span span{.codes = slice_of(matrix, tile, first),
+      const Span span{.codes = SliceCursor(matrix, tile, first),
+                      .panel = workspace.panel,
                       .scales = workspace.scales,
                       .levels = matrix.meaning.levels,
                       .slices = min(plan.panel_slices, cover.end - first),
@@ -242,8 +265,10 @@ void multiply(const CodedTiles& matrix, const ProductJob& job) {
       expand_scales(matrix, tile, first, span.slices, workspace.scales);
       // A cell outside the job meets zeros, but that would not cancel an infinite scale.
       if (first == cover.first && cover.columns_before > 0) workspace.scales[0] = {};
-      if (first + span.slices == cover.end && cover.columns_after > 0) workspace.scales[cells * span.slices - 1] = {};
-      add_span(plan, span, inputs + (first - cover.first) * cells * plan.input_cell_bytes, job, workspace);
+      if (first + span.slices == cover.end && cover.columns_after > 0)
+        workspace.scales[cells * span.slices - 1] = {};
+      add_span(plan, span, inputs + (first - cover.first) * cells * plan.input_cell_bytes, job,
+               workspace.sums);
     }
   });
 }

@@ -20,7 +20,8 @@ template <std::size_t Pieces>
     using Piece = std::uint32_t __attribute__((vector_size(16)));
     return load<Piece>(first);
   } else {
-    return join(load_pieces<Pieces / 2>(first, stride), load_pieces<Pieces / 2>(first + Pieces / 2 * stride, stride),
+    return join(load_pieces<Pieces / 2>(first, stride),
+                load_pieces<Pieces / 2>(first + Pieces / 2 * stride, stride),
                 std::make_index_sequence<4 * Pieces>{});
   }
 }
@@ -36,7 +37,8 @@ template <std::size_t Half, std::size_t... Lane>
   constexpr auto all = std::make_index_sequence<lanes>{};
   U32 rows[4];
 #pragma GCC unroll 4
-  for (std::size_t row = 0; row < 4; ++row) rows[row] = load_pieces<lanes / 4>(codes + row * row_stride, 4 * row_stride);
+  for (std::size_t row = 0; row < 4; ++row)
+    rows[row] = load_pieces<lanes / 4>(codes + row * row_stride, 4 * row_stride);
   const U32 even_low = interleave<0>(rows[0], rows[2], all);
   const U32 odd_low = interleave<0>(rows[1], rows[3], all);
   const U32 even_high = interleave<1>(rows[0], rows[2], all);
@@ -47,15 +49,16 @@ template <std::size_t Half, std::size_t... Lane>
   quads[3] = interleave<1>(even_high, odd_high, all);
 }
 
-void pack(int code_bits, const std::uint8_t* codes, std::size_t row_stride, std::size_t slices, std::byte* packed) {
-  with_packing(code_bits, [=]<class Packed>(Packed) {
-    for (std::size_t slice = 0; slice < slices; ++slice) {
+void pack(const CodedTiles& matrix, std::size_t tile, const std::uint8_t* codes, std::size_t row_stride) {
+  with_packing(matrix.code_bits, [&]<class Packed>(Packed) {
+    SliceCursor cursor(matrix, tile, 0);
+    for (std::size_t slice = 0; slice < matrix.slices; ++slice, cursor.advance()) {
       for (std::size_t part = 0; part < tile_vectors; ++part) {
         const std::uint8_t* corner = codes + part * lanes * row_stride + slice * slice_columns;
         U32 quads[slice_quads];
         load_quads(corner, row_stride, quads);
         load_quads(corner + slice_columns / 2, row_stride, quads + slice_quads / 2);
-        Packed::pack(quads, part, packed + slice * Packed::slice_bytes);
+        Packed::pack(quads, cursor.planes(part));
       }
     }
   });
@@ -70,16 +73,20 @@ template <int Low, int High>
   return bits ^ differing ^ differing << distance;
 }
 
-void pack_bits(const std::uint8_t* bits, std::size_t row_stride, std::size_t slices, std::byte* packed) {
-  for (std::size_t first = 0; first < slices; first += 4) {
-    for (std::size_t part = 0; part < tile_vectors; ++part) {
-      U32 words[4];
-      load_quads(bits + part * lanes * row_stride + first * slice_columns / 8, row_stride, words);
-      for (std::size_t i = 0; i < 4 && first + i < slices; ++i) {
-        // Column k of quad q moves from bit 4q + k to bit 8k + q.
-        const U32 moved = exchange_digits<3, 4>(exchange_digits<2, 4>(exchange_digits<1, 3>(exchange_digits<0, 2>(words[i]))));
-        store(packed + (first + i) * Packing<1>::slice_bytes + part * vector_bytes, moved);
-      }
+/// Column k of quad q moves from bit 4q + k to bit 8k + q.
+[[gnu::always_inline]] inline U32 bits_as_plane(U32 bits) {
+  return exchange_digits<3, 4>(exchange_digits<2, 4>(exchange_digits<1, 3>(exchange_digits<0, 2>(bits))));
+}
+
+void pack_bits(const CodedTiles& matrix, std::size_t tile, const std::uint8_t* bits, std::size_t row_stride) {
+  SliceCursor cursor(matrix, tile, 0);
+  for (std::size_t first = 0; first < matrix.slices; first += 4) {
+    U32 words[tile_vectors][4];
+    for_each_part([&](std::size_t part) {
+      load_quads(bits + part * lanes * row_stride + first * slice_columns / 8, row_stride, words[part]);
+    });
+    for (std::size_t i = 0; i < 4 && first + i < matrix.slices; ++i, cursor.advance()) {
+      for_each_part([&](std::size_t part) { store(cursor.planes(part), bits_as_plane(words[part][i])); });
     }
   }
 }

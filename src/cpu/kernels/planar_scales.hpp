@@ -18,13 +18,15 @@ inline std::size_t cells_per_slice(const CodedTiles& matrix) {
 
 /// Reads `lanes` numbers, starting with number `index`.
 [[gnu::always_inline]] inline F32 load_numbers(const std::byte* numbers, ScaleType type, std::size_t index) {
-  if (type == ScaleType::f16) [[likely]] return load_f16(numbers + 2 * index);
+  if (type == ScaleType::f16) [[likely]]
+    return load_f16(numbers + 2 * index);
   return type == ScaleType::bf16 ? load_bf16(numbers + 2 * index) : load<F32>(numbers + 4 * index);
 }
 
 inline constexpr std::size_t scale_prefetch_distance = 512;
 
-[[gnu::always_inline]] inline void load_block(const BlockRun& run, std::size_t block, F32 (&to)[tile_vectors]) {
+[[gnu::always_inline]] inline void load_block(const BlockRun& run, std::size_t block,
+                                              F32 (&to)[tile_vectors]) {
   const std::size_t bytes = tile_rows * (run.type == ScaleType::f32 ? 4 : 2);
   prefetch(run.numbers + block * bytes, 1, scale_prefetch_distance);
 #pragma GCC unroll 4
@@ -40,8 +42,8 @@ inline constexpr std::size_t scale_prefetch_distance = 512;
 }
 
 template <bool SubScales, bool Minimum>
-inline void expand_cells(const CodedTiles& matrix, std::size_t tile, std::size_t first_cell, std::size_t cells,
-                         CellScales* __restrict to) {
+inline void expand_cells(const CodedTiles& matrix, std::size_t tile, std::size_t first_cell,
+                         std::size_t cells, CellScales* __restrict to) {
   const std::size_t cells_per_block = matrix.grid.cells_per_block;
   const CellRun sub_scales = matrix.sub_scales;
   const CellRun sub_minimums = matrix.sub_minimums;
@@ -59,7 +61,8 @@ inline void expand_cells(const CodedTiles& matrix, std::size_t tile, std::size_t
       for (std::size_t part = 0; part < tile_vectors; ++part) {
         to->scale[part] = SubScales ? scales[part] * load_cell(sub_scales, cell, part) : scales[part];
         if constexpr (Minimum) {
-          to->minimum[part] = SubScales ? minimums[part] * load_cell(sub_minimums, cell, part) : minimums[part];
+          to->minimum[part] =
+              SubScales ? minimums[part] * load_cell(sub_minimums, cell, part) : minimums[part];
         }
       }
       ++to;
