@@ -49,7 +49,7 @@ struct RowBlocks {
 
 /// Blocks as large as the matrix likes, unless that leaves too few for the threads to finish together.
 RowBlocks blocks_for(const Product& product, const Tiling& tiling, std::size_t threads) {
-  const std::size_t blocks_wanted = threads == 1 ? 1 : 8 * threads;
+  const std::size_t blocks_wanted = threads == 1 ? 1 : 12 * threads;
   const std::size_t size = round_up(divide_up(product.rows.size(), blocks_wanted), tiling.row_step);
   return {product.rows, std::min(size, tiling.job_rows)};
 }

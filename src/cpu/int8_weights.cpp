@@ -17,7 +17,7 @@ namespace {
 constexpr std::size_t most_job_rows = 1024;
 constexpr std::size_t job_vectors = 120;
 
-constexpr std::size_t job_rows(std::size_t vectors) { return vectors <= few_vectors ? most_job_rows : 64; }
+constexpr std::size_t job_rows(std::size_t vectors) { return vectors <= few_vectors ? most_job_rows : 128; }
 
 /// Numbers that lie one after another, at any alignment.
 struct StoredNumbers {

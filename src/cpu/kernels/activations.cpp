@@ -66,7 +66,7 @@ constexpr auto multiply = [](F32 a, F32 b) { return a * b; };
 template <class Join, class Terms>
 [[gnu::always_inline]] inline F32 join_runs(size_t width, float start, const Join& join, const Terms& terms) {
   F32 total = splat(start);
-  for_each_run(width, [&](auto run) {
+  for_each_run(width, [&](auto run) __attribute__((always_inline)) {
     const auto bundle = terms(run);
     const auto& parts = bundle.parts;
     if constexpr (sizeof parts == sizeof(F32)) {
@@ -85,9 +85,9 @@ template <class Terms>
 
 /// Takes the job by value, so that no store can seem to change it.
 template <Activation activation>
-[[gnu::flatten]] void finish_with(const EpilogueJob job) {
+void finish_with(const EpilogueJob job) {
   for (size_t v = 0; v < job.count; ++v) {
-    for_each_run(job.width, [&](auto run) {
+    for_each_run(job.width, [&](auto run) __attribute__((always_inline)) {
       auto values = run.read(job.sums[v]);
       if (job.bias) values = each(add, values, run.read(job.bias));
       if constexpr (activation == Activation::gelu) values = gelu_erf(values);
@@ -109,7 +109,7 @@ void finish(const EpilogueJob& job) {
   }
 }
 
-[[gnu::flatten]] void layer_norm(const float* input, const float* gain, const float* bias, float epsilon, size_t width,
+void layer_norm(const float* input, const float* gain, const float* bias, float epsilon, size_t width,
                 float* output) {
   const float mean = sum_runs(width, [&](auto run) { return run.read(input); }) / float(width);
   const float squares = sum_runs(width, [&](auto run) {
@@ -122,17 +122,17 @@ void finish(const EpilogueJob& job) {
   });
 }
 
-[[gnu::flatten]] float dot(const float* a, const float* b, size_t width) {
+float dot(const float* a, const float* b, size_t width) {
   return sum_runs(width, [&](auto run) { return each(multiply, run.read(a), run.read(b)); });
 }
 
-[[gnu::flatten]] LogitSummary summarize(const float* logits, size_t width) {
+LogitSummary summarize(const float* logits, size_t width) {
   const auto read = [&](auto run) { return run.read(logits, -__builtin_inff()); };
   const float peak = max_of(join_runs(width, -__FLT_MAX__, [](F32 a, F32 b) { return max(a, b); }, read));
-  return {peak, sum_runs(width, [&](auto run) { return exp(each(subtract, read(run), peak)); })};
+  return {peak, sum_runs(width, [&](auto run) __attribute__((always_inline)) { return exp(each(subtract, read(run), peak)); })};
 }
 
-[[gnu::flatten]] void log_softmax(const float* logits, size_t width, float* output) {
+void log_softmax(const float* logits, size_t width, float* output) {
   const LogitSummary summary = summarize(logits, width);
   const float log_sum = __builtin_logf(summary.sum);
   for_each_run(width, [&](auto run) {

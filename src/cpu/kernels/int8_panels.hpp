@@ -19,6 +19,13 @@ inline constexpr size_t step_bytes = panel_rows * quad_columns;
 
 constexpr size_t panel_bytes(size_t columns) { return divide_up(columns, quad_columns) * step_bytes; }
 
+/// Calls `body(i)` for each `i` below `count` without a loop, so that arrays indexed by it stay in registers.
+template <size_t count, class Body>
+[[gnu::always_inline]] inline void unrolled(const Body& body) {
+#pragma GCC unroll 32
+  for (size_t i = 0; i < count; ++i) body(i);
+}
+
 /// x86 multiplies unsigned bytes by signed ones, so there the kernels see each code plus 128.
 inline constexpr std::int32_t code_bias = this_isa == Isa::neon ? 0 : 128;
 

@@ -21,13 +21,6 @@ inline void prefetch(std::uintptr_t address) { __builtin_prefetch(reinterpret_ca
 
 inline std::uintptr_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
 
-/// Calls `body(i)` for each `i` below `count` without a loop, so that arrays indexed by it stay in registers.
-template <size_t count, class Body>
-[[gnu::always_inline]] inline void unrolled(const Body& body) {
-#pragma GCC unroll 32
-  for (size_t i = 0; i < count; ++i) body(i);
-}
-
 template <class Scheme>
 const InputGroup<Scheme>& group_of(const ProductJob& job, size_t vector, size_t group) {
   return reinterpret_cast<const InputGroup<Scheme>*>(job.inputs + vector * job.input_stride)[group];

@@ -22,7 +22,7 @@ inline I32 add_byte_dots(I32 sums, U32 quads, U32 inputs) {
   if constexpr (has_byte_dot) {
     return I32(dot_bytes(ByteSums(sums), U8(quads), I8(inputs)));
   } else {
-    return dot_words(sums, I16(dot_bytes(ByteSums{}, U8(quads), I8(inputs))), broadcast<I16>(1));
+    return sums + widen(dot_bytes(ByteSums{}, U8(quads), I8(inputs)));
   }
 }
 
@@ -105,73 +105,71 @@ struct InputGroup {
   std::int32_t offset;  ///< Cancels the bias of the codes.
 };
 
-/// The largest magnitude that must fit the scheme's limit; NaN or infinite if any value is.
+/// The scale that brings a group's values within the scheme's limit; NaN if any of them is not finite.
 template <class Scheme>
-inline float peak_of(const F32 (&columns)[InputGroup<Scheme>::quads / lanes][4]) {
-  I32 peak{};  // Compared as bits, where NaN is greatest.
-  for (const auto& quad : columns) {
-    for (const F32 values : quad) peak = max(peak, I32(abs(values)));
+inline float scale_of(const float* values) {
+  I32 peaks{};  // Compared as bits, where NaN is greatest.
+#pragma GCC unroll 8
+  for (size_t at = 0; at < Scheme::group_columns; at += 2 * lanes) {
+    const F32 a = load<F32>(values + at);
+    const F32 b = load<F32>(values + at + lanes);
+    I32 peak = max(I32(abs(a)), I32(abs(b)));
     if constexpr (Scheme::limits_pairs) {
-      peak = max(peak, max(I32(abs(quad[0] + quad[1])), I32(abs(quad[2] + quad[3]))));
+      peak = max(peak, I32(abs(pick<alternate_lane<0>>(a, b) + pick<alternate_lane<1>>(a, b))));
     }
+    peaks = max(peaks, peak);
   }
-  return __builtin_bit_cast(float, max_of(peak));
+  const float peak = __builtin_bit_cast(float, max_of(peaks));
+  // A smaller scale would have no inverse.
+  return __builtin_isfinite(peak) ? max(peak / Scheme::limit, 0x1p-126f) : __builtin_nanf("");
 }
 
-/// Rounds a whole group of values.
+/// Fills in the words and offset of a group that has its scale.
 template <class Scheme>
 inline void round_group(const float* values, InputGroup<Scheme>& group) {
-  constexpr size_t runs = InputGroup<Scheme>::quads / lanes;
-  F32 columns[runs][4];
-  for (size_t run = 0; run < runs; ++run) load_deinterleaved(values + run * vector_bytes, columns[run]);
-
-  if constexpr (is_integer<Scheme>) {
-    const float peak = peak_of<Scheme>(columns);
-    if (!__builtin_isfinite(peak)) {
-      group = {.words = {}, .scale = __builtin_nanf(""), .offset = 0};
-      return;
-    }
-    group.scale = max(peak / Scheme::limit, 0x1p-126f);  // A smaller scale would have no inverse.
-    const float inverse = 1 / group.scale;
-    I32 total{};
-    for (size_t run = 0; run < runs; ++run) {
-      I32 rounded[4];
-#pragma GCC unroll 4
-      for (size_t i = 0; i < 4; ++i) total += rounded[i] = round_to_int(columns[run][i] * inverse);
-#pragma GCC unroll 4
-      for (size_t plane = 0; plane < Scheme::planes; ++plane) {
-        store(&group.words[plane][run * lanes], Scheme::encode(rounded, plane));
-      }
-    }
-    group.offset = -code_bias * sum_of(total);
-  } else {
-    for (size_t run = 0; run < runs; ++run) {
-      for (size_t i = 0; i < 4; ++i) store(&group.words[i][run * lanes], columns[run][i]);
-    }
-    group.scale = 1;
-    group.offset = 0;
+  if (__builtin_isnan(group.scale)) {
+    group = {.words = {}, .scale = group.scale, .offset = 0};
+    return;
   }
+  const float inverse = 1 / group.scale;
+  I32 total{};
+  for (size_t quad = 0; quad < group.quads; quad += lanes) {
+    F32 columns[quad_columns];
+    load_deinterleaved(values + quad * quad_columns, columns);
+    if constexpr (is_integer<Scheme>) {
+      I32 rounded[quad_columns];
+      unrolled<quad_columns>([&](size_t i) { total += rounded[i] = round_to_int(columns[i] * inverse); });
+      unrolled<Scheme::planes>([&](size_t i) { store(&group.words[i][quad], in_run_order(Scheme::encode(rounded, i))); });
+    } else {
+      unrolled<Scheme::planes>([&](size_t i) { store(&group.words[i][quad], in_run_order(columns[i])); });
+    }
+  }
+  group.offset = -code_bias * sum_of(total);
 }
 
 template <class Scheme>
 size_t input_bytes(size_t columns) {
-  const size_t bytes = divide_up(columns, Scheme::group_columns) * sizeof(InputGroup<Scheme>);
-  return round_up(bytes, scratch_alignment);
+  return round_up(divide_up(columns, Scheme::group_columns) * sizeof(InputGroup<Scheme>), scratch_alignment);
 }
 
+/// Finds all the scales first: each is a long chain of dependent steps, and this way the chains overlap.
 template <class Scheme>
-void round_input(const float* values, size_t columns, std::byte* input) {
-  auto* group = reinterpret_cast<InputGroup<Scheme>*>(input);
-  float padded[Scheme::group_columns];
-  for (size_t first = 0; first < columns; first += Scheme::group_columns, ++group) {
-    const float* from = values + first;
-    if (const size_t left = columns - first; left < Scheme::group_columns) {
-      __builtin_memcpy(padded, from, left * sizeof(float));
-      __builtin_memset(padded + left, 0, sizeof padded - left * sizeof(float));
-      from = padded;
-    }
-    round_group(from, *group);
+[[gnu::flatten]] void round_input(const float* values, size_t columns, std::byte* input) {
+  constexpr size_t size = Scheme::group_columns;
+  const size_t whole = columns / size;
+  const size_t count = divide_up(columns, size);
+  float padded[size];
+  if (whole < count) {
+    __builtin_memset(padded, 0, sizeof padded);
+    __builtin_memcpy(padded, values + whole * size, columns % size * sizeof(float));
   }
+  const auto values_of = [&](size_t group) { return group < whole ? values + group * size : padded; };
+  auto* groups = reinterpret_cast<InputGroup<Scheme>*>(input);
+  for (size_t i = 0; i < count; ++i) {
+    if constexpr (is_integer<Scheme>) groups[i].scale = scale_of<Scheme>(values_of(i));
+    else groups[i].scale = 1;
+  }
+  for (size_t i = 0; i < count; ++i) round_group(values_of(i), groups[i]);
 }
 
 }  // namespace llmcore::cpu::LLMCORE_ISA::int8

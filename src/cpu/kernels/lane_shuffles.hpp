@@ -16,9 +16,6 @@ template <auto source, class Vector>
   }(std::make_index_sequence<lanes>{});
 }
 
-constexpr std::size_t even_lane(std::size_t lane) { return 2 * lane; }
-constexpr std::size_t odd_lane(std::size_t lane) { return 2 * lane + 1; }
-
 template <std::size_t run>
 constexpr std::size_t even_run(std::size_t lane) {
   return lane & run ? lanes + lane - run : lane;
@@ -56,18 +53,32 @@ template <std::size_t run = lanes / 2, class Vector>
   return vectors[0];
 }
 
-/// Reads `lanes` runs of four values; `parts[j]` receives value j of each.
+/// Within each 16 bytes, the even or odd lanes of one vector and then of the other.
+template <std::size_t parity>
+constexpr std::size_t alternate_lane(std::size_t lane) {
+  return lane / 4 * 4 + lane % 2 * 2 + parity + (lane & 2 ? lanes : 0);
+}
+
+/// Reads `lanes` runs of four values; `parts[j]` receives value j of each. No value crosses a 16-byte boundary,
+/// which would be slow, so the runs are left in an order that `in_run_order` undoes.
 [[gnu::always_inline]] inline void load_deinterleaved(const float* from, F32 (&parts)[4]) {
   const F32 a = load<F32>(from);
   const F32 b = load<F32>(from + lanes);
   const F32 c = load<F32>(from + 2 * lanes);
   const F32 d = load<F32>(from + 3 * lanes);
-  const F32 even[] = {pick<even_lane>(a, b), pick<even_lane>(c, d)};
-  const F32 odd[] = {pick<odd_lane>(a, b), pick<odd_lane>(c, d)};
-  parts[0] = pick<even_lane>(even[0], even[1]);
-  parts[1] = pick<even_lane>(odd[0], odd[1]);
-  parts[2] = pick<odd_lane>(even[0], even[1]);
-  parts[3] = pick<odd_lane>(odd[0], odd[1]);
+  const F32 even[] = {pick<alternate_lane<0>>(a, b), pick<alternate_lane<0>>(c, d)};
+  const F32 odd[] = {pick<alternate_lane<1>>(a, b), pick<alternate_lane<1>>(c, d)};
+  parts[0] = pick<alternate_lane<0>>(even[0], even[1]);
+  parts[1] = pick<alternate_lane<0>>(odd[0], odd[1]);
+  parts[2] = pick<alternate_lane<1>>(even[0], even[1]);
+  parts[3] = pick<alternate_lane<1>>(odd[0], odd[1]);
+}
+
+constexpr std::size_t lane_of_run(std::size_t run) { return run % (lanes / 4) * 4 + run / (lanes / 4); }
+
+template <class Vector>
+[[gnu::always_inline]] inline Vector in_run_order(Vector deinterleaved) {
+  return pick<lane_of_run>(deinterleaved, deinterleaved);
 }
 
 }  // namespace llmcore::cpu::LLMCORE_ISA
