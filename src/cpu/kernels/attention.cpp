@@ -1,5 +1,6 @@
 // Attention of one head of one query over a list of cache slots.
 
+#include "base/arithmetic.hpp"
 #include "cpu/attention_kernels.hpp"
 #include "cpu/dispatch.hpp"
 #include "cpu/kernels/lane_shuffles.hpp"
@@ -36,14 +37,12 @@ struct NarrowHead {
   void write(float* to, F32 values) const { store_first(to, values, size); }
 };
 
-/// The query's products with `lanes` keys, from `first` in the list on. Lanes past its end repeat its last.
+/// The query's products with the keys in `lanes` slots.
 template <class Head>
-F32 dot_keys(const AttentionJob& job, Head head, size_t first) {
+[[gnu::always_inline]] inline F32 dot_keys(const AttentionJob& job, Head head, const std::int32_t* slots) {
   const float* keys[lanes];
 #pragma GCC unroll 16
-  for (size_t i = 0; i < lanes; ++i) {
-    keys[i] = job.keys + size_t(job.slots[min(first + i, job.length - 1)]) * job.key_stride;
-  }
+  for (size_t i = 0; i < lanes; ++i) keys[i] = job.keys + size_t(slots[i]) * job.key_stride;
   F32 sums[lanes] = {};
   const auto add = [&](F32 query, size_t at) {
 #pragma GCC unroll 16
@@ -62,25 +61,32 @@ F32 dot_keys(const AttentionJob& job, Head head, size_t first) {
 template <class Head>
 float weigh_keys(const AttentionJob& job, Head head) {
   F32 peaks = splat(-infinity);
-  for (size_t first = 0; first < job.length; first += lanes) {
-    const I32 listed = lane_numbers() < std::int32_t(min(lanes, job.length - first));
-    const F32 scores = listed ? dot_keys(job, head, first) * job.scale : splat(-infinity);
+  std::int32_t short_path[lanes];
+  if (job.length < lanes) {
+    for (size_t i = 0; i < lanes; ++i) short_path[i] = job.slots[min(i, job.length - 1)];
+  }
+  for (size_t done = 0; done < job.length; done += lanes) {
+    // The last run overlaps the one before it, or in a short path repeats the last slot.
+    const size_t first = min(done, max(job.length, lanes) - lanes);
+    const F32 scores = dot_keys(job, head, job.length < lanes ? short_path : job.slots + first) * job.scale;
     store(job.weights + first, scores);
     peaks = max(scores, peaks);
   }
   const float peak = max_of(peaks);
   F32 totals{};
   for (size_t first = 0; first < job.length; first += lanes) {
-    const F32 weights = exp(Bundle<1>{load<F32>(job.weights + first) - peak}).parts[0];
+    const I32 listed = lane_numbers() < std::int32_t(min(lanes, job.length - first));
+    const F32 scores = listed ? load<F32>(job.weights + first) : splat(-infinity);
+    const F32 weights = exp(Bundle<1>{scores - peak}).parts[0];
     store(job.weights + first, weights);
     totals += weights;
   }
   return sum_of(totals);
 }
 
-template <class Head>
+/// Sums the weighted values, `width` registers of the head at a time.
+template <size_t width, class Head>
 void mix_values(const AttentionJob& job, Head head, float total) {
-  constexpr size_t width = lanes == 16 ? 4 : 8;
   const float inverse = 1 / total;
   for (size_t first = 0; first < head.size; first += width * lanes) {
     size_t offsets[width];
@@ -99,8 +105,12 @@ void mix_values(const AttentionJob& job, Head head, float total) {
 }
 
 void attend(const AttentionJob& job) {
-  const auto run = [&](auto head) { mix_values(job, head, weigh_keys(job, head)); };
-  job.head_size >= lanes ? run(WideHead{job.head_size}) : run(NarrowHead{job.head_size});
+  if (const NarrowHead head{job.head_size}; head.size < lanes) return mix_values<1>(job, head, weigh_keys(job, head));
+  const WideHead head{job.head_size};
+  const float total = weigh_keys(job, head);
+  const size_t registers = divide_up(head.size, lanes);
+  if (registers <= 4) return mix_values<4>(job, head, total);
+  registers % 6 == 0 ? mix_values<6>(job, head, total) : mix_values<8>(job, head, total);
 }
 
 }  // namespace

@@ -176,7 +176,6 @@ F32 multiply_along_rows(const StoredRows& rows, const ProductJob& job, size_t ve
         GroupSums<Scheme> sums{};
 #pragma GCC unroll 8
         for (size_t column = 0; column < columns; column += vector_bytes) {
-          if (column % cache_line == 0) prefetch(address_of(codes + column) + stream_lead);
           const U32 quads = load_stored(codes + column, columns - column);
 #pragma GCC unroll 2
           for (size_t plane = 0; plane < Scheme::planes; ++plane) {
@@ -196,7 +195,8 @@ F32 multiply_along_rows(const StoredRows& rows, const ProductJob& job, size_t ve
   return total;
 }
 
-/// Each lane takes a run of consecutive rows, which makes one long stream of memory.
+/// Each lane takes a run of consecutive rows, which makes one long stream of memory. Fetching ahead would slow
+/// it down: the streams often fall into the same sets of the first cache.
 template <class Scheme>
 void multiply_unpacked(const Int8Matrix& matrix, const float* scales, const ProductJob& job) {
   const size_t run = job.rows / lanes;
