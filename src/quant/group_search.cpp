@@ -141,7 +141,8 @@ GroupSearch::Trials GroupSearch::refit(std::span<const float> values, const Tria
   const Floats spread = sums.cc - mean_level * sums.c;
   const Floats together = sums.rc - mean_level * sums.r;
   // The scale keeps its sign, which may be the only one allowed.
-  const Floats slope = (spread > 1e-4F * sums.cc) & (together > -spread) ? together / spread : Floats{};
+  const Integers usable = (spread > 1e-4F * sums.cc) & (together > -spread);
+  const Floats slope = usable ? together / spread : Floats{};
   const Floats remaining = sums.rr - mean_distance * sums.r - slope * together;
   return {sums.unit + sums.unit * slope, trials.offset + sums.unit * (mean_distance - slope * mean_level),
           (remaining < 0 ? Floats{} : remaining) * sums.unit * sums.unit};
