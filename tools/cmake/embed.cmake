@@ -1,16 +1,10 @@
-# Builds files into a program. Included, it defines llmcore_embed; run as a script, it converts one file.
+# Builds files into a program. Included, it defines llmcore_embed; run as a script, it writes one source.
 
 if(CMAKE_SCRIPT_MODE_FILE)
-  file(READ ${INPUT} digits HEX)
-  string(REGEX REPLACE "(..)" "\\\\x\\1" literal "${digits}")
-  file(WRITE ${OUTPUT}
-    "#include <cstddef>\n#include <span>\n"
-    "#pragma GCC diagnostic ignored \"-Woverlength-strings\"\n"
-    "namespace llmcore::embedded {\n"
-    "std::span<const std::byte> ${NAME}() {\n"
-    "  alignas(64) static const char bytes[] = \"${literal}\";\n"
-    "  return std::as_bytes(std::span(bytes, sizeof bytes - 1));\n"
-    "}\n}\n")
+  # With the digest in it, the source changes whenever the file does.
+  file(SHA256 ${INPUT} DIGEST)
+  configure_file(${CMAKE_CURRENT_LIST_DIR}/embedded.cpp.in ${OUTPUT} @ONLY)
+  file(TOUCH ${OUTPUT})
   return()
 endif()
 

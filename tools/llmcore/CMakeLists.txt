@@ -9,6 +9,13 @@ target_link_libraries(llmcore_cli PRIVATE llmcore llmcore_settings CLI11::CLI11)
 llmcore_optimize(llmcore_cli 1)
 # CLI11 takes several times longer to compile when optimised, and runs once.
 set_source_files_properties(support/parser.cpp PROPERTIES COMPILE_OPTIONS -O0)
-if(EXISTS ${PROJECT_SOURCE_DIR}/tests/fixtures/scorer/demo.safetensors)
-  llmcore_embed(llmcore_cli demo_model ${PROJECT_SOURCE_DIR}/tests/fixtures/scorer/demo.safetensors)
-endif()
+
+# The demo model, and what `selftest` checks against.
+set(fixtures ${PROJECT_SOURCE_DIR}/tests/fixtures)
+llmcore_embed(llmcore_cli demo_model ${fixtures}/scorer/demo.safetensors)
+llmcore_embed(llmcore_cli golden_scores ${fixtures}/scorer/demo.jsonl)
+llmcore_embed(llmcore_cli golden_blocks ${fixtures}/quant/blocks.gguf)
+llmcore_embed(llmcore_cli golden_hashes ${fixtures}/engram/hash_real.json)
+llmcore_embed(llmcore_cli golden_engram_values ${fixtures}/engram/decode_bf16.bin)
+llmcore_embed(llmcore_cli golden_draft_table ${fixtures}/draft/o4-pruned.bin)
+llmcore_embed(llmcore_cli golden_drafts ${fixtures}/draft/queries.jsonl)

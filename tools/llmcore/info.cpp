@@ -156,7 +156,8 @@ void print_tables(const Description& description) {
   if (!description.tensors || description.tensors->empty()) return;
   Table table({{"tensor"}, {"type"}, {"shape", Align::right}, {"size", Align::right}});
   for (const StoredTensor& t : *description.tensors) {
-    table.add({t.name, t.type, shape_text(t.shape), t.format || t.size > 0 ? size_text(t.size) : "unknown"});
+    table.add({t.name, t.type, shape_text(t.shape),
+               formatted("{}{}", t.format ? "" : "at most ", size_text(t.size))});
   }
   print("");
   table.print();

@@ -22,7 +22,8 @@ StoredTensor stored(const GgufTensor& t) {
 }
 
 StoredTensor stored(const SafetensorsTensor& t) {
-  const std::string type = t.format ? std::string(t.format->name()) : t.dtype;
+  const bool is_named = t.format && find_format(t.format->name());
+  const std::string type = is_named ? std::string(t.format->name()) : t.dtype;
   return {t.name, type, t.format, t.shape, t.rows(), t.columns(), 0, t.offset, t.size};
 }
 

@@ -1,0 +1,27 @@
+# A project of someone else's. It finds an installed llmcore, or fetches it from LLMCORE_GIT_URL.
+cmake_minimum_required(VERSION 3.21)
+project(consumer CXX)
+
+if(LLMCORE_GIT_URL)
+  include(FetchContent)
+  FetchContent_Declare(llmcore GIT_REPOSITORY ${LLMCORE_GIT_URL} GIT_TAG ${LLMCORE_GIT_TAG})
+  FetchContent_MakeAvailable(llmcore)
+else()
+  find_package(llmcore 0.1 REQUIRED)
+endif()
+
+add_compile_options(-Wall -Wextra -Wpedantic -Werror)
+foreach(program story engram_overlap busy_host drafter_only)
+  add_executable(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE llmcore::llmcore)
+endforeach()
+target_compile_options(story PRIVATE -fno-exceptions -fno-rtti)
+target_compile_options(busy_host PRIVATE -O2 -ffast-math -march=native)
+target_link_options(busy_host PRIVATE -ffast-math)
+
+add_library(plugin SHARED plugin.cpp)
+target_link_libraries(plugin PRIVATE llmcore::llmcore)
+add_executable(plugin_host plugin_host.cpp)
+target_link_libraries(plugin_host PRIVATE plugin)
+target_include_directories(plugin_host PRIVATE $<TARGET_PROPERTY:llmcore::llmcore,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_features(plugin_host PRIVATE cxx_std_20)
