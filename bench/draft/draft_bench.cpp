@@ -90,7 +90,7 @@ Contender plain_drafts(std::shared_ptr<const PlainTable> table, const std::vecto
 
 Contest next_contest(Shape shape) {
   const TableFile file(shape);
-  const DraftTable table = take(DraftTable::load_file(file.path()));
+  const DraftTable table = take(DraftTable::open(file.path()));
   const auto plain = std::make_shared<const PlainTable>(file.path());
   Drafter drafter = take(Drafter::create({.table = table, .mode = DraftMode::table}));
   const std::vector<Tokens> histories = histories_seen_by(drafter);
@@ -131,7 +131,7 @@ Contest blend_contest() {
 
 Contest load_contest() {
   const auto file = std::make_shared<const TableFile>(large);
-  const auto load = [file] { return take(DraftTable::load_file(file->path())).entries(); };
+  const auto load = [file] { return take(DraftTable::open(file->path())).entries(); };
   const auto load_plainly = [file] { return PlainTable(file->path()).entries(); };
   return {.llmcore = {.run = load, .error = [=] { return load() == load_plainly() ? 0 : 1; }},
           .peers = {{.name = "plain", .run = load_plainly}},

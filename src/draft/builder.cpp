@@ -59,8 +59,8 @@ class DraftBuilder::State {
  public:
   explicit State(DraftBuilderOptions options)
       : options_(completed(std::move(options))),
-        directory_(options_.temporary_directory.string()),
-        corpus_(options_.format, options_.vocabulary_size, options_.memory_limit / 8, directory_) {}
+        corpus_(options_.format, options_.vocabulary_size, options_.memory_limit / 8,
+                options_.temporary_directory) {}
 
   Corpus& corpus() { return corpus_; }
 
@@ -68,10 +68,10 @@ class DraftBuilder::State {
     // Each order passes every token twice: into a bucket, and out of it.
     drafting::ProgressMeter progress(options_.progress, 2 * *options_.orders * corpus_.size());
     TableContents contents(options_.format, options_.vocabulary_size, *options_.orders,
-                           options_.memory_limit / 8, directory_);
+                           options_.memory_limit / 8, options_.temporary_directory);
     options_.format == DraftTableFormat::native ? count<drafting::NativeObservation>(contents, progress)
                                                 : count<drafting::EmberObservation>(contents, progress);
-    if (options_.prune) prune_ember(contents, options_.memory_limit / 8, directory_);
+    if (options_.prune) prune_ember(contents, options_.memory_limit / 8, options_.temporary_directory);
     write_table(contents, sink);
     progress.finish();
   }
@@ -86,7 +86,8 @@ class DraftBuilder::State {
     const drafting::EntryRule rule{options_.vocabulary_size, *options_.min_count, *options_.min_confidence};
     std::atomic<std::size_t> taken = 0;
     parallel_for(options_.executor, workers, [&](std::size_t) {
-      drafting::OrderCounter<Observation> counter(rule, memory / workers, directory_, progress);
+      drafting::OrderCounter<Observation> counter(rule, memory / workers, options_.temporary_directory,
+                                                  progress);
       for (std::size_t order = ++taken; order <= orders; order = ++taken) {
         counter.start(corpus_.bucket_map(order));
         corpus_.observe<Observation>(order, [&](std::span<const Observation> block) {
@@ -99,7 +100,6 @@ class DraftBuilder::State {
   }
 
   DraftBuilderOptions options_;
-  std::string directory_;
   Corpus corpus_;
 };
 
@@ -124,9 +124,9 @@ Result<void> DraftBuilder::end_stream() {
   return guarded("end stream", [&] { state_->corpus().end_stream(); });
 }
 
-Result<void> DraftBuilder::write_file(const std::filesystem::path& path) const {
+Result<void> DraftBuilder::write_file(const std::string& path) const {
   return guarded("build draft table", [&] {
-    OutputFile file(path.string());
+    OutputFile file(path);
     state_->write([&](std::span<const std::byte> piece) { file.write(piece); });
     file.commit();
   });

@@ -119,17 +119,18 @@ class Gatherer {
         table_(table),
         out_(out),
         id_limit_(table ? table->layout().vocabulary_size : native_id_limit + 1),
-        lookup_(table ? table->begin_lookup(table->context_of(history.tokens())) : Lookup{}),
         followers_(history) {}
 
   void run() {
     out_.count = 0;
     out_.context = {};
+    const Lookup lookup = table_ ? table_->begin_lookup(table_->context_of(history_.tokens())) : Lookup{};
     propose_from_request();
     propose_from_copy();
-    if (table_) propose_from_table();
-    for (std::size_t i = 0; i < out_.count; ++i) describe_in_request(out_.tokens[i], out_.features[i]);
-    if (table_) describe_in_table();
+    if (!table_) return;
+    const TableHits hits = table_->finish_lookup(lookup);
+    propose_from_table(hits);
+    describe_in_table(hits);
   }
 
  private:
@@ -140,7 +141,10 @@ class Gatherer {
       if (out_.tokens[i] == token) return out_.features[i];
     }
     out_.tokens[out_.count] = token;
-    return out_.features[out_.count++] = {};
+    TokenFeatures& features = out_.features[out_.count++] = {};
+    describe_in_request(token, features);
+    if (table_) features.rarity = rarity_of(table_->occurrences(token), table_->corpus_size());
+    return features;
   }
 
   void propose_from_request() {
@@ -183,11 +187,10 @@ class Gatherer {
     if (best != 0) propose(*history_.at(best)).resumed_length = log_scale(best_length, 2);
   }
 
-  void propose_from_table() {
-    hits_ = table_->finish_lookup(lookup_);
+  void propose_from_table(const TableHits& hits) {
     std::size_t taken = 0;
     std::int32_t last = -1;
-    for (const TableHit& hit : hits_) {
+    for (const TableHit& hit : hits) {
       if (hit.token == last || (taken != 0 && hit.weight < least_table_weight)) continue;
       propose(last = hit.token);
       if (++taken == most_from_table) break;
@@ -214,25 +217,24 @@ class Gatherer {
         similarity<History::padding>(history_.at(follower->position), history_.at(size));
   }
 
-  void describe_in_table() {
+  void describe_in_table(const TableHits& hits) {
     ContextFeatures& context = out_.context;
-    if (hits_.count != 0) {
-      context.table_order = static_cast<float>(hits_.begin()->order) / max_draft_orders;
-      context.last_token_rarity = rarity_of((hits_.end() - 1)->observations, table_->corpus_size());
-      context.table_share = hits_.begin()->share;
-      context.table_observations = log_scale(hits_.begin()->observations, 12);
+    if (hits.count != 0) {
+      context.table_order = static_cast<float>(hits.begin()->order) / max_draft_orders;
+      context.last_token_rarity = rarity_of((hits.end() - 1)->observations, table_->corpus_size());
+      context.table_share = hits.begin()->share;
+      context.table_observations = log_scale(hits.begin()->observations, 12);
     }
     for (std::size_t i = 0; i < out_.count; ++i) {
       TokenFeatures& features = out_.features[i];
-      describe_hits(out_.tokens[i], features);
-      features.rarity = rarity_of(table_->occurrences(out_.tokens[i]), table_->corpus_size());
+      describe_hits(hits, out_.tokens[i], features);
       context.best_table_probability = std::max(context.best_table_probability, features.table_probability);
     }
   }
 
-  void describe_hits(std::int32_t token, TokenFeatures& features) const {
+  static void describe_hits(const TableHits& hits, std::int32_t token, TokenFeatures& features) {
     const TableHit* longest = nullptr;
-    for (const TableHit& hit : hits_) {
+    for (const TableHit& hit : hits) {
       if (hit.token != token) continue;
       features.table_probability += hit.weight;
       if (!longest) longest = &hit;
@@ -248,9 +250,7 @@ class Gatherer {
   const Table* table_;
   Candidates& out_;
   std::uint32_t id_limit_;
-  Lookup lookup_;
   Followers followers_;
-  TableHits hits_;
   TokenFeatures discarded_;
 };
 
@@ -259,6 +259,7 @@ static_assert(most_from_request + 3 + most_from_table <= Candidates::most);
 }  // namespace
 
 void gather_candidates(const History& history, const Table* table, Candidates& out) {
+  if (table) table->prefetch(table->context_of(history.tokens()));
   Gatherer(history, table, out).run();
 }
 

@@ -37,12 +37,18 @@ class KeyIndex {
   KeyIndex(KeyIndex&&) = default;
   KeyIndex& operator=(KeyIndex&&) = default;
 
+  /// Starts to fetch what `probe` will read.
+  void prefetch(std::uint64_t key) const {
+    __builtin_prefetch(&buckets_[cell_of(key * multiplier_) / cells_per_bucket]);
+  }
+
   Probe probe(std::uint64_t key) const {
     key *= multiplier_;
     const std::uint64_t cell = cell_of(key);
     return {key, cell, buckets_[cell / cells_per_bucket].cells_in_use};
   }
 
+  /// Starts to fetch what `resolve` will read.
   void prefetch(const Probe& probe) const { __builtin_prefetch(keys_.address(first_position(probe))); }
 
   /// The position of the probe's key in the column, or `detail::no_entry`. Requires `probe.may_hit()`.

@@ -84,10 +84,9 @@ void merge_order(std::span<const DraftTable> tables, std::size_t order, bool add
   }
 }
 
-void merge(std::span<const DraftTable> tables, const std::filesystem::path& path,
-           const DraftMergeOptions& options) {
+void merge(std::span<const DraftTable> tables, const std::string& path, const DraftMergeOptions& options) {
   check_inputs(tables, options);
-  OutputFile file(path.string());
+  OutputFile file(path);
   std::size_t orders = 0;
   std::uint64_t entries = 0;
   for (const DraftTable& table : tables) {
@@ -108,7 +107,7 @@ void merge(std::span<const DraftTable> tables, const std::filesystem::path& path
 
 }  // namespace drafting
 
-Result<void> merge_draft_tables(std::span<const DraftTable> tables, const std::filesystem::path& path,
+Result<void> merge_draft_tables(std::span<const DraftTable> tables, const std::string& path,
                                 const DraftMergeOptions& options) {
   return guarded("merge draft tables", [&] { drafting::merge(tables, path, options); });
 }

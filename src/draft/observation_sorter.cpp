@@ -7,10 +7,12 @@
 namespace llmcore::drafting {
 namespace {
 
-constexpr std::size_t longest_short_range = 16;
-constexpr unsigned most_radix_bits = 14;
-/// Each split uses up at least 5 bits of the key.
-constexpr std::size_t deepest_split = 64 / 5 + 1;
+constexpr std::size_t longest_short_range = 48;
+constexpr unsigned most_radix_bits = 12;
+/// Pivots split long ranges only down to this depth, so that no input can make them quadratic.
+constexpr std::size_t deepest_pivot = 8;
+/// From there on, each split of a long range uses up at least 5 bits of the key.
+constexpr std::size_t deepest_radix = deepest_pivot + 64 / 5 + 1;
 
 unsigned bits_of(std::uint64_t value) { return static_cast<unsigned>(std::bit_width(value)); }
 
@@ -31,7 +33,7 @@ template <typename Observation>
 ObservationSorter<Observation>::ObservationSorter(const EntryRule& rule)
     : rule_(rule),
       follower_counts_(rule.vocabulary_size <= most_counters ? rule.vocabulary_size : 0),
-      bin_ends_(deepest_split) {}
+      bin_ends_(deepest_radix) {}
 
 template <typename Observation>
 void ObservationSorter<Observation>::reduce(std::span<Observation> observations, std::span<Observation> spare,
@@ -41,12 +43,44 @@ void ObservationSorter<Observation>::reduce(std::span<Observation> observations,
 }
 
 template <typename Observation>
-void ObservationSorter<Observation>::split(std::span<Observation> observations, std::span<Observation> spare,
-                                           std::size_t depth) {
+void ObservationSorter<Observation>::split(Range observations, Range spare, std::size_t depth) {
+  const std::size_t size = observations.size();
+  const std::uint64_t first = observations.front().key();
+  const std::uint64_t middle = observations[size / 2].key();
+  const std::uint64_t last = observations.back().key();
+  // In text, most ranges are one common context with a few strays.
+  const bool dominated = first == last || middle == first || middle == last;
+  if (size <= longest_short_range || (dominated && depth < deepest_pivot)) {
+    split_around(first == last ? first : middle, observations, spare, depth);
+  } else {
+    split_by_radix(observations, spare, depth);
+  }
+}
+
+/// Without a branch: the pivot's observations stay, lesser keys go to the start of `spare` and greater to its
+/// end.
+template <typename Observation>
+void ObservationSorter<Observation>::split_around(std::uint64_t pivot, Range observations, Range spare,
+                                                  std::size_t depth) {
+  std::size_t less = 0;
+  std::size_t equal = 0;
+  std::size_t greater = 0;
+  for (const Observation observation : observations) {
+    observations[equal] = spare[less] = spare[spare.size() - 1 - greater] = observation;
+    less += observation.key() < pivot;
+    equal += observation.key() == pivot;
+    greater += observation.key() > pivot;
+  }
+  const Range rest = observations.subspan(equal);
+  if (less >= rule_.min_count) split(spare.first(less), rest.first(less), depth + 1);
+  if (equal >= rule_.min_count) tally(observations.first(equal));
+  if (greater >= rule_.min_count) split(spare.last(greater), rest.last(greater), depth + 1);
+}
+
+template <typename Observation>
+void ObservationSorter<Observation>::split_by_radix(Range observations, Range spare, std::size_t depth) {
   const unsigned key_bits = bits_of(differing_bits(observations));
   if (key_bits == 0) return tally(observations);
-  if (observations.size() <= longest_short_range) return sort_short(observations);
-
   const unsigned bits = std::min({key_bits, bits_of(observations.size()), most_radix_bits});
   const auto bin_of = [shift = key_bits - bits, mask = (1U << bits) - 1](const Observation& observation) {
     return observation.key() >> shift & mask;
@@ -68,23 +102,7 @@ void ObservationSorter<Observation>::split(std::span<Observation> observations, 
 }
 
 template <typename Observation>
-void ObservationSorter<Observation>::sort_short(std::span<Observation> observations) {
-  if (observations.size() == rule_.min_count && rule_.min_count > 1) return;  // No key has them all.
-  for (std::size_t sorted = 1; sorted < observations.size(); ++sorted) {
-    const Observation next = observations[sorted];
-    std::size_t place = sorted;
-    for (; place > 0 && observations[place - 1].key() > next.key(); --place)
-      observations[place] = observations[place - 1];
-    observations[place] = next;
-  }
-  for (std::size_t first = 0, end = 1; first < observations.size(); first = end++) {
-    while (end < observations.size() && observations[end].key() == observations[first].key()) ++end;
-    if (end - first >= rule_.min_count) tally(observations.subspan(first, end - first));
-  }
-}
-
-template <typename Observation>
-void ObservationSorter<Observation>::tally(std::span<Observation> same_key) {
+void ObservationSorter<Observation>::tally(Range same_key) {
   std::uint64_t best = 0;
   if (!follower_counts_.empty()) {
     for (const Observation& each : same_key)

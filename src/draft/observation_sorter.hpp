@@ -12,8 +12,8 @@ namespace llmcore::drafting {
 /// Followers are counted in an array indexed by token, for vocabularies up to this size.
 inline constexpr std::size_t most_counters = std::size_t{1} << 18;
 
-/// Turns observations that fit in memory into entries. It is a radix sort from the top bit that abandons a
-/// range as soon as it is too short to hold an entry, and stops at one that has a single key.
+/// Turns observations that fit in memory into entries. It splits them by key, but abandons a range as soon as
+/// it is too short to hold an entry, and never orders the observations of one key.
 template <typename Observation>
 class ObservationSorter {
  public:
@@ -24,9 +24,12 @@ class ObservationSorter {
   void reduce(std::span<Observation> observations, std::span<Observation> spare, Spool<Entry>& out);
 
  private:
-  void split(std::span<Observation> observations, std::span<Observation> spare, std::size_t depth);
-  void sort_short(std::span<Observation> observations);
-  void tally(std::span<Observation> same_key);
+  using Range = std::span<Observation>;
+
+  void split(Range observations, Range spare, std::size_t depth);
+  void split_by_radix(Range observations, Range spare, std::size_t depth);
+  void split_around(std::uint64_t pivot, Range observations, Range spare, std::size_t depth);
+  void tally(Range same_key);
 
   EntryRule rule_;
   Spool<Entry>* out_ = nullptr;

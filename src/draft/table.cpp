@@ -93,6 +93,15 @@ inline void Table::probe_orders(const detail::Context& context, Lookup& lookup) 
   lookup.possible = possible;
 }
 
+void Table::prefetch(const detail::Context& context) const {
+  if (format_ != DraftTableFormat::native)
+    return;  // EMBERDT1 tables are small, and their keys slow to compute.
+  NativeHasher hasher;
+  for (std::size_t age = 0; age < std::min(context.size(), layout_.orders); ++age) {
+    indexes_[age].prefetch(hasher.extend(age + 1, context[age]));
+  }
+}
+
 Lookup Table::begin_lookup(const detail::Context& context) const {
   Lookup lookup;
   format_ == DraftTableFormat::native ? probe_orders<NativeHasher>(context, lookup)
@@ -138,8 +147,10 @@ std::uint32_t Table::occurrences(std::int32_t token) const {
 inline std::optional<detail::Prediction> Table::predict_ember(const detail::Context& context) const {
   Lookup lookup;
   probe_orders<detail::EmberHasher>(context, lookup);
-  for (std::uint32_t left = lookup.possible; left != 0;) {
-    const std::uint32_t order = pop_longest(left);
+  // A branch for each order lets the processor guess which one hits, and fetch its token early.
+#pragma GCC unroll 8
+  for (std::size_t order = max_draft_orders; order > 0; --order) {
+    if ((lookup.possible >> (order - 1) & 1) == 0) continue;
     const std::size_t i = indexes_[order - 1].resolve(lookup.probes[order - 1]);
     if (i != detail::no_entry) return detail::ember_prediction(layout_.block(order), i);
   }
@@ -170,11 +181,10 @@ std::optional<detail::Prediction> Table::predict(const detail::Context& context)
 
 }  // namespace drafting
 
-Result<DraftTable> DraftTable::load_file(const std::filesystem::path& path, std::size_t vocabulary_size) {
+Result<DraftTable> DraftTable::open(const std::string& path, std::size_t vocabulary_size) {
   return guarded({}, [&] {
-    const auto mapping = std::make_shared<const MappedFile>(InputFile(path.string()));
-    return within(path.string(),
-                  [&] { return drafting::Table::open(mapping->bytes(), mapping, vocabulary_size); });
+    const auto mapping = std::make_shared<const MappedFile>(InputFile(path));
+    return within(path, [&] { return drafting::Table::open(mapping->bytes(), mapping, vocabulary_size); });
   });
 }
 

@@ -64,8 +64,9 @@ class Table {
   std::optional<detail::Prediction> predict(const detail::Context& context) const;
   std::size_t draft(std::span<const std::int32_t> history, std::span<std::int32_t> out, double theta) const;
 
-  /// Finding every stored suffix of a context takes two calls, so that other work can hide the wait for
-  /// memory.
+  /// Finding every stored suffix of a context waits for memory twice. It comes in three steps, of which the
+  /// first is optional, so that other work can fill the waits.
+  void prefetch(const detail::Context& context) const;
   Lookup begin_lookup(const detail::Context& context) const;
   TableHits finish_lookup(const Lookup& lookup) const;
 

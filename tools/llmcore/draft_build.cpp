@@ -12,11 +12,11 @@ namespace llmcore::cli {
 namespace {
 
 /// Beside the table unless TMPDIR says otherwise, because /tmp is often memory itself.
-std::filesystem::path spill_directory(const std::string& output) {
+std::string spill_directory(const std::string& output) {
   namespace fs = std::filesystem;
   std::error_code error;
   if (output == "-" || std::getenv("TMPDIR") || fs::is_other(output, error)) return {};
-  return fs::weakly_canonical(fs::absolute(output, error), error).parent_path();
+  return fs::weakly_canonical(fs::absolute(output, error), error).parent_path().string();
 }
 
 DraftBuilderOptions builder_options(const Arguments& arguments) {

@@ -24,7 +24,7 @@ std::size_t draft_limit(const Arguments& arguments) {
 
 DraftTable load_draft_table(const std::string& path) {
   std::error_code ignored;
-  if (path != "-" && !std::filesystem::is_fifo(path, ignored)) return take(DraftTable::load_file(path));
+  if (path != "-" && !std::filesystem::is_fifo(path, ignored)) return take(DraftTable::open(path));
   InputStream stream(path);
   const auto contents = std::make_shared<const std::string>(stream.read_all(largest_piped_table));
   return within(stream.name(), [&] { return drafting::Table::open(bytes_of(*contents), contents, 0); });

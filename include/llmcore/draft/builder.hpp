@@ -2,11 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "llmcore/base/executor.hpp"
 #include "llmcore/base/result.hpp"
@@ -31,7 +31,7 @@ struct DraftBuilderOptions {
   std::uint64_t memory_limit = std::uint64_t{1} << 30;
   /// Where those go; empty means `TMPDIR`, or `/tmp`. They have no names, so even a killed process leaves
   /// none.
-  std::filesystem::path temporary_directory{};
+  std::string temporary_directory{};
   /// Counts several orders at once. Borrowed for the life of the builder; null means the calling thread.
   Executor* executor = nullptr;
   /// Called with the finished part, 0 to 1, while a table is made: by one of the executor's threads at a
@@ -59,7 +59,7 @@ class DraftBuilder {
   Result<void> end_stream();
 
   /// Writes the table of all that was added so far. The file appears whole or not at all.
-  Result<void> write_file(const std::filesystem::path& path) const;
+  Result<void> write_file(const std::string& path) const;
   /// The same table in memory, where it does not count towards the limit.
   Result<DraftTable> build() const;
 

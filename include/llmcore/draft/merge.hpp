@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstddef>
-#include <filesystem>
 #include <functional>
 #include <span>
+#include <string>
 
 #include "llmcore/base/result.hpp"
 #include "llmcore/draft/table.hpp"
@@ -22,7 +22,7 @@ struct DraftMergeOptions {
 
 /// Writes the union of `tables`, which must agree in format and vocabulary size and come in order of
 /// priority. The file appears whole or not at all. Takes little memory beyond the tables.
-Result<void> merge_draft_tables(std::span<const DraftTable> tables, const std::filesystem::path& path,
+Result<void> merge_draft_tables(std::span<const DraftTable> tables, const std::string& path,
                                 const DraftMergeOptions& options = {});
 
 }  // namespace llmcore

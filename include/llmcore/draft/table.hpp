@@ -2,9 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <span>
+#include <string>
 #include <utility>
 
 #include "llmcore/base/result.hpp"
@@ -28,7 +28,7 @@ class DraftTable {
  public:
   /// Maps and checks a file. A `vocabulary_size` other than 0 must equal the table's. The file may be deleted
   /// or replaced while the table lives, but not changed in place.
-  static Result<DraftTable> load_file(const std::filesystem::path& path, std::size_t vocabulary_size = 0);
+  static Result<DraftTable> open(const std::string& path, std::size_t vocabulary_size = 0);
   /// The same for bytes of any alignment. They are borrowed, and must outlive the table, its copies and its
   /// drafters.
   static Result<DraftTable> from_bytes(std::span<const std::byte> bytes, std::size_t vocabulary_size = 0);

@@ -1,0 +1,244 @@
+#include "llmcore/draft/drafter.hpp"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "draft/documents.hpp"
+#include "draft/helpers.hpp"
+#include "llmcore/draft/replay.hpp"
+#include "support/expect.hpp"
+#include "support/synthetic_text.hpp"
+
+namespace llmcore::test {
+namespace {
+
+constexpr std::size_t vocabulary = 300;
+
+const DraftTable& synthetic_table() {
+  static const DraftTable table =
+      table_from(synthetic_text(30'000, vocabulary, 1), {.vocabulary_size = vocabulary});
+  return table;
+}
+
+Tokens counting(std::int32_t first, std::size_t count) {
+  Tokens tokens(count);
+  std::iota(tokens.begin(), tokens.end(), first);
+  return tokens;
+}
+
+Tokens operator+(Tokens first, const Tokens& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+ReplayCounts replay_stream(const DrafterOptions& options, const Tokens& stream, std::int32_t separator,
+                           bool paired = false) {
+  Drafter drafter = take(Drafter::create(options));
+  ReplayCounts counts;
+  for (const drafting::Exchange& exchange : drafting::split_exchanges(stream, separator, paired)) {
+    counts += take(replay(drafter, exchange.prompt, exchange.output));
+  }
+  return counts;
+}
+
+class EveryMode : public testing::TestWithParam<DraftMode> {
+ protected:
+  DrafterOptions options() const { return {.table = synthetic_table(), .mode = GetParam()}; }
+
+  /// The tokens and probabilities are those of a drafter that has only ever seen this history.
+  testing::AssertionResult drafts_like_new(Drafter& drafter) const {
+    Drafter fresh = drafter_after(drafter.history(), options());
+    const Draft actual = take(drafter.draft());
+    const Draft expected = take(fresh.draft());
+    const auto same = [](auto a, auto b) { return std::equal(a.begin(), a.end(), b.begin(), b.end()); };
+    return testing::AssertionResult(same(actual.tokens, expected.tokens) &&
+                                    same(actual.probabilities, expected.probabilities));
+  }
+
+  const Tokens text = synthetic_text(3000, vocabulary, 2);
+};
+
+INSTANTIATE_TEST_SUITE_P(Drafter, EveryMode,
+                         testing::Values(DraftMode::blend, DraftMode::table, DraftMode::lookup,
+                                         DraftMode::fill));
+
+TEST_P(EveryMode, NothingOfOneRequestReachesTheNext) {
+  Drafter drafter = drafter_after(text, options());
+  next_draft(drafter);
+  drafter.reset();
+  EXPECT_EQ(next_draft(drafter), Tokens{});
+  for (const std::int32_t token : std::span(text).subspan(1000, 60)) {
+    take(drafter.append(token));
+    ASSERT_TRUE(drafts_like_new(drafter));
+  }
+}
+
+TEST_P(EveryMode, GoingBackLeavesNoTrace) {
+  Drafter drafter = drafter_after(std::span(text).first(50), options());
+  drafter.truncate(20);
+  take(drafter.append(std::span(text).first(3)));
+  ASSERT_EQ(drafter.history().size(), 23U);
+  EXPECT_TRUE(drafts_like_new(drafter));
+
+  Random random(3);
+  for (int step = 0; step < 300; ++step) {
+    // Pieces of a short text overlap often, and now and then one makes the index grow.
+    take(drafter.append(
+        std::span(text).subspan(random.below(200), random.below(random.one_in(30) ? 900 : 30))));
+    if (random.one_in(2)) drafter.truncate(random.below(2 * drafter.history().size() + 1));
+    ASSERT_TRUE(drafts_like_new(drafter)) << step;
+  }
+}
+
+TEST_P(EveryMode, KeepsToTheBudgetAndGivesProbabilities) {
+  DrafterOptions eager = options();
+  eager.theta = 0;
+  Drafter drafter = drafter_after(text + Tokens(text.begin(), text.begin() + 40), eager);
+  const Tokens full = next_draft(drafter);
+  ASSERT_EQ(full.size(), 8U);
+  EXPECT_EQ(next_draft(drafter, 2), Tokens(full.begin(), full.begin() + 2));
+  EXPECT_EQ(next_draft(drafter, 0), Tokens{});
+  const Draft draft = take(drafter.draft(100));
+  ASSERT_EQ(draft.probabilities.size(), 8U);
+  for (const float probability : draft.probabilities) EXPECT_TRUE(probability > 0 && probability <= 1);
+  EXPECT_EQ(drafter.history().size(), text.size() + 40);
+}
+
+TEST_P(EveryMode, EndsAfterAStopToken) {
+  constexpr std::int32_t end_of_text = 21;
+  const Tokens passage = counting(10, 20);
+  DrafterOptions settings{.table = table_from(repeated(passage, 30), {.vocabulary_size = 30}),
+                          .mode = GetParam()};
+  const Tokens history = passage + counting(10, 10);
+  EXPECT_EQ(draft_after(history, settings), counting(20, 8));
+  settings.stop_tokens = {29, end_of_text, 5};
+  EXPECT_EQ(draft_after(history, settings), (Tokens{20, end_of_text}));
+}
+
+TEST(Drafter, LookupGivesTheGoldenDrafts) {
+  const std::vector<Json> cases = fixture_lines("lookup.jsonl");
+  ASSERT_EQ(cases.size(), 150U);
+  for (const Json& each : cases) {
+    const DrafterOptions options{.mode = DraftMode::lookup, .max_tokens = each["k"].integer<std::size_t>()};
+    EXPECT_EQ(draft_after(each["history"].integers<std::int32_t>(), options),
+              each["draft"].integers<std::int32_t>())
+        << each.text();
+  }
+}
+
+TEST(Drafter, BlendContinuesARepeatBeyondTheHistory) {
+  EXPECT_EQ(draft_after(Tokens(100'000, 7)), Tokens(8, 7));
+  EXPECT_EQ(draft_after(repeated({1, 2, 3}, 12), {.max_tokens = 900, .theta = 0}), repeated({1, 2, 3}, 300));
+}
+
+TEST(Drafter, BlendResumesACopyAfterAnEdit) {
+  // The token 40 last led to 99, but the passage being copied goes on with 41.
+  const Tokens history = counting(1, 80) + Tokens{40, 99} + counting(1, 38) + Tokens{500, 40};
+  EXPECT_EQ(draft_after(history, {.max_tokens = 3}), counting(41, 3));
+}
+
+TEST(Drafter, BlendNeverDraftsAnIdThatTheModelLacks) {
+  EXPECT_EQ(draft_after(Tokens(50, -1)), Tokens{});
+  EXPECT_EQ(draft_after(Tokens(50, vocabulary), {.table = synthetic_table()}), Tokens{});
+}
+
+TEST(Drafter, EndsWhereTheProductFallsBelowTheta) {
+  Drafter drafter =
+      drafter_after(synthetic_text(500, vocabulary, 5), {.table = synthetic_table(), .theta = 0});
+  const Draft full = take(drafter.draft());
+  ASSERT_EQ(full.tokens.size(), 8U);
+  const double product = double{full.probabilities[0]} * full.probabilities[1] * full.probabilities[2];
+  take(drafter.set_theta(product));
+  EXPECT_EQ(next_draft(drafter).size(), 3U);
+  take(drafter.set_theta(std::nextafter(product, 1)));
+  EXPECT_EQ(next_draft(drafter).size(), 2U);
+}
+
+TEST(Drafter, AppendsItsOwnHistoryAndDrafts) {
+  Drafter drafter = drafter_after(Tokens{1, 2, 3});
+  for (int i = 0; i < 10; ++i) take(drafter.append(drafter.history()));
+  take(drafter.append(take(drafter.draft(3)).tokens));
+  EXPECT_EQ(Tokens(drafter.history().begin(), drafter.history().end()), repeated({1, 2, 3}, 1025));
+}
+
+TEST(Drafter, RefusesBadOptions) {
+  constexpr ErrorCode wrong = ErrorCode::invalid_argument;
+  EXPECT_TRUE(fails_with(Drafter::create({.mode = DraftMode::table}), wrong, "need a table"));
+  EXPECT_TRUE(fails_with(Drafter::create({.mode = DraftMode::fill}), wrong, "need a table"));
+  EXPECT_TRUE(fails_with(Drafter::create({.theta = NAN}), wrong, "NaN"));
+  EXPECT_TRUE(fails_with(Drafter::create({.max_tokens = SIZE_MAX}), ErrorCode::limit_exceeded, "at most"));
+  Drafter drafter = take(Drafter::create());
+  EXPECT_TRUE(fails_with(drafter.set_theta(NAN), wrong, "NaN"));
+  EXPECT_EQ(drafter.theta(), default_blend_theta);
+}
+
+TEST(Replay, GivesTheGoldenCounts) {
+  const Tokens stream = read_stream(draft_fixture("replay.u16"));
+  const std::vector<Json> cases = fixture_lines("replay.jsonl");
+  ASSERT_EQ(cases.size(), 9U);
+  for (const Json& each : cases) {
+    const std::string name = each["mode"].string();
+    const DraftMode mode = name == "table"  ? DraftMode::table
+                           : name == "fill" ? DraftMode::fill
+                                            : DraftMode::lookup;
+    const ReplayCounts counts = replay_stream({.table = fixture_table(each["table"].string()), .mode = mode},
+                                              stream, golden_separator);
+    EXPECT_EQ(counts.tokens, each["tokens"].integer<std::uint64_t>()) << each.text();
+    EXPECT_EQ(counts.passes, each["passes"].integer<std::uint64_t>()) << each.text();
+    EXPECT_EQ(counts.drafted, each["drafted"].integer<std::uint64_t>()) << each.text();
+    EXPECT_EQ(counts.accepted, each["accepted"].integer<std::uint64_t>()) << each.text();
+  }
+}
+
+TEST(Replay, ScoresOnlyTheRepliesOfAPairedStream) {
+  const Tokens document{1, 2, 3, 4, 5, 6, 0};
+  const ReplayCounts counts = replay_stream({.mode = DraftMode::lookup}, repeated(document, 3), 0, true);
+  // One pass gives 2; the next verifies 3, 4, 5, 6 and gives the separator. The last prompt has no reply.
+  EXPECT_EQ(counts.tokens_per_pass(), 3);
+  EXPECT_EQ(counts.accepted, 4U);
+  EXPECT_EQ(counts.waste(), 0);
+}
+
+struct Quality {
+  double tokens_per_pass = 1;
+  double waste = 0;
+};
+
+template <typename Id>
+Quality quality_on_test_streams(const DrafterOptions& options, const std::string& stem,
+                                std::int32_t separator) {
+  Quality quality;
+  for (const std::string_view kind : {"chat", "prose", "code", "edit"}) {
+    const Tokens stream = read_stream<Id>(formatted("{}.test-{}.u{}", stem, kind, 8 * sizeof(Id)));
+    const ReplayCounts counts = replay_stream(options, stream, separator, kind == "edit");
+    quality.tokens_per_pass *= std::pow(counts.tokens_per_pass(), 0.25);
+    quality.waste += counts.waste() / 4;
+  }
+  return quality;
+}
+
+TEST(BlendQuality, OnGpt2Text) {
+  const auto stem = data_path("draft/corpus/gpt2");
+  if (!stem) GTEST_SKIP() << needs_data;
+  const DraftTable table = table_from(read_stream(*stem + ".train.u16"), {.vocabulary_size = 50257});
+  const Quality usual = quality_on_test_streams<std::uint16_t>({.table = table}, *stem, 50256);
+  EXPECT_GE(usual.tokens_per_pass, 2.6);
+  EXPECT_LE(usual.waste, 1.3);
+  const Quality frugal =
+      quality_on_test_streams<std::uint16_t>({.table = table, .theta = 0.12}, *stem, 50256);
+  EXPECT_GE(frugal.tokens_per_pass, 2.5);
+  EXPECT_LE(frugal.waste, 0.65);
+}
+
+TEST(BlendQuality, OnO200kText) {
+  const auto stem = data_path("draft/corpus/o200k");
+  if (!stem) GTEST_SKIP() << needs_data;
+  const DraftTable table =
+      table_from(read_stream<std::uint32_t>(*stem + ".train.u32"), {.vocabulary_size = 200019});
+  EXPECT_GE(quality_on_test_streams<std::uint32_t>({.table = table}, *stem, 199999).tokens_per_pass, 2.27);
+}
+
+}  // namespace
+}  // namespace llmcore::test
