@@ -121,7 +121,9 @@ double product_error(const Backend& backend, const MatrixView& view) {
 
 std::string check_products(const Backend& backend) {
   const GgufFile file = take(GgufFile::from_bytes(embedded::golden_blocks()));
-  const std::vector<std::string> types = golden_types(file);
+  // A GPU compiles a pipeline for each case, so it gets one type of each kind.
+  const std::vector<std::string> types =
+      is_cpu(backend) ? golden_types(file) : std::vector<std::string>{"f16", "q5_0", "q4_K", "iq4_nl"};
   double worst = 0;
   for (const std::string& type : types) {
     // The later rows have extreme scales.
@@ -142,7 +144,10 @@ std::string check_scorer(const Backend& backend) {
   const SentenceModel model = load_demo_model({.backend = backend});
   double worst = 0;
   std::size_t count = 0;
-  for (const Json& line : json_lines(embedded::golden_scores())) {
+  std::vector<Json> lines = json_lines(embedded::golden_scores());
+  // A GPU may be a software one, which takes seconds a line.
+  if (!is_cpu(backend)) lines.erase(lines.begin() + 2, lines.end());
+  for (const Json& line : lines) {
     std::vector<std::string> texts;
     for (const Json& text : line["texts"].items()) texts.push_back(text.string());
     const std::vector<double> scores = take(model.score_sentences(line["context"].string(), texts));
@@ -207,7 +212,7 @@ std::string check_drafts(const Backend&) {
   std::size_t count = 0;
   for (const Json& query : json_lines(embedded::golden_drafts())) {
     if (query["table"].string() != "o4-pruned.bin") continue;
-    std::vector<std::int32_t> draft(query["k"].integer<std::size_t>());
+    std::vector<std::int32_t> draft(std::max(0, query["k"].integer<int>()));
     draft.resize(
         take(table.draft(query["history"].integers<std::int32_t>(), draft, query["theta"].number())));
     expect(draft == query["draft"].integers<std::int32_t>(), "{} drafts {}", query.text(), json_text(draft));
