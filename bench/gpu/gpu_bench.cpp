@@ -83,6 +83,14 @@ std::optional<std::uint32_t> ggml_id(const Format& format) {
   return std::nullopt;
 }
 
+/// A GPU that has idled, as it does while kernels compile, takes a while to raise its clocks again.
+Contest warmed_up(Contest contest) {
+  for (const Contender& peer : contest.peers) peer.run();
+  contest.llmcore.run();
+  for (double seconds = 0; seconds < 0.3;) seconds += seconds_of(contest.llmcore.run);
+  return contest;
+}
+
 Contest product_contest(const Backend& backend, test::StoredMatrix matrix, std::size_t count,
                         const ChainSetup& setup, bool in_place = false) {
   const auto stored = std::make_shared<const test::StoredMatrix>(std::move(matrix));
@@ -118,7 +126,7 @@ Contest product_contest(const Backend& backend, test::StoredMatrix matrix, std::
     const auto codes = std::span(stored->bytes).first(stored->rows * side);
     if (auto read = read_peer(backend, codes, copies.size(), setup.products)) contest.peers.push_back(*read);
   }
-  return contest;
+  return warmed_up(std::move(contest));
 }
 
 /// Its error is the greatest difference in nats from exact scores on the CPU.
@@ -144,7 +152,7 @@ Contest score_contest(const Backend& backend) {
     };
     return Contender{std::move(name), run, error};
   };
-  return {contender("", scorer_on({backend})), {contender("cpu", scorer_on({}))}};
+  return warmed_up({contender("", scorer_on({backend})), {contender("cpu", scorer_on({}))}});
 }
 
 }  // namespace
@@ -161,14 +169,17 @@ void add_cases() {
       return product_contest(backend, square_matrix(take(find_format(format))), count, setup, in_place);
     });
   };
+  // A quick run takes all formats for batches of 1 and 32 only.
+  const std::span<const std::string_view> all_formats = formats;
+  const auto some_formats = all_formats.first(settings().quick ? 1 : std::size(formats));
   for (const std::size_t count : {1, 8, 32, 512}) {
-    for (const std::string_view format : formats) add_square(format, std::to_string(count), count, chain_length);
-    add_square("q8_2f", std::to_string(count), count, chain_length);
+    for (const std::string_view format : count == 1 || count == 32 ? all_formats : some_formats) {
+      add_square(format, std::to_string(count), count, chain_length);
+    }
   }
-  if (!settings().quick) {
-    for (const std::string_view format : formats) add_square(format, "1/independent", 1, 1);
-  }
-  for (const std::string_view format : formats) add_square(format, "in-place", 1, chain_length, true);
+  add_square("q8_2f", "1", 1, chain_length);
+  for (const std::string_view format : some_formats) add_square(format, "1/independent", 1, 1);
+  for (const std::string_view format : some_formats) add_square(format, "in-place", 1, chain_length, true);
   add_case("q8_2f/head", [] {
     return product_contest(backend, test::random_matrix(layouts::q8_2f, head_rows, side, 1), 1,
                            {.products = 64, .shared_output = true});

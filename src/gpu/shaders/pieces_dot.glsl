@@ -59,9 +59,9 @@ uint signed_codes(const Unit unit, uint quad) {
 }
 
 void add_piece(const Unit unit, uint window_unit, uint piece) {
-  const uint quad = piece * 4u;
-  const uvec4 w = uvec4(signed_codes(unit, quad), signed_codes(unit, quad + 1u), signed_codes(unit, quad + 2u),
-                        signed_codes(unit, quad + 3u));
+  uvec4 w;
+  [[unroll]] for (uint i = 0u; i < 4u; ++i) w[i] = signed_codes(unit, quad_of(piece, i));
+  const uint quad = quad_of(piece, 0u);
   const float scale = quad_scale(unit, quad);
   const float minimum = minimum_type != type_none ? quad_minimum(unit, quad) : 0.0;
   [[unroll]] for (uint v = 0u; v < vectors; ++v) {

@@ -10,7 +10,7 @@ void stage_piece(uint slot, mat4 piece) {
 
 void add_piece(const Unit unit, uint window_unit, uint piece) {
   [[unroll]] for (uint i = 0u; i < 4u; ++i) {
-    const vec4 w = quad_weights(unit, piece * 4u + i);
+    const vec4 w = quad_weights(unit, quad_of(piece, i));
     [[unroll]] for (uint v = 0u; v < vectors; ++v) {
       const vec4 x = uintBitsToFloat(stage[i * window_pieces + slot_of(window_unit, piece, v)]);
       sums[v] = fma(w.w, x.w, fma(w.z, x.z, fma(w.y, x.y, fma(w.x, x.x, sums[v]))));

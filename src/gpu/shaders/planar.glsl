@@ -81,32 +81,34 @@ vec4 column_field(bool other, uint quad) { return uintBitsToFloat(load_codes(oth
 // The codebook's values, and after them its integer levels.
 uint codebook_word(uint index) { return codes[index / 4u][index % 4u]; }
 
+// A thread has two places to preload a unit into.
+uvec4 preloaded_codes[2 * 8];
+uint preloaded_scales[2 * 16];
+
 struct Unit {
   Row start;
-  uvec4 code_vectors[8];
-  uint scale_items[16];
+  uint place;
 };
 
-Unit load_unit(Row row, uint index) {
-  Unit unit;
-  unit.start = Row(row.other, row.first_code + index * (low_bits + high_bits) * tile_rows,
-                   row.first_scale + (2u + index * scale_words) * tile_rows);
+Unit load_unit(Row row, uint index, uint place) {
+  const Row start = Row(row.other, row.first_code + index * (low_bits + high_bits) * tile_rows,
+                        row.first_scale + (2u + index * scale_words) * tile_rows);
   [[unroll]] for (uint i = 0u; i < preload * (low_bits + high_bits); ++i) {
-    unit.code_vectors[i] = load_codes(row.other, unit.start.first_code + i * tile_rows);
+    preloaded_codes[place * 8u + i] = load_codes(row.other, start.first_code + i * tile_rows);
   }
   [[unroll]] for (uint i = 0u; i < preload * scale_words; ++i) {
-    unit.scale_items[i] = load_scales(row.other, unit.start.first_scale + i * tile_rows);
+    preloaded_scales[place * 16u + i] = load_scales(row.other, start.first_scale + i * tile_rows);
   }
-  return unit;
+  return Unit(start, place);
 }
 
 uvec4 code_vector(const Unit unit, uint index) {
-  if (preload != 0u) return unit.code_vectors[index];
+  if (preload != 0u) return preloaded_codes[unit.place * 8u + index];
   return load_codes(unit.start.other, unit.start.first_code + index * tile_rows);
 }
 
 uint scale_word(const Unit unit, uint index) {
-  if (preload != 0u) return unit.scale_items[index];
+  if (preload != 0u) return preloaded_scales[unit.place * 16u + index];
   return load_scales(unit.start.other, unit.start.first_scale + index * tile_rows);
 }
 
@@ -197,7 +199,7 @@ vec4 quad_weights(const Unit unit, uint quad) {
 float weight_at(uint row_index, uint column, uint columns) {
   const Row row = locate_row(false, row_index, divide_up(columns, unit_columns));
   const uint quad = column / 4u;
-  ROUNDED float weight = quad_weights(load_unit(row, quad / unit_quads), quad % unit_quads)[column % 4u];
+  ROUNDED float weight = quad_weights(load_unit(row, quad / unit_quads, 0u), quad % unit_quads)[column % 4u];
   if (number_type != type_none || scale_type != type_none) return weight;
   ROUNDED float scale = row_scale(row);
   if (has_column_field != 0u) scale *= column_field(false, quad)[column % 4u];

@@ -16,7 +16,7 @@
 
 CONSTANT(30) group_rows = 32u;
 CONSTANT(31) slices = 4u;
-CONSTANT(32) steps = 1u;  // The units that a thread takes from one window.
+CONSTANT(32) steps = 1u;  // The units that a thread takes from one window: 1 or 2.
 CONSTANT(33) vectors = 1u;
 CONSTANT(34) aligned_input = 0u;
 CONSTANT(35) apply_field = 0u;  // Bit 0 for the product's input, bit 1 for its partner's.
@@ -32,6 +32,11 @@ uint slot_of(uint window_unit, uint piece, uint vector) {
   return (window_unit * unit_pieces + piece) * vectors + vector;
 }
 
+// A piece is four quads under one scale. Where a whole unit has one, they can lie apart, so that
+// neighbouring threads load neighbouring quads of the input.
+bool interleaves() { return preload != 0u && min(scale_span, sub_scale_span) == unit_columns; }
+uint quad_of(uint piece, uint i) { return interleaves() ? piece + i * unit_pieces : piece * 4u + i; }
+
 #ifdef INTEGER_DOT
 #include "pieces_dot.glsl"
 #else
@@ -39,35 +44,30 @@ uint slot_of(uint window_unit, uint piece, uint vector) {
 #endif
 
 uint side_slices() { return partner >= fused_gate ? slices / 2u : slices; }
+uint side_pieces() { return side_slices() * steps * unit_pieces; }
 
-// A piece of the input on its way into shared memory. Nothing is done to it before the weights' loads start.
-struct Piece {
-  uint column;
-  mat4 values;
-  mat4 field;
-};
-
-// This thread's piece of the window that starts at unit `first_unit`.
-void load_piece(out Piece piece, uint first_unit, uint first_vector) {
-  const uint slot = gl_LocalInvocationID.x;
-  const uint side_pieces = side_slices() * steps * unit_pieces;
-  const bool other = partner >= fused_gate && slot / vectors >= side_pieces;
-  const uint vector = min(first_vector + slot % vectors, args.count - 1u);
-  const uint start = other ? at(args.other_input_view, vector, 0u) : at(args.input_view, vector, 0u);
-  piece.column = first_unit * unit_columns + slot / vectors % side_pieces * 16u;
-  const uint first_quad = min(piece.column, args.columns.y - 1u) / 16u * 4u;
-  [[unroll]] for (uint i = 0u; i < 4u; ++i) {
-    piece.values[i] = load_quad(other, start, args.columns, piece.column + 4u * i, aligned_input != 0u);
-    piece.field[i] = (apply_field & (other ? 2u : 1u)) != 0u ? column_field(other, first_quad + i) : vec4(1.0);
-  }
+// Where a quad of this thread's piece lies, in the window that starts at unit `window`.
+uint staged_column(uint window, uint i) {
+  const uint piece = gl_LocalInvocationID.x / vectors % side_pieces();
+  return (window + piece / unit_pieces) * unit_columns + 4u * quad_of(piece % unit_pieces, i);
 }
 
-mat4 values_of(const Piece piece) {
-  mat4 values;
+mat4 load_piece(uint window, uint first_vector) {
+  const bool other = partner >= fused_gate && gl_LocalInvocationID.x / vectors >= side_pieces();
+  const uint vector = min(first_vector + gl_LocalInvocationID.x % vectors, args.count - 1u);
+  const uint start = other ? at(args.other_input_view, vector, 0u) : at(args.input_view, vector, 0u);
+  mat4 piece;
   [[unroll]] for (uint i = 0u; i < 4u; ++i) {
-    values[i] = zeroed_outside(piece.values[i] * piece.field[i], args.columns, piece.column + 4u * i);
+    const uint column = staged_column(window, i);
+    piece[i] = load_quad(other, start, args.columns, column, aligned_input != 0u);
+    if ((apply_field & (other ? 2u : 1u)) != 0u) piece[i] *= column_field(other, min(column, args.columns.y - 1u) / 4u);
   }
-  return values;
+  return piece;
+}
+
+mat4 within_range(mat4 piece, uint window) {
+  [[unroll]] for (uint i = 0u; i < 4u; ++i) piece[i] = zeroed_outside(piece[i], args.columns, staged_column(window, i));
+  return piece;
 }
 
 void add_unit(const Unit unit, uint index, uint window_unit) {
@@ -82,23 +82,22 @@ void add_unit(const Unit unit, uint index, uint window_unit) {
 
 void add_row(Row row, uint slice, uint first_vector) {
   const uint end_unit = divide_up(args.columns.y, unit_columns);
-  const bool stages = gl_LocalInvocationID.x < window_pieces;
-  for (uint window = args.columns.x / unit_columns; window < end_unit; window += side_slices() * steps) {
+  const bool stages = window_pieces == group_rows * slices || gl_LocalInvocationID.x < window_pieces;
+  uint window = args.columns.x / unit_columns;
+  do {
     // Both loads start before anything waits. The input is needed first, so it goes first.
-    Piece piece;
-    if (stages) load_piece(piece, window, first_vector);
+    mat4 piece = mat4(0.0);
+    if (stages) piece = load_piece(window, first_vector);
     const uint own = window + slice % side_slices() * steps;
-    Unit unit = load_unit(row, min(own, end_unit - 1u));
-    if (stages) stage_piece(gl_LocalInvocationID.x, values_of(piece));
+    const Unit first = load_unit(row, min(own, end_unit - 1u), 0u);
+    if (stages) stage_piece(gl_LocalInvocationID.x, within_range(piece, window));
     barrier();
-    [[unroll]] for (uint step = 0u; step < steps; ++step) {
-      Unit next = unit;
-      if (step + 1u < steps) next = load_unit(row, min(own + step + 1u, end_unit - 1u));
-      add_unit(unit, own + step, slice * steps + step);
-      unit = next;
-    }
+    const Unit second = steps == 2u ? load_unit(row, min(own + 1u, end_unit - 1u), 1u) : first;
+    add_unit(first, own, slice * steps);
+    if (steps == 2u) add_unit(second, own + 1u, slice * steps + 1u);
     barrier();
-  }
+    window += side_slices() * steps;
+  } while (window < end_unit);
 }
 
 // Leaves the sums in shared memory, four vectors to an element.

@@ -123,7 +123,7 @@ void main() {
   const uint first_unit = args.columns.x / unit_columns;
   const uint units = divide_up(args.columns.y, unit_columns) - first_unit;
   for (uint index = gl_SubgroupID % slices; index < units; index += slices) {
-    const Unit unit = load_unit(row, first_unit + index);
+    const Unit unit = load_unit(row, first_unit + index, 0u);
     [[unroll]] for (uint chunk = 0u; chunk < 4u; ++chunk) {
       load_fragments(first_vector_tile, index * 8u + chunk * 2u, units * 8u);
       add_chunk(unit, chunk, gain);
