@@ -164,7 +164,9 @@ void add_cases() {
   static const Backend& backend = *new Backend(take(Backend::open(*name, {all_threads()})));
   const auto add_square = [](std::string_view format, const std::string& variant, std::size_t count,
                              std::size_t length, bool in_place = false) {
-    const ChainSetup setup{count <= 8 ? 512U : count <= 32 ? 256U : 64U, length};
+    // Enough that starting a run does not count. Independent products are few, because ggml's time on the
+    // host grows with the square of their number.
+    const ChainSetup setup{length == 1 || count > 32 ? 64U : count > 1 ? 256U : 2048U, length};
     add_case(formatted("{}/{}", format, variant), [=] {
       return product_contest(backend, square_matrix(take(find_format(format))), count, setup, in_place);
     });
@@ -182,7 +184,7 @@ void add_cases() {
   for (const std::string_view format : some_formats) add_square(format, "in-place", 1, chain_length, true);
   add_case("q8_2f/head", [] {
     return product_contest(backend, test::random_matrix(layouts::q8_2f, head_rows, side, 1), 1,
-                           {.products = 64, .shared_output = true});
+                           {.products = 256, .shared_output = true});
   });
   add_case("25m/32-candidates", [] { return score_contest(backend); });
 }

@@ -10,6 +10,11 @@
 #define VULKAN_HPP_NO_STRUCT_SETTERS
 #define VULKAN_HPP_NO_SMART_HANDLE
 #define VULKAN_HPP_NO_SPACESHIP_OPERATOR
+
+// Before the header, because some of its versions say `vk` whatever the namespace is called.
+namespace llmcore_vk {}
+namespace vk = llmcore_vk;
+
 #include <vulkan/vulkan_raii.hpp>
 
 #include <string_view>
@@ -17,8 +22,6 @@
 #include "base/error.hpp"
 
 namespace llmcore::gpu::vulkan {
-
-namespace vk = ::llmcore_vk;
 
 [[noreturn]] inline void fail_vulkan(std::string_view action, const vk::SystemError& error) {
   switch (static_cast<vk::Result>(error.code().value())) {

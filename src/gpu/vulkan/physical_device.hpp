@@ -116,7 +116,7 @@ class PhysicalDevice {
     const auto core = features<vk::PhysicalDeviceVulkan12Features>();
     const auto control = features<vk::PhysicalDeviceSubgroupSizeControlFeaturesEXT>();
     const auto sizes = properties<vk::PhysicalDeviceSubgroupSizeControlPropertiesEXT>();
-    return core.shaderFloat16 && core.vulkanMemoryModel && control.subgroupSizeControl &&
+    return core.shaderFloat16 && core.vulkanMemoryModel && core.vulkanMemoryModelDeviceScope && control.subgroupSizeControl &&
            control.computeFullSubgroups && sizes.minSubgroupSize <= matrix_subgroup_size &&
            sizes.maxSubgroupSize >= matrix_subgroup_size &&
            (sizes.requiredSubgroupSizeStages & vk::ShaderStageFlagBits::eCompute) &&
@@ -192,7 +192,7 @@ inline vk::raii::Device make_device(const PhysicalDevice& physical, const Capabi
     extensions.push_back(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME);
     chain(features, dot);
   }
-  vk::PhysicalDeviceVulkan12Features core{.shaderFloat16 = true, .vulkanMemoryModel = true};
+  vk::PhysicalDeviceVulkan12Features core{.shaderFloat16 = true, .vulkanMemoryModel = true, .vulkanMemoryModelDeviceScope = true};
   vk::PhysicalDeviceSubgroupSizeControlFeaturesEXT sizes{.subgroupSizeControl = true,
                                                          .computeFullSubgroups = true};
   if (!capabilities.matrix_shader.empty()) {

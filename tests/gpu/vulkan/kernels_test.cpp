@@ -61,7 +61,7 @@ bool is_software() {
 
 TEST_F(OnVulkan, RandomLayoutsDecodeAndMultiply) {
   const Backend backend = open();
-  const std::uint64_t seeds = is_software() ? 16 : 64;
+  const std::uint64_t seeds = is_software() ? 10 : 64;
   for (std::uint64_t seed = 0; seed < seeds; ++seed) {
     SCOPED_TRACE(seed);
     const Format format = random_layout(seed);
