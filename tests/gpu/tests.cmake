@@ -7,9 +7,12 @@ llmcore_glob(sources ${CMAKE_CURRENT_LIST_DIR}/vulkan)
 target_sources(test_gpu PRIVATE ${sources} ${PROJECT_SOURCE_DIR}/tests/backend/reference.cpp)
 target_include_directories(test_gpu SYSTEM PRIVATE ${LLMCORE_VULKAN_INCLUDE})
 
+set(no_device "Vulkan: (there is no loader|there is no usable device|.*no driver is installed)")
+
 # The common suite once more, without any optional feature of the device.
 add_test(NAME vulkan_plain COMMAND test_backend --gtest_brief=1)
-set_tests_properties(vulkan_plain PROPERTIES LABELS gpu ENVIRONMENT LLMCORE_TEST_BACKENDS=vulkan:0:plain)
+set_tests_properties(vulkan_plain PROPERTIES
+  LABELS gpu ENVIRONMENT LLMCORE_TEST_BACKENDS=vulkan:0:plain SKIP_REGULAR_EXPRESSION ${no_device})
 
 find_file(LLMCORE_VALIDATION_LAYER VkLayer_khronos_validation.json
           HINTS $ENV{VULKAN_SDK} PATH_SUFFIXES share/vulkan/explicit_layer.d vulkan/explicit_layer.d)
@@ -17,11 +20,18 @@ if(NOT LLMCORE_VALIDATION_LAYER)
   message(STATUS "llmcore: testing without Vulkan's validation layers (vulkan-validationlayers)")
   return()
 endif()
+set(validation VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation
+               VK_LAYER_SETTINGS_PATH=${CMAKE_CURRENT_LIST_DIR}/vk_layer_settings.txt)
 foreach(test gpu backend vulkan_plain scorer)
   if(TEST ${test})
-    set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT
-      VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation
-      VK_LAYER_SETTINGS_PATH=${CMAKE_CURRENT_LIST_DIR}/vk_layer_settings.txt)
+    set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT ${validation})
     set_property(TEST ${test} APPEND PROPERTY FAIL_REGULAR_EXPRESSION "Validation (Error|Warning|Performance)")
   endif()
 endforeach()
+
+add_executable(missing_barrier ${CMAKE_CURRENT_LIST_DIR}/hazard/missing_barrier.cpp)
+target_link_libraries(missing_barrier PRIVATE llmcore llmcore_settings)
+add_dependencies(test_gpu missing_barrier)
+add_test(NAME vulkan_validation COMMAND missing_barrier)
+set_tests_properties(vulkan_validation PROPERTIES LABELS gpu ENVIRONMENT "${validation}"
+  PASS_REGULAR_EXPRESSION "Validation Error.*SYNC-HAZARD" SKIP_REGULAR_EXPRESSION ${no_device})
