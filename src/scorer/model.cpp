@@ -49,7 +49,7 @@ class Loader {
 
   const ModelFile& file_;
   Backend backend_;
-  std::vector<std::byte> staging_;
+  AlignedBytes staging_;
   std::vector<float> pending_;
   Buffer<float> floats_;
 };

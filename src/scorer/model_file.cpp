@@ -182,11 +182,11 @@ std::vector<float> ModelFile::read_floats(const std::string& name) const {
   return values;
 }
 
-MatrixView ModelFile::read_matrix(const std::string& name, std::vector<std::byte>& staging) const {
+MatrixView ModelFile::read_matrix(const std::string& name, AlignedBytes& staging) const {
   const SafetensorsTensor& tensor = *file_.find_tensor(name);
   const Format format = tensor.dtype == "I8" ? layouts::q8_row_f32 : *tensor.format;
   const std::size_t size = *format.matrix_bytes(tensor.rows(), tensor.columns());
-  if (staging.size() < size) staging = std::vector<std::byte>(size);
+  if (staging.size() < size) staging = AlignedBytes(size);
   const std::span<std::byte> bytes(staging.data(), size);
   take(file_.read(name, 0, bytes.first(tensor.size)));
   if (format.row_scaled()) {

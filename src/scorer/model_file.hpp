@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "io/aligned_bytes.hpp"
 #include "llmcore/io/safetensors.hpp"
 #include "llmcore/scorer/model_config.hpp"
 #include "scorer/vocabulary.hpp"
@@ -55,7 +56,7 @@ class ModelFile {
   std::vector<float> read_floats(const std::string& name) const;
 
   /// Reads a matrix, with its scales, into `staging`. Fails unless every value is finite.
-  MatrixView read_matrix(const std::string& name, std::vector<std::byte>& staging) const;
+  MatrixView read_matrix(const std::string& name, AlignedBytes& staging) const;
 
  private:
   std::string_view metadata(std::string_view key) const { return file_.find(key).value_or(""); }

@@ -4,28 +4,71 @@
 #include "io/json.hpp"
 
 namespace llmcore::scorer {
+namespace {
+
+/// Walks a JSON list of strings in valid UTF-8. Building a document of the tens of thousands in a vocabulary
+/// would take longer than reading the weights, so only a string with an escape goes to the JSON parser.
+class StringList {
+ public:
+  explicit StringList(std::string_view json) : rest_(json) {}
+
+  template <typename Use>
+  void for_each(const Use& use) {
+    if (!skip('[')) refuse("a list");
+    do {
+      use(next_string());
+      ++index_;
+    } while (skip(','));
+    if (!skip(']') || !trimmed(rest_).empty()) refuse("a comma, or the end of the list");
+  }
+
+ private:
+  bool skip(char mark) {
+    if (!rest_.starts_with(mark)) rest_ = trimmed(rest_);
+    if (!rest_.starts_with(mark)) return false;
+    rest_.remove_prefix(1);
+    return true;
+  }
+
+  std::string_view next_string() {
+    if (!skip('"')) refuse("text");
+    std::size_t length = 0;
+    bool plain = true;
+    while (length < rest_.size() && rest_[length] != '"') {
+      const auto byte = static_cast<unsigned char>(rest_[length]);
+      plain = plain && byte != '\\' && byte >= ' ';
+      length += byte == '\\' ? 2 : 1;
+    }
+    if (length >= rest_.size()) refuse("a closing quote");
+    const std::string_view inside = rest_.substr(0, length);
+    rest_.remove_prefix(length + 1);
+    if (plain) return inside;
+    unescaped_ = Json::parse(formatted("\"{}\"", inside)).string();
+    return unescaped_;
+  }
+
+  [[noreturn]] void refuse(std::string_view expected) const {
+    fail(ErrorCode::invalid_data, "[{}]: expected {}, found {}", index_, expected, quoted(rest_));
+  }
+
+  std::string_view rest_;
+  std::size_t index_ = 0;
+  std::string unescaped_;
+};
+
+}  // namespace
 
 Vocabulary::Vocabulary(std::string_view json, std::size_t size) : page_numbers_(page_count), pages_(1) {
-  const Json tokens = Json::parse(json);
-  if (tokens.size() != size) {
-    fail(ErrorCode::invalid_data, "expected the {} tokens that the config announces, found {}", size,
-         tokens.size());
-  }
-  constexpr std::string_view reserved[reserved_ids] = {"<pad>", "<unk>", "<bos>"};
-  for (std::size_t id = 0; id < reserved_ids; ++id) {
-    if (tokens.at(id).string() == reserved[id]) continue;
-    fail(ErrorCode::invalid_data, "expected {} as token {}, found {}", reserved[id], id,
-         quoted(tokens.at(id).string()));
-  }
   pages_[0].fill(unknown_id);
   ends_.reserve(size);
-  for (std::size_t id = 0; id < size; ++id) {
-    std::string_view token = tokens.at(id).string();
-    spellings_.append(token);
-    ends_.push_back(static_cast<std::uint32_t>(spellings_.size()));
-    if (token.empty()) continue;
-    const char32_t first = pop_code_point(token);
-    if (token.empty()) add_character(first, static_cast<std::int32_t>(id));
+  StringList(json).for_each([&](std::string_view token) { add_token(token); });
+  if (ends_.size() != size) {
+    fail(ErrorCode::invalid_data, "expected the {} tokens that the config announces, found {}", size, ends_.size());
+  }
+  constexpr std::string_view reserved[reserved_ids] = {"<pad>", "<unk>", "<bos>"};
+  for (std::int32_t id = 0; id < reserved_ids; ++id) {
+    if (token(id) == reserved[id]) continue;
+    fail(ErrorCode::invalid_data, "expected {} as token {}, found {}", reserved[id], id, quoted(token(id)));
   }
 }
 
@@ -56,7 +99,14 @@ std::optional<Vocabulary::Census> Vocabulary::count(std::string_view text) const
   return census;
 }
 
-void Vocabulary::add_character(char32_t character, std::int32_t id) {
+void Vocabulary::add_token(std::string_view token) {
+  const auto id = static_cast<std::int32_t>(ends_.size());
+  spellings_.append(token);
+  ends_.push_back(static_cast<std::uint32_t>(spellings_.size()));
+  if (token.empty()) return;
+  const char32_t character = pop_code_point(token);
+  if (!token.empty()) return;
+
   std::uint16_t& number = page_numbers_[character / page_size];
   if (number == 0) {
     number = static_cast<std::uint16_t>(pages_.size());

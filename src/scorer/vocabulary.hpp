@@ -47,7 +47,7 @@ class Vocabulary {
   static constexpr std::size_t page_count = 0x110000 / page_size;
   using Page = std::array<std::int32_t, page_size>;
 
-  void add_character(char32_t character, std::int32_t id);
+  void add_token(std::string_view token);
   std::int32_t id_of(char32_t character) const noexcept;
 
   std::string spellings_;            ///< Every token, end to end.

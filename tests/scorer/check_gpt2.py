@@ -117,8 +117,8 @@ def check_drafts(llmcore: Path, model: Path, prompts: list[list[int]]) -> bool:
         passed &= ids == drafted_ids
         print(
             f"int8, --draft: {'same' if ids == drafted_ids else 'DIFFERENT'} tokens, "
-            f"{len(set(ids))} distinct, {passes} passes for {plain_passes}, {seconds:.3f} s for {plain_seconds:.3f}: "
-            f"{plain_seconds / seconds:.2f}x"
+            f"{len(set(ids))} distinct, {passes} passes for {plain_passes}, "
+            f"{seconds:.3f} s for {plain_seconds:.3f}: {plain_seconds / seconds:.2f}x"
         )
     return passed
 

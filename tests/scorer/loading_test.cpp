@@ -143,6 +143,17 @@ TEST(Loading, OnlySingleCodePointsAreCharactersAndTheLastDuplicateWins) {
   EXPECT_EQ(word.token(9), "ab");
 }
 
+TEST(Loading, TheVocabularyIsJson) {
+  const std::string ninth = json_text(spelled(Ids{9}));
+  const std::pair<std::string_view, std::string_view> spellings[] = {
+      {R"("\"")", "\""}, {R"("\\")", "\\"}, {R"("\ud83d\ude00")", "😀"}, {"\r\n \",\"\t", ","}, {R"("")", ""}};
+  for (const auto& [json, token] : spellings) EXPECT_EQ(take(load_edited("vocab", ninth, json)).token(9), token);
+  for (const auto* json : {R"("\x")", R"("\ud83d")", "\"\n\"", R"("a" "b")", R"("a",)", R"("a\")", R"(["a"])"}) {
+    EXPECT_TRUE(fails_with(load_edited("vocab", ninth, json), ErrorCode::invalid_data, "vocab")) << json;
+  }
+  for (const auto* end : {"", "]]", ",]", ", \"\\"}) EXPECT_FALSE(load_edited("vocab", "]", end)) << end;
+}
+
 TEST(Loading, AModelWithoutCharactersTakesIdsOnly) {
   const SentenceModel model = take(load_damaged([](auto& m) {
     m.metadata["format"] = "llmcore-gpt2";

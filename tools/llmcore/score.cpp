@@ -130,7 +130,7 @@ const Registration registration({
                 {"--keep-start", "", "Cut an overlong text to its start instead of its end"},
                 {"--empty-last", "", "Score an empty text as -inf (null in JSON) instead of 0"},
                 {"--per-character", "", "Also give the log-probability of each character"},
-                {"--memory", "SIZE", "Memory for cached positions (default: 6M, or one window)"},
+                {"--memory", "SIZE", "Memory for cached positions (default: 5M, or one window)"},
                 backend_option,
                 threads_option,
                 precision_option,

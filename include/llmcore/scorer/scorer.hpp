@@ -23,7 +23,7 @@ struct ScorerOptions {
   ScoreRules rules{};
   /// The most bytes for cached positions, though never fewer than one whole window takes. It changes the
   /// speed, and no result.
-  std::size_t memory_limit = std::size_t{6} << 20;
+  std::size_t memory_limit = std::size_t{5} << 20;
 };
 
 /// Scores texts for one input field. It keeps the positions of earlier calls in a prefix tree and computes
