@@ -3,6 +3,9 @@
 
 #include <filesystem>
 #include <memory>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "base/error.hpp"
 #include "io/file.hpp"
@@ -59,15 +62,24 @@ Contender scoring(std::string name, const SentenceModel& model, Kind kind) {
           .repeats = static_cast<double>(calls_per_run)};
 }
 
-/// Loading, against reading the file into new memory.
+/// Loading, against reading the file into new memory, and into a buffer that is already in use.
 Contest loading(const ModelShape& shape) {
+#ifdef __GLIBC__
+  // Otherwise the allocator learns to keep large blocks, and only the first turn gets new pages as a real
+  // load does.
+  mallopt(M_MMAP_THRESHOLD, 128 << 10);
+#endif
   const std::string path = model_path(shape);
-  const auto read = [path] {
-    const InputFile file(path);
-    const std::unique_ptr<std::byte[]> bytes(new std::byte[file.size()]);
-    file.read_at(0, {bytes.get(), file.size()});
+  const std::size_t size = InputFile(path).size();
+  const auto read = [path, size] {
+    const std::unique_ptr<std::byte[]> bytes(new std::byte[size]);
+    InputFile(path).read_at(0, {bytes.get(), size});
   };
-  return {.llmcore = {.run = [path] { take(SentenceModel::load_file(path)); }}, .peers = {{"read", read}}};
+  const auto reread = [path, bytes = std::vector<std::byte>(size)]() mutable {
+    InputFile(path).read_at(0, bytes);
+  };
+  return {.llmcore = {.run = [path] { take(SentenceModel::load_file(path)); }},
+          .peers = {{"read", read}, {"read-warm", reread}}};
 }
 
 Contest threading(const ModelShape& shape, Kind kind) {

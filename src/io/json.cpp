@@ -12,7 +12,6 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "base/error.hpp"
 
@@ -21,24 +20,27 @@ namespace {
 
 using Node = nlohmann::json;
 
-/// A pass before the document is built, which refuses what the library would accept.
-class StrictSyntax final : public Node::json_sax_t {
+/// Builds the document in one pass, refusing what the library's own builder would accept.
+class StrictBuilder final : public Node::json_sax_t {
  public:
-  bool null() override { return true; }
-  bool boolean(bool) override { return true; }
-  bool number_integer(number_integer_t) override { return true; }
-  bool number_unsigned(number_unsigned_t) override { return true; }
-  bool number_float(number_float_t, const string_t&) override { return true; }
-  bool string(string_t&) override { return true; }
-  bool binary(binary_t&) override { return true; }
-  bool start_object(std::size_t) override { return enter(); }
-  bool start_array(std::size_t) override { return enter(); }
+  explicit StrictBuilder(Node& root) : next_(&root) {}
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(number_integer_t value) override { return add(value); }
+  bool number_unsigned(number_unsigned_t value) override { return add(value); }
+  bool number_float(number_float_t value, const string_t&) override { return add(value); }
+  bool string(string_t& value) override { return add(value); }
+  bool binary(binary_t&) override { return false; }
+  bool start_object(std::size_t) override { return enter(Node::object()); }
+  bool start_array(std::size_t) override { return enter(Node::array()); }
   bool end_object() override { return leave(); }
   bool end_array() override { return leave(); }
 
   bool key(string_t& key) override {
-    if (!keys_.back().insert(key).second)
-      fail(ErrorCode::invalid_data, "the key {} appears twice", quoted(key));
+    const auto [member, is_new] = open_.back()->emplace(key, nullptr);
+    if (!is_new) fail(ErrorCode::invalid_data, "the key {} appears twice", quoted(key));
+    next_ = &*member;
     return true;
   }
 
@@ -49,20 +51,28 @@ class StrictSyntax final : public Node::json_sax_t {
   }
 
  private:
-  bool enter() {
-    if (keys_.size() == Json::max_depth) {
+  bool add(Node value) {
+    if (!open_.empty() && open_.back()->is_array()) next_ = &open_.back()->emplace_back();
+    *next_ = std::move(value);
+    return true;
+  }
+
+  bool enter(Node container) {
+    if (open_.size() == Json::max_depth) {
       fail(ErrorCode::limit_exceeded, "JSON is nested more than {} deep", Json::max_depth);
     }
-    keys_.emplace_back();
+    add(std::move(container));
+    open_.push_back(next_);
     return true;
   }
 
   bool leave() {
-    keys_.pop_back();
+    open_.pop_back();
     return true;
   }
 
-  std::vector<std::set<std::string>> keys_;
+  std::vector<Node*> open_;  ///< The lists and objects that have not ended, outermost first.
+  Node* next_;               ///< Where a value goes, unless it is in a list.
 };
 
 /// The path from `from` to `target`. Searching for it on failure costs successful reads nothing.
@@ -122,9 +132,9 @@ Json Json::parse(std::string_view text) {
   if (const std::size_t offset = text.find('\0'); offset != std::string_view::npos) {
     fail(ErrorCode::invalid_data, "invalid JSON: a null byte at offset {}", offset);
   }
-  StrictSyntax syntax;
-  Node::sax_parse(text, &syntax);
-  const auto root = std::make_shared<const Node>(Node::parse(text));
+  const auto root = std::make_shared<Node>();
+  StrictBuilder builder(*root);
+  Node::sax_parse(text, &builder);
   return {root, root.get()};
 }
 

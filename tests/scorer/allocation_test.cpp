@@ -1,25 +1,5 @@
-#include <cstdlib>
-#include <new>
-
 #include "scorer/small_model.hpp"
-
-namespace {
-thread_local std::size_t allocations = 0;
-}
-
-// Not inlined, so that the compiler does not see `free` meet a pointer from `new`.
-[[gnu::noinline]] void* operator new(std::size_t size, const std::nothrow_t&) noexcept {
-  ++allocations;
-  return std::malloc(size == 0 ? 1 : size);
-}
-
-[[gnu::noinline]] void* operator new(std::size_t size) {
-  if (void* memory = operator new(size, std::nothrow)) return memory;
-  throw std::bad_alloc();
-}
-
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }
+#include "support/count_allocations.hpp"
 
 namespace llmcore::test {
 namespace {
