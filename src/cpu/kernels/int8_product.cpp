@@ -17,7 +17,9 @@ constexpr size_t cache_line = 64;
 constexpr size_t stream_lead = 512;
 
 /// Takes an integer because the address may lie past the end of the matrix.
-inline void prefetch(std::uintptr_t address) { __builtin_prefetch(reinterpret_cast<const void*>(address)); }
+[[gnu::always_inline]] inline void prefetch(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address));
+}
 
 inline std::uintptr_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
 
@@ -37,7 +39,9 @@ struct GroupSums {
   }
 
   /// May wrap around on the way; with the group's offset, the result fits.
-  U32 joined() const { return Scheme::parts == 1 ? U32(parts[0]) : U32(parts[0]) + (U32(parts[Scheme::parts - 1]) << 8); }
+  U32 joined() const {
+    return Scheme::parts == 1 ? U32(parts[0]) : U32(parts[0]) + (U32(parts[Scheme::parts - 1]) << 8);
+  }
 };
 
 /// Every kernel adds up groups through this, in order, so that all of them give the same bits.
@@ -77,26 +81,33 @@ template <class Scheme, size_t height, size_t width>
     const size_t quads = min(quads_left, InputGroup<Scheme>::quads);
     quads_left -= quads;
     GroupSums<Scheme> sums[width][rows];
-    for_each_sum([&](size_t v, size_t r) { sums[v][r] = {typename Scheme::Sums(broadcast<I32>(input(v).offset))}; });
+    for_each_sum(
+        [&](size_t v, size_t r) { sums[v][r] = {typename Scheme::Sums(broadcast<I32>(input(v).offset))}; });
     for (size_t quad = 0; quad < quads; ++quad, codes += step_bytes) {
-      unrolled<divide_up(step_bytes, cache_line)>([&](size_t) {
-        unrolled<height>([&](size_t panel) { prefetch(ahead + panel * panels.byte_spacing); });
+      // Plain loops, because GCC drops a lambda that does nothing but prefetch.
+#pragma GCC unroll 4
+      for (size_t line = 0; line < step_bytes; line += cache_line) {
+#pragma GCC unroll 4
+        for (size_t panel = 0; panel < height; ++panel) prefetch(ahead + panel * panels.byte_spacing);
         ahead += panels.ahead_step / divide_up(cache_line, step_bytes);
-      });
+      }
       unrolled<height * Scheme::planes>([&](size_t i) {
         const size_t panel = i / Scheme::planes;
         const size_t plane = i % Scheme::planes;
         U32 weights[panel_vectors];
         unrolled<panel_vectors>([&](size_t r) {
-          weights[r] = Scheme::unpack(load<U32>(codes + panel * panels.byte_spacing + r * vector_bytes), plane);
+          weights[r] =
+              Scheme::unpack(load<U32>(codes + panel * panels.byte_spacing + r * vector_bytes), plane);
         });
         unrolled<width>([&](size_t v) {
           const U32 inputs = broadcast<U32>(input(v).words[plane][quad]);
-          unrolled<panel_vectors>([&](size_t r) { sums[v][panel * panel_vectors + r].add(plane, weights[r], inputs); });
+          unrolled<panel_vectors>(
+              [&](size_t r) { sums[v][panel * panel_vectors + r].add(plane, weights[r], inputs); });
         });
       });
     }
-    for_each_sum([&](size_t v, size_t r) { totals[v][r] = add_group(totals[v][r], sums[v][r].joined(), input(v)); });
+    for_each_sum(
+        [&](size_t v, size_t r) { totals[v][r] = add_group(totals[v][r], sums[v][r].joined(), input(v)); });
   }
   const Panels target = panels;  // Copies, which the stores cannot seem to change.
   const size_t stride = job.sums_stride;
@@ -129,9 +140,10 @@ void multiply_panel(Panels panel, const ProductJob& job) {
 }
 
 /// The job's panel that starts `row` rows into it, fetching from `lead` bytes further on.
-Panels panel_at(const Int8Matrix& matrix, const float* scales, const ProductJob& job, size_t row, size_t lead) {
-  const uint8_t* codes =
-      matrix.codes + (job.first_row + row) / panel_rows * panel_bytes(matrix.columns) + panel_bytes(job.first_column);
+Panels panel_at(const Int8Matrix& matrix, const float* scales, const ProductJob& job, size_t row,
+                size_t lead) {
+  const uint8_t* codes = matrix.codes + (job.first_row + row) / panel_rows * panel_bytes(matrix.columns) +
+                         panel_bytes(job.first_column);
   return {codes, scales + row, job.sums + row, address_of(codes) + lead};
 }
 
@@ -158,7 +170,8 @@ void multiply_packed(const Int8Matrix& matrix, const float* scales, const Produc
     if (job.vectors == 2) row = multiply_streams<Scheme, 2>(matrix, scales, job);
   }
   const size_t lead = job.vectors <= tile_width<Scheme> ? 4 * stream_lead : panel_bytes(matrix.columns);
-  for (; row < job.rows; row += panel_rows) multiply_panel<Scheme>(panel_at(matrix, scales, job, row, lead), job);
+  for (; row < job.rows; row += panel_rows)
+    multiply_panel<Scheme>(panel_at(matrix, scales, job, row, lead), job);
 }
 
 /// Multiplies `lanes` stored rows by one vector where they lie: the lanes run along a row, and are added up
@@ -179,7 +192,8 @@ F32 multiply_along_rows(const StoredRows& rows, const ProductJob& job, size_t ve
           const U32 quads = load_stored(codes + column, columns - column);
 #pragma GCC unroll 2
           for (size_t plane = 0; plane < Scheme::planes; ++plane) {
-            sums.add(plane, Scheme::unpack(quads, plane), load<U32>(&group.words[plane][column / quad_columns]));
+            sums.add(plane, Scheme::unpack(quads, plane),
+                     load<U32>(&group.words[plane][column / quad_columns]));
           }
         }
         row_sums[i] = sums.joined();
@@ -195,8 +209,8 @@ F32 multiply_along_rows(const StoredRows& rows, const ProductJob& job, size_t ve
   return total;
 }
 
-/// Each lane takes a run of consecutive rows, which makes one long stream of memory. Fetching ahead would slow
-/// it down: the streams often fall into the same sets of the first cache.
+/// Each lane takes a run of consecutive rows, which makes one long stream of memory. Fetching ahead would
+/// slow it down: the streams often fall into the same sets of the first cache.
 template <class Scheme>
 void multiply_unpacked(const Int8Matrix& matrix, const float* scales, const ProductJob& job) {
   const size_t run = job.rows / lanes;

@@ -26,6 +26,14 @@ inline I32 add_byte_dots(I32 sums, U32 quads, U32 inputs) {
   }
 }
 
+/// Makes GCC add to a sum in the register that holds it. With AVX2 it otherwise copies or spills each one.
+inline I32 pinned(I32 sums) {
+#if defined(__AVX2__)
+  asm("" : "+v"(sums));
+#endif
+  return sums;
+}
+
 /// Inputs as they are.
 struct Floats {
   using Sums = F32;
@@ -54,7 +62,7 @@ struct Words {
   static U32 unpack(U32 quads, size_t plane) {
     return U32(plane == 0 ? U16(quads) & 0xFF : U16(quads) >> 8);
   }
-  static I32 add(I32 sums, U32 weights, U32 inputs) { return dot_words(sums, I16(weights), I16(inputs)); }
+  static I32 add(I32 sums, U32 weights, U32 inputs) { return pinned(sums) + dot_words(I32{}, I16(weights), I16(inputs)); }
 };
 
 /// Inputs as `low + 256 * high` in two planes of int8, each with sums of its own (a part). Where there is a byte
