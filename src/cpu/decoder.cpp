@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/arithmetic.hpp"
 #include "cpu/dispatch.hpp"
 #include "cpu/element_coding.hpp"
 #include "cpu/plan_cache.hpp"
@@ -10,6 +11,15 @@ namespace llmcore::cpu {
 namespace {
 
 constexpr std::size_t stack_scratch_bytes = 24 << 10;
+
+/// Asks for the bytes a page after `size` bytes at `first`, as far as they lie before `end`.
+/// Inlined, or GCC drops the call as having no effect.
+[[gnu::always_inline]] inline void prefetch_ahead(const std::byte* first, std::size_t size,
+                                                  const std::byte* end) {
+  constexpr std::size_t distance = 4096;
+  const std::size_t stop = std::min(distance + size, static_cast<std::size_t>(end - first));
+  for (std::size_t i = distance; i < stop; i += sizeof(CacheLine)) __builtin_prefetch(first + i);
+}
 
 }  // namespace
 
@@ -68,9 +78,15 @@ void Decoder::decode_chunks(const std::byte* blocks, std::size_t count, std::byt
                             Stores stores) const {
   ElementPlan plan = elements_;
   plan.book = book_.data();
-  for (std::size_t first = 0; first < count; first += unpacker_->chunk_blocks()) {
-    const std::size_t chunk = std::min(unpacker_->chunk_blocks(), count - first);
-    const Groups groups = unpacker_->unpack(blocks + first * unpacker_->block_bytes(), chunk, scratch);
+  // Memory idles while a chunk is unpacked. With shorter chunks, buffered stores bridge more of that time.
+  const bool streamed = stores == Stores::streamed;
+  const std::size_t chunk_blocks = divide_up(unpacker_->chunk_blocks(), streamed ? 2 : 1);
+  const std::size_t block_bytes = unpacker_->block_bytes();
+  for (std::size_t first = 0; first < count; first += chunk_blocks) {
+    const std::size_t chunk = std::min(chunk_blocks, count - first);
+    const std::byte* stored = blocks + first * block_bytes;
+    if (streamed) prefetch_ahead(stored, chunk * block_bytes, blocks + count * block_bytes);
+    const Groups groups = unpacker_->unpack(stored, chunk, scratch);
     kernels_->expand(plan, groups, values + first * unpacker_->block_elements(), stores);
   }
 }

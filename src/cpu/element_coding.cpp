@@ -1,5 +1,6 @@
 #include "cpu/element_coding.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 
@@ -36,10 +37,11 @@ bool has_exact_products(const BlockLayout& layout) {
 
 bool fits_table(const BlockLayout& layout) { return layout.element.number.bits() <= table_bits; }
 
-ByteMap table_map(const BlockLayout& layout) {
+/// Maps stored bits to their value plus `add`.
+ByteMap table_map(const BlockLayout& layout, int add = 0) {
   ByteMap map{.kind = ByteMap::Kind::table};
   for (std::uint32_t bits = 0; bits < code_count(layout); ++bits) {
-    map.table[bits] = static_cast<std::uint8_t>(static_cast<int>(element_value(layout, bits)));
+    map.table[bits] = static_cast<std::uint8_t>(static_cast<int>(element_value(layout, bits)) + add);
   }
   return map;
 }
@@ -81,8 +83,12 @@ ElementCoding coding_for_decoding(const BlockLayout& layout) {
 
 std::optional<ElementCoding> coding_for_products(const BlockLayout& layout) {
   if (layout.codebook.empty()) return affine_coding(layout);
-  if (fits_table(layout) && has_int8_elements(layout)) return ElementCoding{.map = table_map(layout)};
-  return std::nullopt;
+  if (!fits_table(layout) || !has_int8_elements(layout)) return std::nullopt;
+  const auto [lowest, highest] = std::minmax_element(layout.codebook.begin(), layout.codebook.end());
+  if (*highest - *lowest > INT8_MAX) return ElementCoding{.map = table_map(layout)};
+  return ElementCoding{.map = table_map(layout, -static_cast<int>(*lowest)),
+                       .plan = {.kind = ElementPlan::Kind::affine, .addend = *lowest},
+                       .non_negative = true};
 }
 
 }  // namespace llmcore::cpu

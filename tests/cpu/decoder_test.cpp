@@ -102,6 +102,18 @@ TEST_P(SimdDecoder, ConvertsEveryNumberOfUpToSixteenBits) {
   }
 }
 
+TEST_P(SimdDecoder, StreamsToAnOutputOfAnyAlignment) {
+  for (const Format& format :
+       {Format(layouts::q4_0), Format(layouts::q2_K), Format(layouts::q8_K), Format(numbers::f16)}) {
+    const StoredMatrix matrix = random_bits_matrix(format, 3, 2304, 1);
+    const std::vector<float> expected = reference_values(matrix.view());
+    for (std::size_t shift = 0; shift < 16; ++shift) {
+      EXPECT_EQ(first_difference(decoded(matrix.view(), 0, 3, Stores::streamed, shift), expected), -1)
+          << shift;
+    }
+  }
+}
+
 TEST_P(SimdDecoder, DecodesARangeOfRows) {
   for (const NamedFormat& named : named_formats()) {
     const StoredMatrix matrix = random_bits_matrix(named.format, 5, 3 * named.format.block_elements(), 1);

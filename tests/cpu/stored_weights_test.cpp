@@ -138,6 +138,18 @@ TEST_P(StoredWeights, MultiplyLayoutsAtTheLimitsOfTheDescriptor) {
   }
 }
 
+TEST_P(StoredWeights, MultiplyLongBlocksWithAnOddNumberOfGroups) {
+  for (const std::uint32_t groups : {65U, 129U, 255U}) {
+    const std::uint32_t elements = 16 * groups;
+    const BlockLayout layout{.elements = elements,
+                             .block_bytes = 2 + groups + elements / 2,
+                             .element = packed_code(4, 16 + 8 * groups, elements, 8),
+                             .scale = detail::f16_at(0),
+                             .sub = SubBlocks{groups, detail::int8_code(16, groups)}};
+    check_products(layout, 6, 5, 4);
+  }
+}
+
 TEST_P(StoredWeights, MultiplyARangeOfRowsAndAChunkOfColumns) {
   for (const Format& format : formats_in_place()) {
     const std::size_t block = format.block_elements();

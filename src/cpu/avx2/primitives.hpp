@@ -58,7 +58,8 @@ inline I32 dot_int8(I8 codes, I8 values) {
   return I32(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
 }
 
-inline void stream(float* to, F32 value) {
+inline void stream(float* to, F32 value) { _mm256_stream_ps(to, value); }
+inline void stream_in_parts(float* to, F32 value) {
   _mm_stream_ps(to, _mm256_castps256_ps128(value));
   _mm_stream_ps(to + 4, _mm256_extractf128_ps(value, 1));
 }

@@ -1,13 +1,6 @@
 #pragma once
 
-// GCC 12 mistakes the deliberately undefined operands inside its own AVX-512 intrinsics for faults.
-#pragma GCC diagnostic push
-#if !defined(__clang__)
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#endif
 #include <immintrin.h>
-#pragma GCC diagnostic pop
 
 #include "cpu/vector_types.hpp"
 
@@ -59,7 +52,8 @@ inline I32 dot_int8(I8 codes, I8 values) {
   return I32(_mm512_dpbusd_epi32(_mm512_setzero_si512(), _mm512_abs_epi8(__m512i(codes)), signed_values));
 }
 
-inline void stream(float* to, F32 value) {
+inline void stream(float* to, F32 value) { _mm512_stream_ps(to, value); }
+inline void stream_in_parts(float* to, F32 value) {
   _mm_stream_ps(to, _mm512_extractf32x4_ps(value, 0));
   _mm_stream_ps(to + 4, _mm512_extractf32x4_ps(value, 1));
   _mm_stream_ps(to + 8, _mm512_extractf32x4_ps(value, 2));

@@ -10,11 +10,13 @@ static_assert(slack_floats >= lanes);
 /// Calls `use` with the function that stores a vector.
 template <class Use>
 void with_store(Stores stores, const float* values, Use use) {
-  if (stores == Stores::streamed && reinterpret_cast<std::uintptr_t>(values) % 16 == 0) {
-    use([](float* to, F32 value) { stream(to, value); });
-  } else {
-    use([](float* to, F32 value) { store(to, value); });
+  const auto address = reinterpret_cast<std::uintptr_t>(values);
+  if (stores == Stores::cached || address % 16 != 0)
+    return use([](float* to, F32 value) { store(to, value); });
+  if constexpr (vector_bytes > 16) {
+    if (address % vector_bytes != 0) return use([](float* to, F32 value) { stream_in_parts(to, value); });
   }
+  use([](float* to, F32 value) { stream(to, value); });
 }
 
 struct Int8Elements {

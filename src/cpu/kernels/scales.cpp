@@ -14,35 +14,39 @@ struct Blocks {
 /// Calls `use(i, words)` with the `size` bytes at `offset` in a vector of blocks from block `i` on. Whatever
 /// else is in a word is arbitrary.
 template <std::size_t size, class Use>
-inline void for_each_word(const Blocks blocks, std::size_t offset, Use use) {
+inline void for_each_word(const Blocks& blocks, std::size_t offset, Use use) {
+  const std::size_t stride = blocks.stride, count = blocks.count;
   const std::byte* field = blocks.first + offset;
   // Words are read whole, which for a field at the very end would leave the last block.
-  const std::size_t readable = blocks.count - (offset + 4 > blocks.stride ? 1 : 0);
+  const std::size_t readable = count - (offset + 4 > stride ? 1 : 0);
   std::size_t i = 0;
-  for (; i + lanes <= readable; i += lanes, field += lanes * blocks.stride)
-    use(i, gather_words(field, blocks.stride));
-  if (i == blocks.count) return;
-  if (i + lanes == blocks.count && offset >= 2) return use(i, gather_words(field - 2, blocks.stride) >> 16);
+  for (; i + lanes <= readable; i += lanes, field += lanes * stride) use(i, gather_words(field, stride));
+  if (i == count) return;
+  if (i + lanes == count && offset >= 2) return use(i, gather_words(field - 2, stride) >> 16);
+  // Selected, not assigned by lane: that goes through memory, and waits there for all earlier stores.
+  using Field = std::conditional_t<size == 2, std::uint16_t, std::uint32_t>;
+  I32 distance{};
+  for (std::size_t lane = 0; lane < lanes; ++lane) distance[lane] = static_cast<std::int32_t>(lane);
   U32 words{};
-  for (std::size_t lane = 0; i + lane < blocks.count; ++lane) {
-    words[lane] =
-        load<std::conditional_t<size == 2, std::uint16_t, std::uint32_t>>(field + lane * blocks.stride);
+  for (std::size_t block = i; block < count; ++block, field += stride, distance -= 1) {
+    words = distance == 0 ? broadcast<U32>(load<Field>(field)) : words;
   }
   use(i, words);
 }
 
 /// The term's field in each block, times `factor`.
-void read_field(const TermPlan& term, const Blocks blocks, float factor, float* values) {
+[[gnu::noinline]] void read_field(const TermPlan& term, const Blocks& blocks, float factor, float* values) {
   const auto put = [=](std::size_t i, F32 fields) { store(values + i, fields * factor); };
   if (!term.has_field) {
     for (std::size_t i = 0; i < blocks.count; i += lanes) put(i, splat(1));
   } else if (const float* table = term.field_table) {
+    const std::size_t stride = blocks.stride, count = blocks.count;
     const std::byte* field = blocks.first + term.field_offset;
 #pragma GCC unroll 8
-    for (std::size_t i = 0; i < blocks.count; ++i, field += blocks.stride) {
+    for (std::size_t i = 0; i < count; ++i, field += stride) {
       store(values + i, load<std::uint32_t>(table + load<std::uint8_t>(field)));
     }
-    for (std::size_t i = 0; i < blocks.count && factor != 1; ++i) values[i] *= factor;
+    for (std::size_t i = 0; i < count && factor != 1; ++i) values[i] *= factor;
   } else if (term.field_number == PlainNumber::f16) {
     for_each_word<2>(blocks, term.field_offset, [=](std::size_t i, U32 words) { put(i, from_f16(words)); });
   } else if (term.field_number == PlainNumber::bf16) {
@@ -53,8 +57,7 @@ void read_field(const TermPlan& term, const Blocks blocks, float factor, float* 
 }
 
 /// `minimums` may be null.
-[[gnu::always_inline]] inline void read_fields(const ScalePlan& plan, const Blocks blocks, float factor,
-                                               float* scales, float* minimums) {
+void read_fields(const ScalePlan& plan, const Blocks& blocks, float factor, float* scales, float* minimums) {
   if (plan.adjacent_f16_fields) {
     return for_each_word<4>(blocks, plan.scale.field_offset, [=](std::size_t i, U32 words) {
       store(scales + i, from_f16(words));
@@ -101,8 +104,8 @@ void multiply_table_codes(const ScalePlan& plan, const TermPlan& term, const Bat
   }
 }
 
-void compute(const ScalePlan& plan, const std::byte* blocks, const std::uint8_t* sub_codes, std::size_t count,
-             float* scales, float* offsets) {
+[[gnu::flatten]] void compute(const ScalePlan& plan, const std::byte* blocks, const std::uint8_t* sub_codes,
+                              std::size_t count, float* scales, float* offsets) {
   if (plan.code_pitch == 0) {
     return read_fields(plan, {blocks, plan.block_bytes, count}, plan.offset.factor, scales, offsets);
   }

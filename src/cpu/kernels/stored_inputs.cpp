@@ -5,6 +5,15 @@
 namespace llmcore::cpu::LLMCORE_ISA {
 namespace {
 
+using HalfWords = std::int16_t __attribute__((vector_size(vector_bytes / 2)));
+
+/// By way of 16 bits, since GCC narrows from 32 to 8 one lane at a time.
+template <class Integer>
+void store_narrowed(std::byte* to, I32 values) {
+  typedef Integer Narrow __attribute__((vector_size(lanes * sizeof(Integer))));
+  store(to, __builtin_convertvector(__builtin_convertvector(values, HalfWords), Narrow));
+}
+
 template <class Integer>
 void round_groups_to(const float* values, std::size_t length, std::size_t count,
                      const RoundedOutput& rounded) {
@@ -22,8 +31,7 @@ void round_groups_to(const float* values, std::size_t length, std::size_t count,
     I32 sum{};
     for (std::size_t i = 0; i < length; i += lanes) {
       const I32 codes = finite ? round_to_int(load<F32>(values + i) * inverse) : I32{};
-      typedef Integer Narrow __attribute__((vector_size(lanes * sizeof(Integer))));
-      store(rounded.codes + (group * length + i) * sizeof(Integer), __builtin_convertvector(codes, Narrow));
+      store_narrowed<Integer>(rounded.codes + (group * length + i) * sizeof(Integer), codes);
       sum += codes;
     }
     rounded.scales[group] = finite ? range / limit : __builtin_nanf("");
@@ -36,14 +44,13 @@ void round_groups_to(const float* values, std::size_t length, std::size_t count,
 
 /// Puts the even words of each two vectors before the odd ones, the order in which codes are widened.
 void deinterleave(std::byte* words, std::size_t count) {
-  using Half = std::uint16_t __attribute__((vector_size(vector_bytes / 2)));
   for (std::size_t i = 0; i < count; i += vector_bytes, words += 2 * vector_bytes) {
     const U32 first = load<U32>(words);
     const U32 second = load<U32>(words + vector_bytes);
-    store(words, __builtin_convertvector(first, Half));
-    store(words + sizeof(Half), __builtin_convertvector(second, Half));
-    store(words + 2 * sizeof(Half), __builtin_convertvector(first >> 16, Half));
-    store(words + 3 * sizeof(Half), __builtin_convertvector(second >> 16, Half));
+    store(words, __builtin_convertvector(first, HalfWords));
+    store(words + sizeof(HalfWords), __builtin_convertvector(second, HalfWords));
+    store(words + 2 * sizeof(HalfWords), __builtin_convertvector(first >> 16, HalfWords));
+    store(words + 3 * sizeof(HalfWords), __builtin_convertvector(second >> 16, HalfWords));
   }
 }
 

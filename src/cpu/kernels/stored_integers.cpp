@@ -142,8 +142,7 @@ constexpr bool is_compiled() {
   if (std::is_same_v<Reader, WholeLoader>)
     return std::is_same_v<Map, IdentityMap> && kind != DotKind::small_bytes;
   if (this_isa == Isa::portable) return false;
-  if (std::is_same_v<Map, TableMap>)
-    return kind != DotKind::small_bytes && std::is_same_v<Reader, Bytewise<SharedLoader>>;
+  if (std::is_same_v<Map, TableMap>) return std::is_same_v<Reader, Bytewise<SharedLoader>>;
   // The runs of the K formats are whole vectors only up to 32 bytes.
   using KLoader = std::conditional_t<(vector_bytes > 32), RunLoader, WholeLoader>;
   if (kind == DotKind::bytes) return std::is_same_v<Reader, Bytewise<KLoader>> && vector_bytes > 32;

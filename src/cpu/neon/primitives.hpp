@@ -55,6 +55,7 @@ inline I32 dot_int8(I8 codes, I8 values) {
 
 // Arm cores notice whole lines being overwritten and stop allocating them unasked.
 inline void stream(float* to, F32 value) { store(to, value); }
+inline void stream_in_parts(float* to, F32 value) { store(to, value); }
 inline void end_streaming() {}
 
 }  // namespace llmcore::cpu::neon

@@ -94,8 +94,11 @@ inline I32 dot_int8(I8 codes, I8 values) {
   return (I32(U32(pairs) << 16) >> 16) + (I32(pairs) >> 16);
 }
 
-/// Stores past the caches where the set can. `to` is aligned to 16 bytes; end_streaming() must follow.
+/// Stores past the caches where the set can. `to` is aligned to a vector; end_streaming() must follow.
 inline void stream(float* to, F32 value) { store(to, value); }
+
+/// The same where `to` is aligned to 16 bytes only.
+inline void stream_in_parts(float* to, F32 value) { store(to, value); }
 
 /// Orders streamed stores before all later ones.
 inline void end_streaming() {}
