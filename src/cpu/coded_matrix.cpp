@@ -22,6 +22,13 @@ CellGrid cell_grid_of(const PlanarFormat& format) {
           .cells_per_block = padded / cell_columns * (format.block_length / format.group_length)};
 }
 
+bool has_stretches(const PlanarFormat& format) {
+  const auto is_small = [](std::int32_t bias) { return bias >= 0 && bias <= 255; };
+  return format.has_sub_scales && format.block_length % stretch_columns == 0 &&
+         format.group_length % (slice_columns / 2) == 0 && is_small(format.sub_scale_bias) &&
+         is_small(format.sub_minimum_bias);
+}
+
 /// Long streams start at different places in a page, so that they do not compete for the same sets of the
 /// cache.
 std::size_t stream_bytes_for(std::size_t used) {
@@ -198,6 +205,7 @@ CodedMatrix::CodedMatrix(const MatrixView& view, const PlanarExtractor& extracto
   const std::size_t cells = tiles_.slices * slice_columns / tiles_.grid.cell_columns;
   tiles_.blocks = divide_up(cells, tiles_.grid.cells_per_block);
   tiles_.min_multiplier = format.min_multiplier;
+  tiles_.has_stretches = has_stretches(format);
 
   const std::size_t tile_rows = tile_rows_of(isa);
   Runs runs;

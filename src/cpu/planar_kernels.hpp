@@ -16,10 +16,12 @@
 // A *part* is one vector's worth of the rows of a tile.
 // A *cell* is the 16 or 32 columns of a slice that share a scale. A group of any other length is padded to
 // whole cells, and meets zeros in the input there.
+// A *stretch* is four slices within one block, for kernels that keep sub-scales in integers.
 
 namespace llmcore::cpu {
 
 inline constexpr std::size_t slice_columns = 32;
+inline constexpr std::size_t stretch_columns = 128;
 inline constexpr std::size_t tile_vectors = 2;
 
 constexpr std::size_t tile_rows_of(Isa isa) { return tile_vectors * vector_bytes_of(isa) / 4; }
@@ -85,6 +87,9 @@ struct CodedTiles {
   float min_multiplier = 1;
   CellRun sub_scales{};
   CellRun sub_minimums{};
+  /// Blocks are whole stretches without padding, and their sub-scales and sub-minimums lie within +-255.
+  /// Jobs then take whole blocks.
+  bool has_stretches = false;
 };
 
 /// A prepared matrix of plain numbers, as [tile][column][row].

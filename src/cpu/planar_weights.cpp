@@ -56,7 +56,8 @@ class CodedWeights final : public Weights {
   }
 
   Tiling tiling(Precision /*precision*/, std::size_t /*vectors*/) const override {
-    return planar_tiling(tile_rows_, grid().group_length);
+    const std::size_t block_length = grid().cells_per_block * grid().cell_columns;
+    return planar_tiling(tile_rows_, matrix_.tiles().has_stretches ? block_length : grid().group_length);
   }
 
   Footprint footprint(Precision precision, std::size_t columns) const override {

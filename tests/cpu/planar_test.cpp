@@ -186,6 +186,28 @@ TEST_P(Planar, ServesRandomLayoutsAndShapes) {
   }
 }
 
+TEST_P(Planar, ServesSubBlocksOfAnyLengthAndBiasInLongBlocks) {
+  std::uint64_t seed = 0;
+  for (const std::uint32_t count : {24, 12, 8, 4, 1}) {
+    for (const std::int32_t bias : {-3, 0, 255}) {
+      BlockLayout layout = plain_layout(384, 2 + ++seed % 5);
+      const auto code_at = [&](std::uint32_t byte) {
+        return Code{
+            .number = numbers::unsigned_integer(8), .bias = bias, .low = {8, 8 * byte, {{{count, 8}}}}};
+      };
+      layout.element.bias = 3;
+      layout.min = Field{numbers::f16, layout.block_bytes};
+      layout.sub = SubBlocks{.count = count, .scale = code_at(layout.block_bytes + 2)};
+      if (seed % 2 == 0) layout.sub->min = code_at(layout.block_bytes + 2 + count);
+      layout.block_bytes += 2 + 2 * count;
+      SCOPED_TRACE(testing::Message() << count << " sub-blocks, bias " << bias);
+      const StoredMatrix stored = random_matrix(layout, 18, 3 * std::size_t{384}, seed);
+      check_products(stored, 9, seed);
+      check_random_part(stored, seed);
+    }
+  }
+}
+
 TEST_P(Planar, ServesBitStringsAtAnyOffset) {
   for (const std::uint32_t elements : {32, 40, 96}) {
     for (const std::uint32_t base : {16, 19}) {
@@ -234,6 +256,14 @@ TEST_P(Planar, SumsHoldWithEveryValueAtItsLimit) {
   for (const float top : {31, 32, 127, 128, 255}) {
     candidates.push_back(plain_layout(32, 2));
     candidates.back().codebook = {0, 1, 2, top};
+  }
+  for (std::uint32_t bits = 2; bits <= 6; ++bits) {
+    for (const std::uint32_t count : {16, 8, 1}) {
+      // Every sub-scale is the first byte of the scale, which is 255.
+      candidates.push_back(plain_layout(256, bits));
+      candidates.back().sub = {
+          .count = count, .scale = {.number = numbers::unsigned_integer(8), .low = {8, 0, {{{count, 0}}}}}};
+    }
   }
   for (const BlockLayout& layout : candidates) {
     StoredMatrix stored = random_bits_matrix(layout, 3, 4096, 0);

@@ -26,13 +26,16 @@ struct InputTerms {
   float min_multiplier;
 };
 
+template <class Integer>
+inline constexpr float largest_integer = sizeof(Integer) == 1 ? 127 : 32767;
+
 /// The size of one integer step. It is NaN if a value is not finite, which then reaches every sum.
-template <std::size_t Columns>
-inline float step_for(const float* values, float largest_integer) {
+template <class Integer, std::size_t Columns>
+inline float step_for(const float* values) {
   I32 largest{};  // As bits, which sort NaN above infinity.
   for (std::size_t i = 0; i < Columns; i += lanes) largest = max(largest, I32(abs(load<F32>(values + i))));
   const std::int32_t bits = max_of(largest);
-  return bits >= 0x7F800000 ? __builtin_nanf("") : load<float>(&bits) / largest_integer;
+  return bits >= 0x7F800000 ? __builtin_nanf("") : load<float>(&bits) / largest_integer<Integer>;
 }
 
 template <std::size_t... Lane>
@@ -40,12 +43,12 @@ inline I32 swap_middle_of_quads(I32 values, std::index_sequence<Lane...>) {
   return __builtin_shufflevector(values, values, Lane / 4 * 4 + Lane % 2 * 2 + Lane / 2 % 2 ...);
 }
 
-template <class Integer, std::size_t Columns>
-inline void round_cell(const float* values, InputTerms terms, InputCell<Integer, Columns>& cell) {
+/// Returns the sum of the integers.
+template <std::size_t Columns, class Integer>
+inline std::int32_t round_values(const float* values, float step, Integer* integers) {
   using Words = std::int16_t __attribute__((vector_size(2 * lanes)));
   using Bytes = std::int8_t __attribute__((vector_size(lanes)));
-  constexpr float limit = sizeof(Integer) == 1 ? 127 : 32767;
-  const float step = step_for<Columns>(values, limit);
+  constexpr float limit = largest_integer<Integer>;
   I32 sums{};
   for (std::size_t i = 0; i < Columns; i += lanes) {
     // A subnormal step has no reciprocal, and is too coarse to keep the quotient within the limit.
@@ -54,12 +57,18 @@ inline void round_cell(const float* values, InputTerms terms, InputCell<Integer,
     sums += rounded;
     if constexpr (sizeof(Integer) == 2) {
       const I32 swapped = swap_middle_of_quads(rounded, std::make_index_sequence<lanes>{});
-      store(cell.values + i, __builtin_convertvector(swapped, Words));
+      store(integers + i, __builtin_convertvector(swapped, Words));
     } else {
-      store(cell.values + i, __builtin_convertvector(__builtin_convertvector(rounded, Words), Bytes));
+      store(integers + i, __builtin_convertvector(__builtin_convertvector(rounded, Words), Bytes));
     }
   }
-  const auto sum = static_cast<float>(sum_of(sums));
+  return sum_of(sums);
+}
+
+template <class Integer, std::size_t Columns>
+inline void round_cell(const float* values, InputTerms terms, InputCell<Integer, Columns>& cell) {
+  const float step = step_for<Integer, Columns>(values);
+  const auto sum = static_cast<float>(round_values<Columns>(values, step, cell.values));
   cell.factor = terms.multiplier * step;
   cell.bias_term = sum * -terms.bias * step;
   cell.minimum_term = sum * terms.min_multiplier * step;

@@ -22,7 +22,7 @@ struct Workspace {
   static constexpr std::size_t panel_bytes = 16 << 10;
 
   alignas(cache_line) std::byte panel[panel_bytes];
-  CellScales scales[2 * span_slices];
+  CellScales scales[3 * span_slices];  ///< Two for each slice, and room for other forms of scales.
   TileSums sums[planar_job_vectors];
 };
 static_assert(sizeof(Workspace) <= planar_scratch_bytes);
