@@ -5,7 +5,7 @@ import importlib
 import os
 from pathlib import Path
 
-from harness import report
+from harness import chart, report
 from harness.context import ROOT, CompareError, Context, note
 from harness.measurement import Measurement
 
@@ -22,6 +22,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}; default: all")
     parser.add_argument("--quick", action="store_true", help="take fewer turns")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write a line for each comparison")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the headline ratios as SVG")
+    parser.add_argument("--saved", type=Path, metavar="FILE", help="draw a saved --json file; run nothing")
     parser.add_argument("--filter", metavar="REGEX", help="run only the cases that match")
     parser.add_argument("--backend", metavar="NAME", help="a name from `llmcore devices`")
     parser.add_argument("--build", type=Path, default=ROOT / "build", metavar="FOLDER")
@@ -31,13 +33,19 @@ def parse_arguments() -> argparse.Namespace:
     for suite in arguments.suites:
         if suite not in SUITES:
             parser.error(f"unknown suite {suite!r}; the suites are {', '.join(SUITES)}")
-    if arguments.json and not arguments.json.parent.is_dir():
-        parser.error(f"there is no folder {arguments.json.parent}")
+    for output in (arguments.json, arguments.chart):
+        if output and not output.parent.is_dir():
+            parser.error(f"there is no folder {output.parent}")
+    if arguments.saved and not (arguments.chart and arguments.saved.is_file()):
+        parser.error("--saved needs an existing file, and --chart")
     return arguments
 
 
 def main() -> int:
     arguments = parse_arguments()
+    if arguments.saved:
+        arguments.chart.write_text(chart.svg(arguments.saved.read_text().splitlines()), encoding="utf-8")
+        return 0
     context = Context(
         build=arguments.build.resolve(),
         peers=arguments.peers.resolve(),
@@ -60,4 +68,6 @@ def main() -> int:
         lines += report.json_lines(suite, measured)
     if arguments.json:
         arguments.json.write_text("".join(f"{line}\n" for line in lines))
+    if arguments.chart:
+        arguments.chart.write_text(chart.svg(lines), encoding="utf-8")
     return status
