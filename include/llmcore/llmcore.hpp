@@ -45,6 +45,7 @@
 #include "llmcore/quant/walker.hpp"
 #include "llmcore/scorer/model_config.hpp"
 #include "llmcore/scorer/rules.hpp"
+#include "llmcore/quant/shader_source.hpp"
 #include "llmcore/scorer/scorer.hpp"
 #include "llmcore/scorer/sentence_model.hpp"
 #include "llmcore/scorer/text_list.hpp"

@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "gpu/device.hpp"
+#include "gpu/metal/metal.hpp"
 #include "gpu/vulkan/vulkan.hpp"
 
 namespace llmcore::gpu {
@@ -27,7 +28,12 @@ constexpr Driver drivers[] = {
 #else
     {"vulkan"},
 #endif
+#ifdef LLMCORE_HAS_METAL
+    {"metal", metal::describe_devices,
+     [](std::size_t index, bool plain) { return metal::open_api(index, plain); }},
+#else
     {"metal"},
+#endif
 };
 
 struct Choice {

@@ -6,6 +6,8 @@ endif()
 llmcore_glob(sources ${CMAKE_CURRENT_LIST_DIR}/vulkan)
 target_sources(test_gpu PRIVATE ${sources} ${PROJECT_SOURCE_DIR}/tests/backend/reference.cpp)
 target_include_directories(test_gpu SYSTEM PRIVATE ${LLMCORE_VULKAN_INCLUDE})
+set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/vulkan/emitted_glsl_test.cpp PROPERTIES
+                            COMPILE_DEFINITIONS "LLMCORE_GLSLC=\"${LLMCORE_GLSLC}\"")
 
 set(no_device "Vulkan: (there is no loader|there is no usable device|.*no driver is installed)")
 

@@ -3,7 +3,9 @@
 #include "io/json.hpp"
 #include "layout_drawing.hpp"
 #include "llmcore/io/layout_file.hpp"
+#include "llmcore/quant/shader_source.hpp"
 #include "quant/levels.hpp"
+#include "quant/shader_names.hpp"
 #include "support/console.hpp"
 #include "support/options.hpp"
 #include "support/table.hpp"
@@ -75,8 +77,27 @@ void draw(const Format& format) {
   for (const std::string& line : draw_layout(*format.layout())) print(line);
 }
 
+void emit(const Arguments& arguments, ShaderLanguage language) {
+  if (arguments.operands().empty()) wrong_usage("--emit needs a FORMAT");
+  const std::optional<std::string> name = arguments.text("--function");
+  if (name) {
+    const auto checked = guarded("--function", [&] { check_shader_name(*name); });
+    if (!checked) wrong_usage("{}", checked.error().message);
+  }
+  print(trimmed(take(emit_decoder(load_format(arguments.operands()[0]), language, name.value_or("")))));
+}
+
 int run(const Arguments& arguments) {
   arguments.forbid_together("--json", "--time");
+  arguments.forbid_together("--emit", "--json");
+  arguments.forbid_together("--emit", "--time");
+  if (const auto language = arguments.choice<ShaderLanguage>(
+          "--emit", {{"msl", ShaderLanguage::msl}, {"glsl", ShaderLanguage::glsl}})) {
+    emit(arguments, *language);
+    return 0;
+  }
+  if (arguments.has("--function")) wrong_usage("--function needs --emit");
+
   const bool has_format = !arguments.operands().empty();
   std::vector<Format> formats;
   if (has_format) {
@@ -100,11 +121,13 @@ int run(const Arguments& arguments) {
 const Registration registration({
     .name = "layout",
     .summary = "List the weight formats, or draw where the bits of one lie",
-    .usage = "[FORMAT] [--json | --time]",
+    .usage = "[FORMAT] [--json | --emit msl|glsl | --time]",
     .details = "FORMAT is a name or the path of a layout file.",
     .example = "llmcore layout q4_K",
     .most_operands = 1,
     .options = {{"--json", "", "Print the format as a layout file, or the list as one object a line"},
+                {"--emit", "LANGUAGE", "Print a function that decodes a block, in msl or glsl"},
+                {"--function", "NAME", "Name that function (default: decode_FORMAT)"},
                 {"--time", "", "Time its decoding and products"},
                 backend_option,
                 threads_option,

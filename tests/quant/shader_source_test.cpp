@@ -1,0 +1,58 @@
+// The emitted code itself runs in tests/gpu/vulkan and tests/metal.
+
+#include "llmcore/quant/shader_source.hpp"
+
+#include "llmcore/quant/layouts.hpp"
+#include "support/expect.hpp"
+#include "support/files.hpp"
+#include "support/locations.hpp"
+
+namespace llmcore::test {
+namespace {
+
+Result<std::string> named(std::string_view name) {
+  return emit_decoder(layouts::q4_1, ShaderLanguage::glsl, name);
+}
+
+TEST(ShaderSource, ThePageShowsWhatIsEmitted) {
+  // [example emit]
+  const llmcore::Result<std::string> source =
+      llmcore::emit_decoder(llmcore::layouts::q4_0, llmcore::ShaderLanguage::msl, "unpack");
+  // [end]
+  EXPECT_TRUE(contains(contents_of(source_path("docs/shader-emitter.md")), take(source)));
+}
+
+TEST(ShaderSource, RefusesWhatIsNotAnIdentifier) {
+  for (const auto* name : {"4bit", "a b", "a-b", "f(){}", "a\n", "d\xC3\xA9", "a::b"}) {
+    EXPECT_TRUE(fails_with(named(name), ErrorCode::invalid_argument, "not an identifier")) << name;
+  }
+  EXPECT_TRUE(fails_with(named(std::string(256, 'a')), ErrorCode::invalid_argument, "at most 255"));
+}
+
+TEST(ShaderSource, RefusesReservedWords) {
+  for (const auto* name : {"for", "kernel", "precise", "main", "float", "uvec4", "half3x3", "uint8_t", "gl_x",
+                           "a__b", "usampler2DArray", "imageCube"}) {
+    EXPECT_TRUE(fails_with(named(name), ErrorCode::invalid_argument, "reserved")) << name;
+  }
+  for (const auto* name : {"f", "i", "_x", "form", "float_block", "int4_decode", "images", "Q4"}) {
+    EXPECT_TRUE(succeeds(named(name))) << name;
+  }
+  EXPECT_EQ(take(named("trailing_")).find("__"), std::string::npos);
+}
+
+TEST(ShaderSource, AFormatsNameCannotBecomeCode) {
+  const Format format(layouts::q4_0, "my 4-bit */\n#error __");
+  const std::string source = take(emit_decoder(format, ShaderLanguage::glsl));
+  EXPECT_TRUE(contains(source, "void decode_my_4_bit_error("));
+  EXPECT_EQ(source.find('#'), std::string::npos);
+}
+
+TEST(ShaderSource, NeedsAValidLayout) {
+  EXPECT_TRUE(fails_with(emit_decoder(take(find_format("iq2_xxs")), ShaderLanguage::msl),
+                         ErrorCode::unsupported, "iq2_xxs"));
+  EXPECT_TRUE(
+      fails_with(emit_decoder(BlockLayout{}, ShaderLanguage::msl), ErrorCode::invalid_argument, "elements"));
+}
+
+}  // namespace
+}  // namespace llmcore::test
