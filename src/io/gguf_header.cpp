@@ -46,10 +46,10 @@ void naming(std::string_view kind, const std::string& name, const Body& body) {
   }
 }
 
-void read_key(GgufReader& reader, std::vector<GgufValue>& metadata) {
-  const std::string key = reader.name("a key");
+std::string read_key(GgufReader& reader) {
+  std::string key = reader.name("a key");
   if (key.empty()) fail(ErrorCode::invalid_data, "the key before byte {} is empty", reader.position());
-  naming("key", key, [&] { metadata.push_back(reader.value(key, reader.type())); });
+  return key;
 }
 
 std::uint32_t alignment_of(const GgufValue& value) {
@@ -75,6 +75,21 @@ void read_record(GgufReader& reader, GgufTensor& tensor) {
   }
   tensor.type = reader.number<std::uint32_t>("its type");
   tensor.offset = reader.number<std::uint64_t>("its offset");
+}
+
+GgufTensor read_tensor(GgufReader& reader) {
+  GgufTensor tensor{.name = reader.name("a tensor's name")};
+  naming("tensor", tensor.name, [&] { read_record(reader, tensor); });
+  return tensor;
+}
+
+/// A first pass that keeps nothing, so that refusing a header costs no memory wherever its fault lies.
+void check_ahead(GgufReader& reader, std::uint64_t key_count, std::uint64_t tensor_count) {
+  const std::uint64_t start = reader.position();
+  for (std::uint64_t i = 0; i < key_count; ++i)
+    naming("key", read_key(reader), [&] { reader.skip_value(reader.type()); });
+  for (std::uint64_t i = 0; i < tensor_count; ++i) read_tensor(reader);
+  reader.rewind(start);
 }
 
 void find_size(GgufTensor& tensor) {
@@ -134,15 +149,17 @@ GgufHeader read_gguf_header(GgufReader& reader, GgufAllowance& allowance) {
   reader.require(key_count, least_key_bytes, "the list of keys");
   allow(tensor_count, allowance.tensors, GgufFile::max_tensors, "tensors");
   allow(key_count, allowance.keys, GgufFile::max_keys, "keys");
+  check_ahead(reader, key_count, tensor_count);
 
-  for (std::uint64_t i = 0; i < key_count; ++i) read_key(reader, header.metadata);
+  header.metadata.reserve(key_count);
+  for (std::uint64_t i = 0; i < key_count; ++i) {
+    std::string key = read_key(reader);
+    header.metadata.push_back(reader.value(std::move(key), reader.type()));
+  }
   if (const GgufValue* value = header.find(gguf_alignment_key)) header.alignment = alignment_of(*value);
 
-  for (std::uint64_t i = 0; i < tensor_count; ++i) {
-    GgufTensor& tensor = header.tensors.emplace_back();
-    tensor.name = reader.name("a tensor's name");
-    naming("tensor", tensor.name, [&] { read_record(reader, tensor); });
-  }
+  header.tensors.reserve(tensor_count);
+  for (std::uint64_t i = 0; i < tensor_count; ++i) header.tensors.push_back(read_tensor(reader));
   const std::uint64_t data_start = round_up(reader.position(), header.alignment);
   for (GgufTensor& tensor : header.tensors) {
     naming("tensor", tensor.name, [&] {

@@ -47,19 +47,19 @@ void GgufReader::require(std::uint64_t count, std::uint64_t item_bytes, std::str
 
 std::string_view GgufReader::peek(std::uint64_t count, std::string_view what) {
   require(count, 1, what);
-  if (count > window_.size()) {
+  if (position_ < window_start_ || position_ + count > window_start_ + window_.size()) {
     // Reading ahead in proportion to the header so far keeps both the calls and the surplus few.
     const std::uint64_t ahead = std::clamp(position_ / 4, least_read_ahead, most_read_ahead);
     buffer_.resize(std::min(std::max(count, ahead), size_ - position_));
     file_->read_at(position_, std::as_writable_bytes(std::span(buffer_)));
     window_ = buffer_;
+    window_start_ = position_;
   }
-  return window_.substr(0, count);
+  return window_.substr(position_ - window_start_, count);
 }
 
 std::string_view GgufReader::bytes(std::uint64_t count, std::string_view what) {
   const std::string_view next = peek(count, what);
-  window_.remove_prefix(count);
   position_ += count;
   return next;
 }
@@ -83,37 +83,31 @@ GgufType GgufReader::type() {
 }
 
 GgufValue GgufReader::value(std::string key, GgufType type) {
+  const std::uint64_t start = position_;
+  skip_value(type);
+  const std::uint64_t end = std::exchange(position_, start);
   std::string encoded;
-  copy_values(type, 1, 0, encoded);
+  encoded.reserve(end - start);
+  while (position_ < end) encoded.append(bytes(std::min(end - position_, most_read_ahead), "a value"));
   return detail::GgufValueReader::make(std::move(key), type, std::move(encoded));
 }
 
-void GgufReader::copy(std::uint64_t count, std::string_view what, std::string& encoded) {
+void GgufReader::skip(std::uint64_t count, std::string_view what) {
   require(count, 1, what);
-  if (count > encoded.size()) encoded.reserve(encoded.size() + count);
-  for (std::uint64_t done = 0; done < count; done += most_read_ahead) {
-    encoded.append(bytes(std::min(count - done, most_read_ahead), what));
-  }
+  position_ += count;
 }
 
-void GgufReader::copy_values(GgufType type, std::uint64_t count, std::uint64_t depth, std::string& encoded) {
+void GgufReader::skip_values(GgufType type, std::uint64_t count, std::uint64_t depth) {
   const std::string_view what = depth == 0 ? "a value" : "an array";
   require(count, least_bytes(type), what);
-  if (type != GgufType::string && type != GgufType::array)
-    return copy(count * least_bytes(type), what, encoded);
+  if (type != GgufType::string && type != GgufType::array) return skip(count * least_bytes(type), what);
   if (type == GgufType::array && depth >= GgufFile::max_array_depth) {
     fail(ErrorCode::limit_exceeded, "arrays are nested past the limit of {}", GgufFile::max_array_depth);
   }
   for (std::uint64_t i = 0; i < count; ++i) {
     const GgufType item_type = type == GgufType::array ? this->type() : GgufType::u8;
     const auto length = number<std::uint64_t>("a length");
-    if (type == GgufType::array) append_number(encoded, item_type);
-    append_number(encoded, length);
-    if (type == GgufType::array) {
-      copy_values(item_type, length, depth + 1, encoded);
-    } else {
-      copy(length, "a string", encoded);
-    }
+    type == GgufType::array ? skip_values(item_type, length, depth + 1) : skip(length, "a string");
   }
 }
 

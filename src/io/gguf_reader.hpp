@@ -25,6 +25,9 @@ class GgufReader {
   std::uint64_t size() const { return size_; }
   std::uint64_t position() const { return position_; }
 
+  /// Goes back to an earlier `position()`.
+  void rewind(std::uint64_t position) { position_ = position; }
+
   /// Fails unless `count` items of at least `item_bytes` each can follow.
   void require(std::uint64_t count, std::uint64_t item_bytes, std::string_view what) const;
 
@@ -43,22 +46,25 @@ class GgufReader {
   std::string name(std::string_view what);
   GgufType type();
   GgufValue value(std::string key, GgufType type);
+  /// Checks a value as `value` does, but keeps none of it.
+  void skip_value(GgufType type) { skip_values(type, 1, 0); }
 
  private:
   static std::string_view as_chars(std::span<const std::byte> bytes) {
     return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
   }
 
-  void copy(std::uint64_t count, std::string_view what, std::string& encoded);
-  void copy_values(GgufType type, std::uint64_t count, std::uint64_t depth, std::string& encoded);
+  void skip(std::uint64_t count, std::string_view what);
+  void skip_values(GgufType type, std::uint64_t count, std::uint64_t depth);
 
   const InputFile* file_ = nullptr;
   std::uint64_t size_;
   std::uint64_t limit_;
   std::uint64_t position_ = 0;
   std::string buffer_;
-  /// The bytes at hand, from `position_` on.
+  /// The bytes at hand, and the position of the first.
   std::string_view window_;
+  std::uint64_t window_start_ = 0;
 };
 
 /// The inverse of `GgufReader::number`.

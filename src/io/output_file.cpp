@@ -8,8 +8,10 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <charconv>
 #include <cstdio>
 #include <filesystem>
+#include <optional>
 
 #include "base/error.hpp"
 #include "io/system_call.hpp"
@@ -35,14 +37,27 @@ std::filesystem::path follow_links(std::filesystem::path path) {
   return path;
 }
 
+/// The open descriptor that `path` stands for. Whoever opened it chose the file and the position in it.
+std::optional<int> descriptor_named(std::string_view path) {
+  if (path == "-" || path == "/dev/stdout") return STDOUT_FILENO;
+  if (path == "/dev/stderr") return STDERR_FILENO;
+  const char* const end = path.data() + path.size();
+  for (const std::string_view folder : {"/dev/fd/", "/proc/self/fd/"}) {
+    if (!path.starts_with(folder)) continue;
+    int number = -1;
+    if (std::from_chars(path.data() + folder.size(), end, number).ptr == end) return number;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 OutputFile::OutputFile(const std::string& path) : name_(path == "-" ? "standard output" : path) {
   if (path.empty() || path.find('\0') != std::string::npos) fail_on_file(EINVAL, "write", name_);
   struct stat existing {};
-  const bool exists = path != "-" && ::stat(path.c_str(), &existing) == 0;
-  if (path == "-") {
-    descriptor_ = Descriptor(::fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
+  const bool exists = ::stat(path.c_str(), &existing) == 0;
+  if (const std::optional<int> number = descriptor_named(path)) {
+    descriptor_ = Descriptor(::fcntl(*number, F_DUPFD_CLOEXEC, 0));
   } else if (exists && !S_ISREG(existing.st_mode)) {
     descriptor_ = Descriptor(retry_interrupted([&] { return ::open(path.c_str(), O_WRONLY | O_CLOEXEC); }));
   } else if (exists ? ::access(path.c_str(), W_OK) == 0 : errno == ENOENT) {

@@ -11,7 +11,7 @@ namespace llmcore {
 
 /// A file that appears whole or not at all: bytes go to a temporary file beside it, which `commit` renames
 /// and the destructor otherwise removes. A symbolic link is followed, and a replaced file's permissions are
-/// kept. Standard output (`-`), pipes and devices are written directly.
+/// kept. Standard output (`-`), other open descriptors (`/dev/fd/3`), pipes and devices are written directly.
 class OutputFile {
  public:
   explicit OutputFile(const std::string& path);

@@ -76,7 +76,8 @@ Stored Factors::choose_field(std::span<const double> targets) const {
       least = std::min(least, cost);
     }
   }
-  return best;
+  // A field that underflows would lose the block. With its least value each group can still choose zero.
+  return best.value == 0 && codes_[codes_.nearest(0)].value == 0 ? field_.nearest(0, 1) : best;
 }
 
 Factors::Choices Factors::near(double target, Stored field, bool lone_group) const {

@@ -142,6 +142,36 @@ TEST_F(Dequant, ReproducesTheDigestsOfRealModels) {
   }
 }
 
+TEST_F(Dequant, ReadsALongPipeAndRefusesAnEndlessOne) {
+  std::string stored(9 << 20, '\1');
+  stored.back() = 7;
+  const std::string piped = GgufBuilder().tensor("w", {1, stored.size()}, 24, stored).bytes();
+  const std::string last = formatted("{}:", stored.size() - 2);
+  EXPECT_EQ(floats_of(run_cli({"dequant", "-", "w", "--rows", last, "-o", "-"}, piped)), (Floats{1, 7}));
+  EXPECT_TRUE(is_refused(run_shell(folder.path(), "llmcore dequant - < /dev/zero"), 1, "not a GGUF"));
+}
+
+TEST_F(Dequant, ReadsBlocksOfMostlyPaddingInPieces) {
+  const std::string layout = folder.write("padded.json", R"({"elements": 1, "block_bytes": 1048576,
+      "scale": {"layout": "UINT8", "byte_offset": 0},
+      "element": {"code": "INT8", "low": {"bits": 8, "base_bits": 8, "digits": []}}})");
+  std::string stored(20 << 20, '\1');
+  Floats expected;
+  for (char i = 0; i < 20; ++i) expected.push_back(stored[i << 20] = i);
+  const std::string raw = folder.write("padded", stored);
+  for (const char* shape : {"2x10", "10x2"})
+    EXPECT_EQ(floats_of(run_cli({"dequant", raw, "--format", layout, "--shape", shape, "-o", "-"})),
+              expected);
+}
+
+TEST_F(Dequant, AppendsThroughADescriptorOfTheShell) {
+  folder.write("raw", "abcd");
+  const CliRun run = run_shell(folder.path(), R"(
+      copy() { llmcore dequant raw --format f32 --shape 1x1 -o "$1"; }
+      printf old > log; copy /dev/stdout >> log; copy /dev/fd/3 3>> log; cat log)");
+  EXPECT_EQ(run.out, "oldabcdabcd");
+}
+
 using Info = Dequant;
 
 TEST_F(Info, ListsTensorsWithoutRawControlCharacters) {

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <filesystem>
+#include <fstream>
 
 #include "io/gguf_writer.hpp"
 #include "support/expect.hpp"
@@ -147,7 +148,21 @@ TEST(Gguf, ReadsTheEndOfAHugeSparseFile) {
   const std::string array = GgufBuilder::encoded(0U) + GgufBuilder::encoded(size / 2);
   std::filesystem::resize_file(folder.write("array.gguf", GgufBuilder().raw_key("k", 9, array).bytes()),
                                size);
-  EXPECT_TRUE(fails_with(GgufFile::open(folder.path("array.gguf")), ErrorCode::limit_exceeded, "512 MiB"));
+  EXPECT_TRUE(fails_with(GgufFile::open(folder.path("array.gguf")), ErrorCode::limit_exceeded, "128 MiB"));
+}
+
+TEST(Gguf, RefusesAHeaderThatPassesTheLimitOnlyWithItsLastKey) {
+  const TemporaryFolder folder;
+  constexpr std::uint64_t length = GgufFile::max_header_bytes / 3;
+  const std::string path =
+      folder.write("long.gguf", GgufBuilder().bytes().substr(0, 16) + GgufBuilder::encoded(std::uint64_t{3}));
+  for (const char* key : {"a", "b", "c"}) {
+    std::ofstream(path, std::ios::app | std::ios::binary)
+        << GgufBuilder::encoded(std::uint64_t{1}) << key << GgufBuilder::encoded(8U)
+        << GgufBuilder::encoded(length);
+    std::filesystem::resize_file(path, std::filesystem::file_size(path) + length);
+  }
+  EXPECT_TRUE(fails_with(GgufFile::open(path), ErrorCode::limit_exceeded, "key 'c'"));
 }
 
 TEST(Gguf, OpensASplitModelFromAnyShard) {

@@ -122,6 +122,13 @@ TEST(Encode, KeepsItsQualityOverTheRangeOfTheScale) {
   }
 }
 
+TEST(Encode, KeepsALargeValueWhoseGroupScaleIsBelowTheLeastOfTheField) {
+  // Q6_K's least step is 2^-24. Spreading this value over all 32 levels would take a quarter of that.
+  std::vector<float> values(256);
+  values[0] = 0x1p-21F;
+  EXPECT_EQ(error_of(layouts::q6_K, 256, values), 0);
+}
+
 /// Plain rounding between the ends of each group leaves about 1.3 / 2^bits of Gaussian values.
 TEST(Encode, UsesTheBitsOfRandomLayouts) {
   int judged = 0;

@@ -78,9 +78,8 @@ void copy_tensor(const GgufFile& model, const GgufTensor& tensor, GgufWriter& wr
 }
 
 /// Writes the model as one file, with the chosen tensors as F32 and the others as they are.
-void write_copy(TensorQuantizer& quantizer, const TensorFile& file, Losses& losses, const std::string& path) {
+void write_copy(TensorQuantizer& quantizer, const TensorFile& file, Losses& losses, GgufWriter& writer) {
   const GgufFile& model = *file.gguf();
-  GgufWriter writer(path, model.alignment());
   copy_metadata(model, writer);
   for (const StoredTensor& stored : file.tensors()) {
     const GgufTensor& tensor = *model.find_tensor(stored.name);
@@ -97,16 +96,6 @@ void write_copy(TensorQuantizer& quantizer, const TensorFile& file, Losses& loss
       copy_tensor(model, *model.find_tensor(stored.name), writer);
     }
   }
-  writer.commit();
-}
-
-Loss write_blocks(TensorQuantizer& quantizer, const TensorFile& file, const StoredTensor& tensor,
-                  const std::string& path) {
-  OutputFile blocks(path);
-  const Loss loss =
-      quantize(quantizer, file, tensor, {[&](std::span<const std::byte> bytes) { blocks.write(bytes); }});
-  blocks.commit();
-  return loss;
 }
 
 void print_losses(const Arguments& arguments, const Losses& losses) {
@@ -156,6 +145,8 @@ int run(const Arguments& arguments) {
 
   std::vector<std::string> notes;
   Losses losses = chosen ? Losses{{chosen, {}}} : select_matrices(file, format, notes);
+  std::optional<OutputFile> blocks;
+  std::optional<GgufWriter> copy;
   {
     std::uint64_t values = 0;
     for (const auto& [tensor, loss] : losses) values += tensor->rows * tensor->columns;
@@ -163,12 +154,18 @@ int run(const Arguments& arguments) {
     if (!output) {
       for (auto& [tensor, loss] : losses) loss = quantize(quantizer, file, *tensor, {});
     } else if (chosen) {
-      losses[chosen] = write_blocks(quantizer, file, *chosen, *output);
+      blocks.emplace(*output);
+      losses[chosen] = quantize(quantizer, file, *chosen,
+                                {[&](std::span<const std::byte> bytes) { blocks->write(bytes); }});
     } else {
-      write_copy(quantizer, file, losses, *output);
+      write_copy(quantizer, file, losses, copy.emplace(*output, file.gguf()->alignment()));
     }
   }
+  // The report comes first, so that a run which fails on it has replaced nothing.
   print_losses(arguments, losses);
+  flush_output();
+  if (blocks) blocks->commit();
+  if (copy) copy->commit();
   for (const std::string_view container : {".gguf", ".safetensors", ".npy"}) {
     if (chosen && output && has_extension(*output, container)) {
       notes.push_back(formatted("{} holds raw blocks, whatever its name says", quoted(*output)));

@@ -50,7 +50,7 @@ struct GgufTensor {
 class GgufFile {
  public:
   /// Beyond these, opening fails with `limit_exceeded`. The first three count all shards together.
-  static constexpr std::uint64_t max_header_bytes = std::uint64_t{1} << 29;
+  static constexpr std::uint64_t max_header_bytes = std::uint64_t{1} << 27;
   static constexpr std::uint64_t max_keys = std::uint64_t{1} << 20;
   static constexpr std::uint64_t max_tensors = std::uint64_t{1} << 20;
   static constexpr std::uint64_t max_name_bytes = 65535;

@@ -1,12 +1,18 @@
 #include "support/tensors.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <cerrno>
+#include <cstdlib>
 #include <filesystem>
 
 #include "base/error.hpp"
 #include "io/file.hpp"
+#include "io/output_file.hpp"
 #include "io/safetensors_header.hpp"
 #include "llmcore/io/layout_file.hpp"
+#include "support/console.hpp"
 #include "support/options.hpp"
 
 namespace llmcore::cli {
@@ -14,6 +20,10 @@ namespace {
 
 constexpr std::size_t identifying_bytes = 64;
 constexpr std::uint64_t max_piped_bytes = std::uint64_t{16} << 30;
+constexpr std::size_t held_piped_bytes = std::size_t{8} << 20;
+constexpr std::size_t piece_bytes = std::size_t{8} << 20;
+static_assert(piece_bytes >= BlockLayout::max_block_bytes &&
+              TensorFile::piece_values >= BlockLayout::max_elements);
 
 StoredTensor stored(const GgufTensor& t) {
   const std::string type = t.format ? std::string(t.format->name()) : formatted("type {}", t.type);
@@ -27,16 +37,56 @@ StoredTensor stored(const SafetensorsTensor& t) {
   return {t.name, type, t.format, t.shape, t.rows(), t.columns(), 0, t.offset, t.size};
 }
 
+/// Fails unless `start`, the first bytes of a file, are those of GGUF or safetensors.
+void require_container(std::span<const std::byte> start) {
+  if (as_text(start).starts_with("GGUF") || looks_like_safetensors(start)) return;
+  refuse_lookalike(start);
+  if (start.size() <= 8)
+    fail(ErrorCode::invalid_data, "the file is truncated: it has {} bytes", start.size());
+  fail(ErrorCode::invalid_data, "not a GGUF or safetensors file: it starts with {}",
+       quoted(as_text(start).substr(0, 8)));
+}
+
+/// Copies `start` and the rest of `stream` to a temporary file, which has no name and so is never left
+/// behind.
+InputFile spool(std::string start, InputStream& stream) {
+  std::string name = std::filesystem::temp_directory_path() / "llmcore-XXXXXX";
+  const Descriptor file(::mkstemp(name.data()));
+  if (!file) fail_system(errno, formatted("cannot create {}", quoted(name)));
+  ::unlink(name.c_str());
+  const std::string path = formatted("/dev/fd/{}", file.get());
+  OutputFile copy(path);
+  std::span<std::byte> piece = std::as_writable_bytes(std::span(start));
+  for (std::uint64_t size = 0; !piece.empty(); piece = piece.first(stream.read(piece))) {
+    size += piece.size();
+    if (size > max_piped_bytes)
+      fail(ErrorCode::limit_exceeded, "over the limit of {}", size_text(max_piped_bytes));
+    copy.write(piece);
+  }
+  copy.commit();
+  return InputFile(path);
+}
+
 }  // namespace
 
 /// The bytes of the first path, wherever they are.
 struct TensorFile::Source {
-  explicit Source(const std::string& path) {
-    if (path != "-" && std::filesystem::is_regular_file(path)) {
-      file.emplace(path);
+  /// A container that is none is refused by its first bytes, as a pipe may never end.
+  Source(const std::string& path, bool is_container)
+      : is_piped(path == "-" || !std::filesystem::is_regular_file(path)) {
+    std::optional<InputStream> stream;
+    if (is_piped) {
+      piped.resize(held_piped_bytes);
+      piped.resize(stream.emplace(path).read(std::as_writable_bytes(std::span(piped))));
     } else {
-      piped = read_file(path, max_piped_bytes);
+      file.emplace(path);
     }
+    start.resize(std::min<std::uint64_t>(identifying_bytes, size()));
+    read(0, start);
+    if (is_container) within(path, [&] { require_container(start); });
+    if (piped.size() < held_piped_bytes) return;
+    within(formatted("copying {} to a temporary file", stream->name()),
+           [&] { file = spool(std::move(piped), *stream); });
   }
 
   std::uint64_t size() const { return file ? file->size() : piped.size(); }
@@ -51,6 +101,8 @@ struct TensorFile::Source {
     return file ? mapping.bytes() : bytes_of(piped);
   }
 
+  bool is_piped;
+  std::vector<std::byte> start;
   std::optional<InputFile> file;
   MappedFile mapping;
   std::string piped;
@@ -69,31 +121,22 @@ std::string shape_text(std::span<const std::uint64_t> shape) {
   return extents.empty() ? "scalar" : joined(extents, "x");
 }
 
-TensorFile::TensorFile(const std::string& path) : source_(std::make_shared<Source>(path)), paths_{path} {
-  std::vector<std::byte> start(std::min<std::uint64_t>(identifying_bytes, source_->size()));
-  source_->read(0, start);
-  const bool is_piped = !source_->file;
-  if (as_text(start).starts_with("GGUF")) {
+TensorFile::TensorFile(const std::string& path)
+    : source_(std::make_shared<Source>(path, true)), paths_{path} {
+  const bool is_piped = source_->is_piped;
+  if (as_text(source_->start).starts_with("GGUF")) {
     gguf_ = take(is_piped ? GgufFile::from_bytes(source_->map()) : GgufFile::open(path));
     if (!is_piped) paths_.assign(gguf_->shard_paths().begin(), gguf_->shard_paths().end());
     for (const GgufTensor& tensor : gguf_->tensors()) tensors_.push_back(stored(tensor));
-  } else if (looks_like_safetensors(start)) {
+  } else {
     safetensors_ = take(is_piped ? SafetensorsFile::from_bytes(source_->map()) : SafetensorsFile::open(path));
     for (const SafetensorsTensor& tensor : safetensors_->tensors()) tensors_.push_back(stored(tensor));
-  } else {
-    within(path, [&] {
-      refuse_lookalike(start);
-      if (start.size() <= 8)
-        fail(ErrorCode::invalid_data, "the file is truncated: it has {} bytes", start.size());
-      fail(ErrorCode::invalid_data, "not a GGUF or safetensors file: it starts with {}",
-           quoted(as_text(start).substr(0, 8)));
-    });
   }
 }
 
 TensorFile::TensorFile(const std::string& path, const Format& format, std::uint64_t rows,
                        std::uint64_t columns, std::optional<std::uint64_t> offset)
-    : source_(std::make_shared<Source>(path)), paths_{path} {
+    : source_(std::make_shared<Source>(path, false)), paths_{path} {
   within(path, [&] {
     if (columns % format.block_elements() != 0) {
       fail(ErrorCode::invalid_argument, "{} columns are not a multiple of {}'s block of {}", columns,
@@ -103,6 +146,7 @@ TensorFile::TensorFile(const std::string& path, const Format& format, std::uint6
     if (!size) fail(ErrorCode::limit_exceeded, "the size of a {}x{} matrix overflows", rows, columns);
     const std::uint64_t available = source_->size() - std::min(source_->size(), offset.value_or(0));
     if (*size > available || offset > source_->size() || (!offset && *size < available)) {
+      refuse_lookalike(source_->start);
       fail(ErrorCode::invalid_data, "a {}x{} {} matrix has {} bytes, but the file has {}{}", rows, columns,
            format.name(), *size, available,
            offset              ? formatted(" after offset {}", *offset)
@@ -146,7 +190,8 @@ MatrixView TensorFile::view(const StoredTensor& tensor) const {
 }
 
 void TensorFile::read(const StoredTensor& tensor, std::uint64_t offset, std::span<std::byte> out) const {
-  gguf_ ? take(gguf_->read(tensor.name, offset, out)) : source_->read(tensor.offset + offset, out);
+  gguf_ && !source_->is_piped ? take(gguf_->read(tensor.name, offset, out))
+                              : source_->read(tensor.offset + offset, out);
 }
 
 /// Either the columns are all of them, or there is one row.
@@ -174,12 +219,13 @@ MatrixView TensorFile::read_piece(const StoredTensor& tensor, Range rows, Range 
 
 void TensorFile::for_each_piece(const StoredTensor& tensor, Range rows,
                                 const std::function<void(const MatrixView&)>& use) const {
-  const std::size_t block = format_of(tensor).block_elements();
+  const Format& format = format_of(tensor);
   if (tensor.columns == 0) return;
-  const std::size_t column_step =
-      std::min<std::uint64_t>(tensor.columns, std::max(block, piece_values / block * block));
-  const std::size_t row_step =
-      column_step < tensor.columns ? 1 : std::max<std::size_t>(1, piece_values / column_step);
+  const std::size_t blocks =
+      std::min(piece_values / format.block_elements(), piece_bytes / format.block_bytes());
+  const std::size_t values = blocks * format.block_elements();
+  const std::size_t column_step = std::min<std::uint64_t>(tensor.columns, values);
+  const std::size_t row_step = column_step < tensor.columns ? 1 : values / column_step;
   std::vector<std::byte> bytes;
   for (std::size_t row = rows.begin; row < rows.end; row += row_step) {
     for (std::size_t column = 0; column < tensor.columns; column += column_step) {

@@ -39,7 +39,8 @@ struct StoredTensor {
   std::uint64_t size = 0;
 };
 
-/// A file is read only where it is used. Standard input and pipes are read whole.
+/// A file is read only where it is used. Standard input and pipes are read whole, long ones into a temporary
+/// file.
 class TensorFile {
  public:
   /// A GGUF or safetensors file.
