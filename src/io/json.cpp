@@ -23,7 +23,7 @@ using Node = nlohmann::json;
 /// Builds the document in one pass, refusing what the library's own builder would accept.
 class StrictBuilder final : public Node::json_sax_t {
  public:
-  explicit StrictBuilder(Node& root) : next_(&root) {}
+  StrictBuilder(Node& root, std::size_t max_items) : next_(&root), max_items_(max_items) {}
 
   bool null() override { return add(nullptr); }
   bool boolean(bool value) override { return add(value); }
@@ -52,7 +52,11 @@ class StrictBuilder final : public Node::json_sax_t {
 
  private:
   bool add(Node value) {
-    if (!open_.empty() && open_.back()->is_array()) next_ = &open_.back()->emplace_back();
+    if (!open_.empty() && open_.back()->is_array()) {
+      if (open_.back()->size() == max_items_)
+        fail(ErrorCode::limit_exceeded, "a list is over the limit of {} items", max_items_);
+      next_ = &open_.back()->emplace_back();
+    }
     *next_ = std::move(value);
     return true;
   }
@@ -73,6 +77,7 @@ class StrictBuilder final : public Node::json_sax_t {
 
   std::vector<Node*> open_;  ///< The lists and objects that have not ended, outermost first.
   Node* next_;               ///< Where a value goes, unless it is in a list.
+  std::size_t max_items_;
 };
 
 /// The path from `from` to `target`. Searching for it on failure costs successful reads nothing.
@@ -127,13 +132,13 @@ struct JsonNodes {
   }
 };
 
-Json Json::parse(std::string_view text) {
+Json Json::parse(std::string_view text, std::size_t max_items) {
   // The library would take a null byte for the end, and ignore what follows.
   if (const std::size_t offset = text.find('\0'); offset != std::string_view::npos) {
     fail(ErrorCode::invalid_data, "invalid JSON: a null byte at offset {}", offset);
   }
   const auto root = std::make_shared<Node>();
-  StrictBuilder builder(*root);
+  StrictBuilder builder(*root, max_items);
   Node::sax_parse(text, &builder);
   return {root, root.get()};
 }

@@ -25,8 +25,9 @@ class Json {
  public:
   static constexpr std::size_t max_depth = 64;
 
-  /// Skips a byte-order mark. Refuses repeated keys and nesting beyond `max_depth`.
-  static Json parse(std::string_view text);
+  /// Skips a byte-order mark. Refuses repeated keys, nesting beyond `max_depth` and longer lists than
+  /// `max_items`, each as soon as it is seen.
+  static Json parse(std::string_view text, std::size_t max_items = SIZE_MAX);
 
   bool is_null() const;
   bool is_boolean() const;

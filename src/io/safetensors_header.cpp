@@ -14,6 +14,8 @@ namespace llmcore {
 namespace {
 
 constexpr ErrorCode invalid = ErrorCode::invalid_data;
+/// Well above `max_rank`, so that a shape which is merely too long is refused with its tensor's name.
+constexpr std::size_t max_list_items = 4096;
 
 struct Dtype {
   std::string_view name{};
@@ -126,7 +128,7 @@ std::uint64_t safetensors_header_length(std::span<const std::byte> start, std::u
 SafetensorsHeader parse_safetensors_header(std::string_view json, std::uint64_t file_size) {
   const std::uint64_t data_start = SafetensorsHeader::length_bytes + json.size();
   SafetensorsHeader header;
-  for (auto& member : within("header", [&] { return Json::parse(json).members(); })) {
+  for (auto& member : within("header", [&] { return Json::parse(json, max_list_items).members(); })) {
     const Json& entry = member.second;
     if (member.first == "__metadata__") {
       if (entry.is_null()) continue;

@@ -107,6 +107,13 @@ TEST(Safetensors, OpensAHugeFileByItsHeaderAndLimitsThat) {
   EXPECT_TRUE(fails_with(SafetensorsFile::open(wordy), ErrorCode::limit_exceeded, "wordy"));
 }
 
+TEST(Safetensors, RefusesAnOverlongListWithoutParsingItsRest) {
+  std::string shape = "[";
+  for (int i = 0; i < 5000; ++i) shape += "1,";
+  EXPECT_TRUE(fails_with(parse(file_of(one_tensor("F32", shape + "not JSON", "[0, 0]"))),
+                         ErrorCode::limit_exceeded, "4096 items"));
+}
+
 TEST(SafetensorsWriter, WritesWholeFilesOnly) {
   const TemporaryFolder folder;
   const SafetensorsTensor tensors[] = {{.name = "a\"b", .dtype = "F32", .shape = {2}, .size = 8}};
