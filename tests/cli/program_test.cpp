@@ -48,6 +48,12 @@ TEST(Program, WrongUsageGivesStatus2) {
   EXPECT_TRUE(is_refused(run_cli({"dequant", "x", "--rows", "1:2", "--rows", "2:3"}), 2, "more than once"));
 }
 
+TEST(Program, AnEmptyValueDoesNotSwallowTheNextWord) {
+  const CliRun run = run_cli({"score", "--json", "--context=", "[a,b]", "c"});
+  EXPECT_EQ(run.json_lines().at(0)["scores"].size(), 2U);
+  EXPECT_EQ(run.out, run_cli({"score", "--json", "[a,b]", "c"}).out);
+}
+
 TEST(Program, ListsThePortableDevice) {
   std::vector<std::string> names;
   for (const Json& device : run_cli({"devices", "--json"}).json_lines()) {

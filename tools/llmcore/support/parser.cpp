@@ -34,6 +34,23 @@ void print_help(const Command& command) {
   print_lines("", command.example);
 }
 
+/// CLI11 would give `--context=` the next word as its value, so that is rewritten as `--context ""`.
+void spell_out_empty_values(const Command& command, std::vector<std::string>& words) {
+  const auto takes_value = [&](const std::string& word) {
+    return std::any_of(command.options.begin(), command.options.end(), [&](const Option& option) {
+      const auto names = CLI::detail::split(std::string(option.names), ',');
+      return !option.value.empty() && std::find(names.begin(), names.end(), word) != names.end();
+    });
+  };
+  for (std::size_t i = 0; i < words.size() && words[i] != "--"; ++i) {
+    if (words[i].ends_with('=') && takes_value(words[i].substr(0, words[i].size() - 1))) {
+      words[i].pop_back();
+      words.insert(words.begin() + static_cast<std::ptrdiff_t>(i) + 1, "");
+    }
+    if (takes_value(words[i])) ++i;
+  }
+}
+
 /// Operands are taken from what CLI11 leaves over, because its own positionals split a text such as "[a,b]".
 std::vector<std::string> operands_among(const std::vector<std::string>& words) {
   const auto mark = std::find(words.begin(), words.end(), "--");
@@ -59,6 +76,7 @@ std::optional<Arguments> parse(const Command& command, std::vector<std::string> 
         option.value.empty() ? app.add_flag(names)->disable_flag_override() : app.add_option(names);
     parsed.push_back(added->take_all());
   }
+  spell_out_empty_values(command, words);
   try {
     std::reverse(words.begin(), words.end());
     app.parse(words);
