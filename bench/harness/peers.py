@@ -13,7 +13,8 @@ GGML_PACKAGE_VERSION = "0.3.38"
 GGML_BUILDS = {
     # As released, ggml's decoders and quantizers get no instruction-set flags.
     "ggml-stock": ("-DGGML_CPU=OFF",),
-    "ggml": ("-DCMAKE_C_FLAGS=-march=native", "-DCMAKE_CXX_FLAGS=-march=native"),
+    # llama.cpp turns on the llamafile kernels for batches, which ggml alone leaves off.
+    "ggml": ("-DCMAKE_C_FLAGS=-march=native", "-DCMAKE_CXX_FLAGS=-march=native", "-DGGML_LLAMAFILE=ON"),
 }
 
 
