@@ -9,10 +9,12 @@
 
 #include "base/error.hpp"
 #include "draft/documents.hpp"
+#include "io/output_file.hpp"
 #include "llmcore/draft/builder.hpp"
 #include "llmcore/draft/replay.hpp"
 #include "plain.hpp"
 #include "support/contest.hpp"
+#include "support/random_matrix.hpp"
 #include "texts.hpp"
 
 namespace llmcore::bench {
@@ -25,12 +27,13 @@ constexpr std::size_t k = 8;
 struct Shape {
   std::size_t orders;
   std::uint64_t min_count;
+  std::uint64_t least_entries = 0;
 };
 
 constexpr Shape four_orders{4, 8};
 constexpr Shape eight_orders{8, 8};
-/// Every context of the training text: about 10 million entries.
-constexpr Shape large{8, 1};
+/// Every context of the training text, and more.
+constexpr Shape large{8, 1, 10'000'000};
 
 DraftBuilder fed_builder(DraftBuilderOptions options) {
   options.vocabulary_size = Texts::vocabulary_size;
@@ -43,12 +46,30 @@ DraftBuilderOptions ember_options(Shape shape) {
   return {.format = DraftTableFormat::ember, .orders = shape.orders, .min_count = shape.min_count};
 }
 
+/// Where the training text gives too few entries, a stream of tokens drawn from it at random adds the rest.
+DraftTable ember_table(Shape shape) {
+  constexpr std::uint64_t new_contexts_per_token = 5;  // Those of orders 4 to 8, at least.
+  const Tokens train = texts().train;
+  DraftBuilder builder = fed_builder(ember_options(shape));
+  test::Random random(1);
+  while (true) {
+    DraftTable table = take(builder.build());
+    if (table.entries() >= shape.least_entries) return table;
+    std::vector<std::int32_t> more((shape.least_entries - table.entries()) / new_contexts_per_token + 1000);
+    for (std::int32_t& token : more) token = train[random.below(train.size())];
+    take(builder.end_stream());
+    take(builder.add(more));
+  }
+}
+
 /// An EMBERDT1 file, removed with the object.
 class TableFile {
  public:
   explicit TableFile(Shape shape)
       : path_(std::filesystem::temp_directory_path() / formatted("llmcore-bench-{}.table", ::getpid())) {
-    take(fed_builder(ember_options(shape)).write_file(path_));
+    OutputFile file(path_);
+    file.write(ember_table(shape).bytes());
+    file.commit();
   }
   TableFile(const TableFile&) = delete;
   TableFile& operator=(const TableFile&) = delete;
