@@ -9,8 +9,8 @@
 #include "draft/order_counter.hpp"
 #include "draft/prune.hpp"
 #include "draft/table.hpp"
+#include "draft/table_file.hpp"
 #include "draft/table_writer.hpp"
-#include "io/output_file.hpp"
 
 namespace llmcore {
 namespace {
@@ -126,7 +126,7 @@ Result<void> DraftBuilder::end_stream() {
 
 Result<void> DraftBuilder::write_file(const std::string& path) const {
   return guarded("build draft table", [&] {
-    OutputFile file(path);
+    drafting::TableFile file(path);
     state_->write([&](std::span<const std::byte> piece) { file.write(piece); });
     file.commit();
   });

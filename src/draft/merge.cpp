@@ -9,8 +9,8 @@
 #include "draft/observation.hpp"
 #include "draft/progress_meter.hpp"
 #include "draft/table.hpp"
+#include "draft/table_file.hpp"
 #include "draft/table_writer.hpp"
-#include "io/output_file.hpp"
 
 namespace llmcore {
 namespace drafting {
@@ -86,7 +86,7 @@ void merge_order(std::span<const DraftTable> tables, std::size_t order, bool add
 
 void merge(std::span<const DraftTable> tables, const std::string& path, const DraftMergeOptions& options) {
   check_inputs(tables, options);
-  OutputFile file(path);
+  TableFile file(path);
   std::size_t orders = 0;
   std::uint64_t entries = 0;
   for (const DraftTable& table : tables) {
@@ -104,7 +104,6 @@ void merge(std::span<const DraftTable> tables, const std::string& path, const Dr
 }
 
 }  // namespace
-
 }  // namespace drafting
 
 Result<void> merge_draft_tables(std::span<const DraftTable> tables, const std::string& path,

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <csignal>
 #include <map>
 
 #include "draft/helpers.hpp"
@@ -187,6 +188,37 @@ TEST(DraftBuilder, ReportsProgressAndCancelsWithoutATrace) {
   EXPECT_TRUE(std::is_sorted(reports.begin(), reports.end()));
   EXPECT_EQ(reports.back(), 1);
   EXPECT_TRUE(has_bytes(take(builder.build()), contents_of(path)));
+}
+
+TEST(DraftBuilderDeathTest, AProcessKilledWhileCountingLeavesNothing) {
+  const TemporaryFolder folder;
+  const std::string path = folder.write("table", "earlier");
+  for (const int signal : {SIGINT, SIGKILL}) {
+    const auto kill_halfway = [signal](double done) {
+      std::signal(SIGINT, SIG_DFL);  // A shell starts background jobs with it ignored.
+      return done < 0.5 || std::raise(signal) == 0;
+    };
+    DraftBuilder builder = take(DraftBuilder::create({.vocabulary_size = 1000,
+                                                      .memory_limit = 1,
+                                                      .temporary_directory = folder.path(),
+                                                      .progress = kill_halfway}));
+    take(builder.add(synthetic_text(30'000, 1000, 3)));
+    EXPECT_EXIT(take(builder.write_file(path)), testing::KilledBySignal(signal), "");
+    EXPECT_EQ(contents_of(path), "earlier");
+    EXPECT_EQ(folder.names(), std::vector<std::string>{"table"});
+  }
+}
+
+TEST(DraftBuilder, RefusesAnUnwritablePathBeforeCounting) {
+  const TemporaryFolder folder;
+  bool counted = false;
+  DraftBuilder builder =
+      take(DraftBuilder::create({.vocabulary_size = 9, .progress = [&](double) { return counted = true; }}));
+  take(builder.add(Tokens(100, 1)));
+  const Result<void> written = builder.write_file(folder.path("nowhere/table"));
+  ASSERT_FALSE(written);
+  EXPECT_TRUE(contains(written.error().message, "nowhere/table"));
+  EXPECT_FALSE(counted);
 }
 
 TEST(DraftBuilder, NamesAMissingTemporaryDirectory) {

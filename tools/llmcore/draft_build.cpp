@@ -105,9 +105,8 @@ const Registration registration({
     .usage = "STREAM... --vocab N -o TABLE [options]",
     .details =
         "A stream is a .u16, .u32 or .npy file, or a list of ids. Contexts never cross from one stream to "
-        "the "
-        "next.\nWhat does not fit in --memory goes to nameless files beside the table, or in TMPDIR if that "
-        "is set.",
+        "the next.\n"
+        "What does not fit in --memory goes to nameless files beside the table, or in TMPDIR if that is set.",
     .example = "llmcore draft build tests/fixtures/draft/stream.u16 --vocab 50257 -o table.bin",
     .least_operands = 1,
     .most_operands = any_number,

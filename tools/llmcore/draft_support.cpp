@@ -31,9 +31,9 @@ DraftTable load_draft_table(const std::string& path) {
 }
 
 DrafterOptions drafter_options(const Arguments& arguments) {
-  constexpr double largest = std::numeric_limits<double>::max();
+  constexpr double infinity = std::numeric_limits<double>::infinity();
   DrafterOptions options{.max_tokens = draft_limit(arguments),
-                         .theta = arguments.number("--theta", -largest, largest)};
+                         .theta = arguments.number("--theta", -infinity, infinity)};
   options.mode = arguments
                      .choice<DraftMode>("--mode", {{"blend", DraftMode::blend},
                                                    {"table", DraftMode::table},
