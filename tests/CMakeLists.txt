@@ -29,7 +29,7 @@ function(llmcore_add_tests part)
   set_tests_properties(${part} PROPERTIES LABELS ${part})
 endfunction()
 
-foreach(part base quant io cpu gpu backend scorer engram draft docs)
+foreach(part base quant io compute cpu gpu backend scorer engram draft docs)
   llmcore_add_tests(${part})
 endforeach()
 if(LLMCORE_CLI)
