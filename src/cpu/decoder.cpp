@@ -58,7 +58,8 @@ void Decoder::decode_run(const std::byte* blocks, std::size_t count, float* valu
     alignas(CacheLine) std::byte scratch[stack_scratch_bytes];
     return decode_chunks(blocks, count, scratch, values, stores);
   }
-  std::vector<CacheLine> scratch(unpacker_->scratch_bytes() / sizeof(CacheLine));
+  thread_local std::vector<CacheLine> scratch;  // Kept, so that a warm call does not allocate.
+  scratch.resize(std::max(scratch.size(), unpacker_->scratch_bytes() / sizeof(CacheLine)));
   decode_chunks(blocks, count, reinterpret_cast<std::byte*>(scratch.data()), values, stores);
 }
 

@@ -13,7 +13,8 @@
 namespace llmcore::cpu {
 
 /// Decodes one valid format with SIMD, to the same bits as the reference walker. Immutable, so any number of
-/// threads may share it. It allocates only for blocks too large to unpack on the stack.
+/// threads may share it. Blocks too large to unpack on the stack use a buffer that each thread allocates
+/// once.
 class Decoder {
  public:
   Decoder(const Format& format, Isa isa);

@@ -54,7 +54,7 @@ std::uint32_t saved_registers() {
 bool runs_avx2() {
   constexpr std::uint32_t xmm_and_ymm = 0x06;
   return has_all(cpuid(1).ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C) &&
-         has_all(cpuid(7).ebx, bit_AVX2 | bit_BMI2) && has_all(saved_registers(), xmm_and_ymm);
+         has_all(cpuid(7).ebx, bit_AVX2 | bit_BMI | bit_BMI2) && has_all(saved_registers(), xmm_and_ymm);
 }
 
 bool system_saves_zmm() {

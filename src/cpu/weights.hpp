@@ -47,7 +47,8 @@ struct ProductJob {
 
 /// Weights as the CPU device sees them. The device checks ranges, pads and folds the inputs, shares the work
 /// between threads and applies the epilogue; a matrix only does arithmetic. Every method may be called from
-/// many threads at once, and none allocates or throws.
+/// many threads at once. None allocates or throws, except that a thread's first use of stored blocks too
+/// large for the stack allocates the buffer of `Decoder`.
 class Weights {
  public:
   virtual ~Weights() = default;

@@ -6,6 +6,7 @@
 #include "llmcore/quant/layouts.hpp"
 #include "support/count_allocations.hpp"
 #include "support/random_matrix.hpp"
+#include "unusual_layouts.hpp"
 
 namespace llmcore::test {
 namespace {
@@ -31,12 +32,14 @@ TEST(CpuDevice, WarmCallsDoNotAllocate) {
   std::vector<float> host_output(9 * 256);
   for (const Format& format : {Format(layouts::q8_2f), Format(layouts::q4_K), Format(numbers::f16)}) {
     const StoredMatrix stored = random_matrix(format, 256, 256, 1);
-    for (const Matrix& matrix : {take(backend.prepare(stored.view())), take(backend.in_place(stored.view()))}) {
+    for (const Matrix& matrix :
+         {take(backend.prepare(stored.view())), take(backend.in_place(stored.view()))}) {
       const auto work = [&] {
         take(list.gather(matrix, ids, 9, input));
         take(list.fold(input, 9, {matrix, input}));
-        take(list.multiply_gated({.matrix = matrix, .input = input, .count = 9, .activation = Activation::silu},
-                                 {.matrix = matrix, .input = input, .output = output, .count = 9}));
+        take(list.multiply_gated(
+            {.matrix = matrix, .input = input, .count = 9, .activation = Activation::silu},
+            {.matrix = matrix, .input = input, .output = output, .count = 9}));
         take(list.run());
         take(backend.matmul(matrix, host_input, host_output, Precision::fast));
         take(backend.decode(matrix, host_output, {3, 12}));
@@ -48,6 +51,24 @@ TEST(CpuDevice, WarmCallsDoNotAllocate) {
     }
   }
   EXPECT_GT(allocations, 0u);
+}
+
+TEST(CpuDevice, WarmCallsDoNotAllocateForBlocksBeyondTheStack) {
+  const Backend backend = take(Backend::cpu());
+  for (const BlockLayout& layout : unusual_layouts()) {
+    const StoredMatrix stored = random_matrix(layout, 1, layout.elements, 1);
+    const Matrix matrix = take(backend.in_place(stored.view()));
+    std::vector<float> values(stored.columns);
+    std::vector<float> output(1);
+    const auto work = [&] {
+      take(backend.decode(matrix, values));
+      take(backend.matmul(matrix, values, output));
+    };
+    work();
+    const std::size_t before = allocations;
+    work();
+    EXPECT_EQ(allocations, before) << layout.elements << " elements";
+  }
 }
 
 TEST(CpuDevice, OnlyWorkThatRepaysItGoesToTheExecutor) {

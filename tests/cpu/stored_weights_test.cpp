@@ -224,7 +224,7 @@ TEST_P(StoredWeights, TakeInputsOfAnyMagnitude) {
   const auto weights = cpu::borrow_stored(matrix.view(), isa());
   const std::vector<float> values = reference_values(matrix.view());
   for (const Precision precision : precisions) {
-    for (const float deviation : {0.0F, 1e-30F, 1e30F}) {
+    for (const float deviation : {0.0F, 1e-35F, 1e-30F, 1e30F}) {
       const std::vector<float> input = gaussian_values(matrix.columns, 2, deviation);
       const cpu::ProductJob job = whole(matrix, precision);
       EXPECT_LE(relative_error(multiply(*weights, job, input), values, matrix.columns, job, input),

@@ -18,7 +18,7 @@ template <class Integer>
 void round_groups_to(const float* values, std::size_t length, std::size_t count,
                      const RoundedOutput& rounded) {
   constexpr float limit = sizeof(Integer) == 1 ? 127 : 32767;
-  constexpr float smallest_range = 0x1p-110F;  // Keeps the scale and its inverse normal.
+  constexpr float smallest_range = limit * 0x1p-126F;  // Keeps the scale and its inverse normal.
   constexpr std::int32_t infinity_bits = 0x7F800000;
   for (std::size_t group = 0; group < count; ++group, values += length) {
     I32 largest{};  // Compared as integers, NaN is above everything.
