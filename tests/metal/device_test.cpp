@@ -86,8 +86,8 @@ TEST_F(MetalDevice, RespectsTheDevicesLimits) {
                          "at most"));
   stand_in::faults = {.no_memory = true};
   EXPECT_TRUE(fails_with(backend_->allocate(1), ErrorCode::out_of_memory, "cannot allocate"));
-  stand_in::faults = {.pipeline_threads = 8};
-  EXPECT_TRUE(fails_with(multiply(), ErrorCode::unsupported, "this device runs 8"));
+  stand_in::faults = {.pipeline_threads = 1};
+  EXPECT_TRUE(fails_with(multiply(), ErrorCode::unsupported, "this device runs 1"));
 }
 
 TEST_F(MetalDevice, ASubmissionThatNobodyWaitsForEndsWithItsCommands) {

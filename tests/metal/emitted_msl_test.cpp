@@ -10,17 +10,27 @@ constexpr bool may_flush_subnormals = true;
 constexpr bool may_flush_subnormals = false;
 #endif
 
-constexpr std::string_view kernel_start = R"(
+/// One shader has them all, because starting the compiler takes longer than compiling a decoder.
+std::string all_decoders() {
+  std::string decoders;
+  std::string calls;
+  std::size_t index = 0;
+  for (const Format& format : formats_to_emit()) {
+    decoders += take(emit_decoder(format, ShaderLanguage::msl, formatted("decode_{}", index)));
+    calls +=
+        formatted("  if (chosen == {0}u) decode_{0}(blocks + group.x * {1}u, values + group.x * {2}u);\n",
+                  index++, format.block_bytes(), format.block_elements());
+  }
+  return decoders + R"(
 constant uint chosen [[function_constant(1)]];
 kernel void main0(device const uchar* blocks [[buffer(1)]], device float* values [[buffer(2)]],
-                  uint3 group [[threadgroup_position_in_grid]]) {)";
+                  uint3 group [[threadgroup_position_in_grid]]) {
+)" + calls +
+         "}\n";
+}
 
 std::span<const std::byte> decoders(std::string_view /*shader*/) {
-  static const std::string source = decoders_and_switch(
-      formats_to_emit(), ShaderLanguage::msl, kernel_start, [](std::size_t i, const Format& format) {
-        return formatted("decode_{}(blocks + group.x * {}u, values + group.x * {}u);", i,
-                         format.block_bytes(), format.block_elements());
-      });
+  static const std::string source = all_decoders();
   return bytes_of(source);
 }
 

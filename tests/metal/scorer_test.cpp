@@ -11,17 +11,13 @@
 namespace llmcore::test {
 namespace {
 
-/// The stand-in is slow, so it scores one golden case in so many.
-constexpr std::size_t sampling = 16;
-
 TEST_P(OnEveryBackend, GoldenScores) {
   for (const auto* name : {"tiny-int8", "tiny-flags-int8", "odd-int8", "odd-f16"}) {
     const std::string stem = fixture_path(formatted("scorer/{}", name));
     const SentenceModel model = take(SentenceModel::load_file(stem + ".safetensors", {backend_}));
     std::istringstream lines(contents_of(stem + ".jsonl"));
-    std::size_t number = 0;
-    for (std::string line; std::getline(lines, line);) {
-      if (++number % sampling != 4) continue;
+    std::size_t cases = 0;
+    for (std::string line; std::getline(lines, line); ++cases) {
       const Json golden = Json::parse(line);
       std::vector<std::string> texts;
       std::vector<double> expected;
@@ -32,7 +28,7 @@ TEST_P(OnEveryBackend, GoldenScores) {
                   testing::Pointwise(testing::DoubleNear(0.001), expected))
           << name << ": " << line;
     }
-    EXPECT_GE(number, 4U) << name;
+    EXPECT_GT(cases, 0U) << name;
   }
 }
 

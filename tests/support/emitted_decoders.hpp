@@ -1,10 +1,11 @@
 #pragma once
 
-// Runs emitted decoders on a GPU API and compares them with the walker. All go into one shader, because
-// starting a compiler takes longer than compiling one.
+// Runs emitted decoders on a GPU API and compares them with the walker.
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <string>
 #include <vector>
@@ -20,7 +21,7 @@
 namespace llmcore::test {
 
 /// Every named layout; one for each number that a scale may be, the scale crossing a word; and random ones.
-inline std::vector<Format> formats_to_emit() {
+inline std::vector<Format> formats_to_emit(std::uint32_t longest_random = BlockLayout::max_elements) {
   std::vector<Format> formats;
   for (const NamedFormat& named : named_formats()) {
     if (named.format.layout()) formats.push_back(named.format);
@@ -31,21 +32,13 @@ inline std::vector<Format> formats_to_emit() {
     formats.emplace_back(
         BlockLayout{.elements = 2, .block_bytes = 7, .element = code, .scale = Field{number, 3}});
   }
-  for (std::uint64_t seed = 0; seed < 40; ++seed) formats.emplace_back(random_layout(seed));
-  return formats;
-}
-
-/// The decoder of format `i` is `decode_i`. `call(i, format)` gives the statements that run it.
-template <typename Call>
-std::string decoders_and_switch(const std::vector<Format>& formats, ShaderLanguage language,
-                                std::string_view main_start, const Call& call) {
-  std::string decoders;
-  std::string cases;
-  for (std::size_t i = 0; i < formats.size(); ++i) {
-    decoders += take(emit_decoder(formats[i], language, formatted("decode_{}", i)));
-    cases += formatted("    case {}u: {{ {} break; }}\n", i, call(i, formats[i]));
+  const std::size_t count = formats.size() + 40;
+  for (std::uint64_t seed = 0; formats.size() < count; ++seed) {
+    if (const BlockLayout layout = random_layout(seed); layout.elements <= longest_random) {
+      formats.emplace_back(layout);
+    }
   }
-  return formatted("{}{}\n  switch (chosen) {{\n{}  }}\n}}\n", decoders, main_start, cases);
+  return formats;
 }
 
 /// Whether decoding element `index` meets a subnormal F32, which a GPU may take for zero.
@@ -67,8 +60,7 @@ inline bool meets_subnormal(const BlockLayout& layout, const std::byte* block, s
   return std::any_of(steps.begin(), steps.end(), [](float x) { return std::fpclassify(x) == FP_SUBNORMAL; });
 }
 
-/// Runs a shader whose constant 1 chooses a decoder, and whose group `g` decodes block `g` of binding 1 into
-/// binding 2.
+/// Runs a shader whose group `g` decodes block `g` of binding 1 into binding 2.
 inline std::vector<float> decode_on(gpu::Api& api, const gpu::Pipeline& pipeline,
                                     const StoredMatrix& stored) {
   std::vector<float> values(stored.rows * stored.columns);
@@ -89,13 +81,14 @@ inline std::vector<float> decode_on(gpu::Api& api, const gpu::Pipeline& pipeline
   return values;
 }
 
-/// Blocks with ordinary scales, and blocks of random bits, whose scales may be anything.
+/// Decodes blocks with ordinary scales, and blocks of random bits, whose scales may be anything. The shader
+/// for format `i` is asked for by that number, which is also its constant 1.
 inline void expect_walkers_bits(gpu::Api& api, const std::vector<Format>& formats,
                                 bool may_flush_subnormals) {
   for (std::uint32_t i = 0; i < formats.size(); ++i) {
     const BlockLayout& layout = *formats[i].layout();
     const std::uint32_t constants[] = {1, i};
-    const auto pipeline = api.compile("decoders", constants);
+    const auto pipeline = api.compile(std::to_string(i), constants);
     const std::size_t blocks = std::max<std::size_t>(16, 4096 / layout.elements);
     for (const StoredMatrix& stored : {random_matrix(formats[i], blocks, layout.elements, i),
                                        random_bits_matrix(formats[i], blocks, layout.elements, i)}) {

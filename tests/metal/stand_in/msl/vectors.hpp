@@ -106,6 +106,11 @@ struct vec : Lanes<T, N> {
 
 template <typename T, int Columns, int Rows>
 struct matrix {
+  matrix() = default;
+
+  template <typename... Vectors>
+  requires(sizeof...(Vectors) == Columns) matrix(Vectors... vectors) : columns{vectors...} {}
+
   vec<T, Rows>& operator[](uint column) { return columns[column]; }
   const vec<T, Rows>& operator[](uint column) const { return columns[column]; }
 
