@@ -125,9 +125,11 @@ void Session::best_next(Ids ids, std::span<std::int32_t> best, Cancel cancel) {
   check_sequence(ids);
   if (best.size() > ids.size()) fail(invalid, "{} ids cannot give {} predictions", ids.size(), best.size());
   ids_.resize(best.size());
+  values_.resize(best.size());
   attempt(cancel, [&] {
     const Plan& plan = planner_.plan_predictions(ids, best.size());
-    transformer_.best_tokens(plan, planner_.path().last(best.size()), ids_, cancel);
+    transformer_.best_tokens(plan, planner_.path().last(best.size()), ids_, values_, cancel);
+    check_finite(values_);
   });
   std::copy(ids_.begin(), ids_.end(), best.begin());
 }

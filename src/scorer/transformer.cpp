@@ -63,8 +63,9 @@ void Transformer::distribution(const Plan& plan, Slot slot, std::span<float> val
 }
 
 void Transformer::best_tokens(const Plan& plan, std::span<const Slot> slots, std::span<std::int32_t> tokens,
-                              Cancel cancel) {
+                              std::span<float> log_normalizers, Cancel cancel) {
   reserve(best_tokens_, tokens.size());
+  reserve(values_, log_normalizers.size());
   record_plan(plan, slots, cancel);
   for (std::size_t first = 0; first < slots.size(); first += rows_per_pass) {
     const std::size_t count = std::min(rows_per_pass, slots.size() - first);
@@ -73,9 +74,11 @@ void Transformer::best_tokens(const Plan& plan, std::span<const Slot> slots, std
                                            .input = narrow_,
                                            .count = count,
                                            .precision = model_.precision,
+                                           .log_normalizers = values_.view(first),
                                            .best_tokens = best_tokens_.view(first)});
   }
   recorder_.download(best_tokens_, tokens);
+  recorder_.download(values_, log_normalizers);
   recorder_.run(cancel);
 }
 

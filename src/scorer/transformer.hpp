@@ -33,9 +33,10 @@ class Transformer {
   /// Gives the log-probability of every token after the node in `slot`.
   void distribution(const Plan& plan, Slot slot, std::span<float> values, Cancel cancel);
 
-  /// Gives the likeliest token after each of the nodes in `slots`.
+  /// Gives the likeliest token after each of the nodes in `slots`, and the logarithm of the softmax's
+  /// denominator there. The token means nothing unless that is finite.
   void best_tokens(const Plan& plan, std::span<const Slot> slots, std::span<std::int32_t> tokens,
-                   Cancel cancel);
+                   std::span<float> log_normalizers, Cancel cancel);
 
  private:
   using Indices = Buffer<std::int32_t>;

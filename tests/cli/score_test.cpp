@@ -154,6 +154,7 @@ TEST(Generate, StopsAtTheCountOrBeforeAReservedId) {
 
 TEST(Generate, RefusesBadPrompts) {
   EXPECT_TRUE(is_refused(run_cli({"generate"}), 2, "--prompt"));
+  EXPECT_TRUE(is_refused(run_cli({"generate", "--prompt", "a", "-k", "3"}), 2, "-k needs --draft"));
   EXPECT_TRUE(is_refused(run_cli({"generate", "--ids", "2,3510", "-n", "0"}), 1, "3510"));
   EXPECT_TRUE(is_refused(run_cli({"generate", "--ids", "[]"}), 1, "at least one"));
   EXPECT_TRUE(is_refused(run_cli({"generate", "--prompt", std::string(64, 'a')}), 1, "window"));

@@ -130,8 +130,12 @@ TEST(Loading, FloatMatricesMustBeFiniteAndKeepTheirSubnormals) {
 TEST(Loading, WeightsThatOverflowGiveAnErrorInsteadOfAScore) {
   const SentenceModel model = take(
       load_damaged([](auto& m) { m.tensors["tok.weight.scale"].data = raw_bytes(std::vector(150, 3e38F)); }));
+  Scorer scorer = take(Scorer::create(model));
+  Ids best(2);
   for (int call = 0; call < 2; ++call) {
     EXPECT_TRUE(fails_with(model.score_sentences("", {"ab"}), ErrorCode::invalid_data, "overflow"));
+    EXPECT_TRUE(fails_with(model.next_log_probabilities("ab"), ErrorCode::invalid_data, "overflow"));
+    EXPECT_TRUE(fails_with(scorer.best_next(run_of(2, 5), best), ErrorCode::invalid_data, "overflow"));
   }
 }
 
@@ -147,8 +151,10 @@ TEST(Loading, TheVocabularyIsJson) {
   const std::string ninth = json_text(spelled(Ids{9}));
   const std::pair<std::string_view, std::string_view> spellings[] = {
       {R"("\"")", "\""}, {R"("\\")", "\\"}, {R"("\ud83d\ude00")", "😀"}, {"\r\n \",\"\t", ","}, {R"("")", ""}};
-  for (const auto& [json, token] : spellings) EXPECT_EQ(take(load_edited("vocab", ninth, json)).token(9), token);
-  for (const auto* json : {R"("\x")", R"("\ud83d")", "\"\n\"", R"("a" "b")", R"("a",)", R"("a\")", R"(["a"])"}) {
+  for (const auto& [json, token] : spellings)
+    EXPECT_EQ(take(load_edited("vocab", ninth, json)).token(9), token);
+  for (const auto* json :
+       {R"("\x")", R"("\ud83d")", "\"\n\"", R"("a" "b")", R"("a",)", R"("a\")", R"(["a"])"}) {
     EXPECT_TRUE(fails_with(load_edited("vocab", ninth, json), ErrorCode::invalid_data, "vocab")) << json;
   }
   for (const auto* end : {"", "]]", ",]", ", \"\\"}) EXPECT_FALSE(load_edited("vocab", "]", end)) << end;

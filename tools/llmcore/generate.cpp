@@ -43,7 +43,12 @@ std::vector<std::int32_t> read_prompt(const Arguments& arguments, const Sentence
 }
 
 std::optional<Drafter> make_drafter(const Arguments& arguments, const SentenceModel& model) {
-  if (!arguments.has("--draft") && !arguments.has("--table")) return std::nullopt;
+  if (!arguments.has("--draft") && !arguments.has("--table")) {
+    for (const Option& option : {mode_option, k_option, theta_option}) {
+      if (arguments.has(option.names)) wrong_usage("{} needs --draft or --table", option.names);
+    }
+    return std::nullopt;
+  }
   DrafterOptions options = drafter_options(arguments);
   const std::size_t vocabulary = model.config().vocabulary;
   if (options.table && options.table->vocabulary_size() != vocabulary) {

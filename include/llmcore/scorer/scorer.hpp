@@ -21,8 +21,8 @@ struct ScorerState;
 struct ScorerOptions {
   /// Use `ScoreRules::typing()` to score on every keystroke.
   ScoreRules rules{};
-  /// The most bytes for cached positions, though never fewer than one whole window takes. It changes the
-  /// speed, and no result.
+  /// The most bytes for cached positions, of which up to 4,096 are kept, and never fewer than one whole
+  /// window. It changes the speed, and no result.
   std::size_t memory_limit = std::size_t{5} << 20;
 };
 
