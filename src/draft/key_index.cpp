@@ -21,7 +21,8 @@ KeyIndex::KeyIndex(detail::KeyColumn keys, Options options) : keys_(keys) {
   if (options.scramble) scramble();
   if (keys.count != 0) largest_ = keys_[keys.count - 1];
   shift_ = static_cast<unsigned>(std::bit_width(largest_ >> 32));
-  const std::uint64_t cells = std::min(keys.count * cells_per_bucket / options.keys_per_bucket, most_cells);
+  const std::uint64_t cells =
+      std::min<std::uint64_t>(keys.count * cells_per_bucket / options.keys_per_bucket, most_cells);
   const std::uint64_t range = (largest_ >> shift_) + 1;
   scale_ = (cells << 32) / range;
   fill_buckets();
