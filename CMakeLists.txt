@@ -31,6 +31,7 @@ target_link_libraries(llmcore PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 foreach(part base quant io compute cpu gpu backend scorer engram draft)
   llmcore_add_part(${part} src/${part})
+  llmcore_precompile(llmcore_${part} library)
 endforeach()
 target_link_libraries(llmcore_base PRIVATE ${LLMCORE_UTF8_TARGET})
 target_link_libraries(llmcore_io PRIVATE nlohmann_json::nlohmann_json)

@@ -9,11 +9,9 @@ target_link_libraries(bench_support PUBLIC llmcore llmcore_settings benchmark::b
 
 foreach(suite dequant encode matmul engram draft draft_fit score gpu)
   llmcore_glob(sources ${CMAKE_CURRENT_SOURCE_DIR}/${suite})
-  if(sources)
-    add_executable(bench_${suite} ${sources})
-    target_link_libraries(bench_${suite} PRIVATE bench_support)
-    # The level of the library, so that the `plain` peers get the library's own flags.
-    llmcore_optimize(bench_${suite} 2)
-  endif()
+  add_executable(bench_${suite} ${sources})
+  target_link_libraries(bench_${suite} PRIVATE bench_support)
+  # The level of the library, so that the `plain` peers get the library's own flags.
+  llmcore_optimize(bench_${suite} 2)
 endforeach()
 include(gpu/read_peer.cmake)

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-#: Warnings are the compiler's job, and its flags for them need not be Clang's.
-WARNING_FLAG = re.compile(r" -W\S+")
+#: Flags for warnings and precompiled headers, which belong to a compiler that need not be Clang.
+COMPILER_FLAG = re.compile(r" -W\S+| -Xclang \S+| -include (\S+|\"[^\"]*)cmake_pch\S+")
 
 
 def write_database(build: Path) -> tuple[Path, list[str]]:
@@ -19,7 +19,7 @@ def write_database(build: Path) -> tuple[Path, list[str]]:
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source = Path(entry["file"]).resolve()
         if ROOT in source.parents and build not in source.parents:
-            commands[entry["file"]] = {**entry, "command": WARNING_FLAG.sub("", entry["command"])}
+            commands[entry["file"]] = {**entry, "command": COMPILER_FLAG.sub("", entry["command"])}
     folder = build / "tidy"
     folder.mkdir(exist_ok=True)
     (folder / "compile_commands.json").write_text(json.dumps(list(commands.values())))

@@ -13,9 +13,25 @@ target_compile_options(llmcore_settings INTERFACE
   # GCC 12 reports overlaps in std::string's operator+ that cannot happen (its bug 105651).
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-psabi>)
 
-# Sets the optimisation level of TARGET in release builds. Code off the hot path compiles faster at a low one.
+# Lowers the optimisation level of TARGET. Code off the hot path compiles faster at a low one.
 function(llmcore_optimize target level)
-  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O${level}>)
+  target_compile_options(${target} PRIVATE $<$<OR:$<CONFIG:Release>,$<EQUAL:${level},0>>:-O${level}>)
+endfunction()
+
+# Parses the standard library, and any further headers given, once for all targets that name the same GROUP.
+# They must have the same flags. A compiler cache does better without.
+function(llmcore_precompile target group)
+  if(CMAKE_CXX_COMPILER_LAUNCHER OR NOT PROJECT_IS_TOP_LEVEL)
+    return()
+  endif()
+  get_property(first GLOBAL PROPERTY llmcore_precompiled_${group})
+  if(first)
+    target_precompile_headers(${target} REUSE_FROM ${first})
+    return()
+  endif()
+  set_property(GLOBAL PROPERTY llmcore_precompiled_${group} ${target})
+  target_precompile_headers(${target} PRIVATE <algorithm> <array> <atomic> <cmath> <cstring> <functional> <map>
+    <memory> <mutex> <optional> <span> <string> <variant> <vector> ${ARGN})
 endfunction()
 
 # Lists the C++ sources directly in FOLDER.
@@ -27,10 +43,6 @@ endfunction()
 # Compiles the sources in FOLDER as the object library llmcore_NAME, and puts them into the library.
 function(llmcore_add_part name folder)
   llmcore_glob(sources ${PROJECT_SOURCE_DIR}/${folder})
-  if(NOT sources)
-    file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cpp CONTENT "")
-    set(sources ${PROJECT_BINARY_DIR}/empty.cpp)
-  endif()
   add_library(llmcore_${name} OBJECT ${sources})
   set_target_properties(llmcore_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_compile_options(llmcore_${name} PRIVATE $<$<PLATFORM_ID:Linux>:-fno-semantic-interposition>)

@@ -7,8 +7,9 @@ set_target_properties(llmcore_cli PROPERTIES OUTPUT_NAME llmcore RUNTIME_OUTPUT_
 target_include_directories(llmcore_cli PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(llmcore_cli PRIVATE llmcore llmcore_settings CLI11::CLI11)
 llmcore_optimize(llmcore_cli 1)
+llmcore_precompile(llmcore_cli cli ${PROJECT_SOURCE_DIR}/src/base/error.hpp)
 # CLI11 takes several times longer to compile when optimised, and runs once.
-set_source_files_properties(support/parser.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(support/parser.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 # The demo model, and what `selftest` checks against.
 set(fixtures ${PROJECT_SOURCE_DIR}/tests/fixtures)
