@@ -30,12 +30,16 @@ endfunction()
 foreach(part base quant io compute cpu gpu backend scorer engram draft docs)
   llmcore_add_tests(${part})
 endforeach()
+llmcore_unite(test_quant test_backend test_scorer test_engram)
+# The Metal tests replace this file.
+set_source_files_properties(backend/backends_under_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # The float64 references are too slow unoptimised.
 set_source_files_properties(backend/reference.cpp scorer/reference.cpp PROPERTIES
                             COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 if(LLMCORE_CLI)
   llmcore_add_tests(cli)
   add_dependencies(test_cli llmcore_cli)
+  llmcore_unite(test_cli)
 endif()
 file(GLOB extras CONFIGURE_DEPENDS */tests.cmake)
 foreach(extra ${extras})

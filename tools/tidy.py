@@ -18,7 +18,8 @@ def write_database(build: Path) -> tuple[Path, list[str]]:
     commands = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source = Path(entry["file"]).resolve()
-        if ROOT in source.parents and build not in source.parents:
+        is_ours = source.parent.name == "Unity" if build in source.parents else ROOT in source.parents
+        if is_ours:
             commands[entry["file"]] = {**entry, "command": COMPILER_FLAG.sub("", entry["command"])}
     folder = build / "tidy"
     folder.mkdir(exist_ok=True)

@@ -11,8 +11,6 @@
 namespace llmcore::scorer {
 namespace {
 
-constexpr ErrorCode invalid = ErrorCode::invalid_argument;
-
 std::size_t slots_within(std::size_t memory_limit, const ModelConfig& config) {
   constexpr std::size_t most_useful = 4096;  // Finding a child takes a walk along its siblings.
   return std::max(config.context_length,
@@ -20,7 +18,8 @@ std::size_t slots_within(std::size_t memory_limit, const ModelConfig& config) {
 }
 
 void check_output(std::size_t expected, std::size_t actual) {
-  if (expected != actual) fail(invalid, "expected room for {} results, got {}", expected, actual);
+  if (expected != actual)
+    fail(ErrorCode::invalid_argument, "expected room for {} results, got {}", expected, actual);
 }
 
 void check_not_cancelled(Session::Cancel cancel) {
@@ -69,7 +68,7 @@ Session::Session(std::shared_ptr<const Model> model, const ScorerOptions& option
       slots_(slots_within(options.memory_limit, model_->config)),
       planner_(slots_, Transformer::rows_per_pass),
       transformer_(*model_, slots_) {
-  if (rules_.context_step == 0) fail(invalid, "context_step must be at least 1");
+  if (rules_.context_step == 0) fail(ErrorCode::invalid_argument, "context_step must be at least 1");
 }
 
 template <typename Work>
@@ -99,7 +98,7 @@ void Session::score(std::string_view context, const TextList& texts, std::span<d
 
 void Session::score_ids(Ids context, std::span<const std::vector<std::int32_t>> texts,
                         std::span<double> scores, Cancel cancel) {
-  if (context.empty()) fail(invalid, "expected at least one id of context");
+  if (context.empty()) fail(ErrorCode::invalid_argument, "expected at least one id of context");
   within("context", [&] { check_ids(context); });
   batch_.clear();
   for (std::size_t i = 0; i < texts.size(); ++i) {
@@ -123,7 +122,8 @@ void Session::next_log_probabilities(Ids ids, std::span<float> values, Cancel ca
 
 void Session::best_next(Ids ids, std::span<std::int32_t> best, Cancel cancel) {
   check_sequence(ids);
-  if (best.size() > ids.size()) fail(invalid, "{} ids cannot give {} predictions", ids.size(), best.size());
+  if (best.size() > ids.size())
+    fail(ErrorCode::invalid_argument, "{} ids cannot give {} predictions", ids.size(), best.size());
   ids_.resize(best.size());
   values_.resize(best.size());
   attempt(cancel, [&] {
@@ -175,13 +175,15 @@ void Session::check_ids(Ids ids) const {
   const std::size_t vocabulary = model_->config.vocabulary;
   for (std::size_t i = 0; i < ids.size(); ++i) {
     if (ids[i] >= 0 && static_cast<std::size_t>(ids[i]) < vocabulary) continue;
-    fail(invalid, "id {} at position {} is out of range: expected 0 to {}", ids[i], i, vocabulary - 1);
+    fail(ErrorCode::invalid_argument, "id {} at position {} is out of range: expected 0 to {}", ids[i], i,
+         vocabulary - 1);
   }
 }
 
 void Session::check_sequence(Ids ids) const {
   const std::size_t window = model_->config.context_length;
-  if (ids.empty() || ids.size() > window) fail(invalid, "expected 1 to {} ids, got {}", window, ids.size());
+  if (ids.empty() || ids.size() > window)
+    fail(ErrorCode::invalid_argument, "expected 1 to {} ids, got {}", window, ids.size());
   check_ids(ids);
 }
 

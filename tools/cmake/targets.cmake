@@ -34,6 +34,13 @@ function(llmcore_precompile target group)
     <memory> <mutex> <optional> <span> <string> <variant> <vector> ${ARGN})
 endfunction()
 
+# Compiles the sources of each target as one, which about halves the work. Their private names must differ.
+function(llmcore_unite)
+  if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  endif()
+endfunction()
+
 # Lists the C++ sources directly in FOLDER.
 function(llmcore_glob variable folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
