@@ -33,8 +33,8 @@ foreach(part base quant io compute cpu gpu backend scorer engram draft)
   llmcore_add_part(${part} src/${part})
   llmcore_precompile(llmcore_${part} library)
 endforeach()
-# The other parts stay in pieces, because a program may need only some of them.
-llmcore_unite(llmcore_quant llmcore_scorer llmcore_engram llmcore_draft)
+# Parts of which a program may need only a piece stay in pieces.
+llmcore_unite(llmcore_quant llmcore_scorer llmcore_engram)
 target_link_libraries(llmcore_base PRIVATE ${LLMCORE_UTF8_TARGET})
 target_link_libraries(llmcore_io PRIVATE nlohmann_json::nlohmann_json)
 include(tools/cmake/instruction_sets.cmake)
