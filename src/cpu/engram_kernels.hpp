@@ -7,27 +7,28 @@ namespace llmcore::cpu {
 
 /// The constants of some heads of one layer and order, a lane each.
 struct alignas(32) EngramHeads {
-  static constexpr size_t capacity = 8;
+  static constexpr std::size_t capacity = 8;
   /// The range in which a double finds the quotient, and 32 bits the remainder.
-  static constexpr uint32_t least_modulus = 1u << 16;
-  static constexpr uint32_t most_modulus = 1u << 31;
+  static constexpr std::uint32_t least_modulus = 1u << 16;
+  static constexpr std::uint32_t most_modulus = 1u << 31;
 
   double reciprocal[2][capacity / 2];  ///< Of the even heads, then of the odd ones.
-  uint32_t modulus[capacity];
-  uint32_t first_row[capacity];
+  std::uint32_t modulus[capacity];
+  std::uint32_t first_row[capacity];
 };
 
 struct EngramHashConstants {
-  size_t layers = 0;
-  size_t max_order = 0;
-  size_t heads = 0;
-  const uint64_t* multipliers = nullptr;  ///< [layer][max_order]
-  const EngramHeads* groups = nullptr;    ///< [layer][order][heads / capacity, rounded up]
+  std::size_t layers = 0;
+  std::size_t max_order = 0;
+  std::size_t heads = 0;
+  const std::uint64_t* multipliers = nullptr;  ///< [layer][max_order]
+  const EngramHeads* groups = nullptr;         ///< [layer][order][heads / capacity, rounded up]
 };
 
 struct EngramKernels {
   /// Writes [token][layer][column] row ids for the compressed `ids`, before which lie `max_order - 1` more.
-  void (*hash)(const EngramHashConstants& constants, const uint32_t* ids, size_t tokens, uint32_t* row_ids);
+  void (*hash)(const EngramHashConstants& constants, const std::uint32_t* ids, std::size_t tokens,
+               std::uint32_t* row_ids);
 
   /// Decodes an `EngramRow` whose codes are finite and whose scales are 10 to 246, so that nothing
   /// rounds, overflows or is subnormal. Returns false for any other row.

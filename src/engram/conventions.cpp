@@ -78,7 +78,7 @@ constexpr Convention qwen_ple = [] {
   return convention;
 }();
 
-constexpr uint32_t ggml_i8 = 24;
+constexpr std::uint32_t ggml_i8 = 24;
 
 /// The metadata under the model's architecture.
 class Keys {
@@ -104,14 +104,15 @@ class Keys {
 
   /// An array that must have `count` items.
   template <typename T>
-  std::vector<T> array(std::string_view key, size_t count) const {
+  std::vector<T> array(std::string_view key, std::size_t count) const {
     std::vector<T> items = get<std::vector<T>>(key);
     if (items.size() != count) refuse(key, formatted("expected {} items, found {}", count, items.size()));
     return items;
   }
 
-  uint32_t number(std::string_view key, uint32_t absent, uint32_t least, uint32_t most) const {
-    const uint32_t value = find<uint32_t>(key).value_or(absent);
+  std::uint32_t number(std::string_view key, std::uint32_t absent, std::uint32_t least,
+                       std::uint32_t most) const {
+    const std::uint32_t value = find<std::uint32_t>(key).value_or(absent);
     if (value < least || value > most)
       refuse(key, formatted("expected {} to {}, found {}", least, most, value));
     return value;
@@ -178,9 +179,10 @@ class ModelReader {
     read_special_ids();
     take(layout_.view().validate());
 
-    StoredModel model{.convention = names_.name, .image_token = keys_.find<int32_t>("ple.image_token_id")};
-    const std::vector<uint64_t> first_rows = read_first_rows();
-    for (size_t layer = 0; layer < first_rows.size(); ++layer)
+    StoredModel model{.convention = names_.name,
+                      .image_token = keys_.find<std::int32_t>("ple.image_token_id")};
+    const std::vector<std::uint64_t> first_rows = read_first_rows();
+    for (std::size_t layer = 0; layer < first_rows.size(); ++layer)
       model.tables.push_back(locate(layer, first_rows[layer]));
     model.layout = std::move(layout_);
     return model;
@@ -198,31 +200,35 @@ class ModelReader {
   const Convention& shape_names() const { return names_.max_order.empty() ? llama_engram : names_; }
 
   void read_constants() {
-    layout_.layer_ids = keys_.get<std::vector<uint32_t>>(names_.layer_ids);
-    const size_t layers = layout_.layer_ids.size();
+    layout_.layer_ids = keys_.get<std::vector<std::uint32_t>>(names_.layer_ids);
+    const std::size_t layers = layout_.layer_ids.size();
     if (layers == 0 || layers > EngramLayout::layer_limit) {
       keys_.refuse(names_.layer_ids,
                    formatted("expected 1 to {} layers, found {}", EngramLayout::layer_limit, layers));
     }
+    for (const std::uint32_t id : layout_.layer_ids) {
+      if (std::count(layout_.layer_ids.begin(), layout_.layer_ids.end(), id) == 1) continue;
+      keys_.refuse(names_.layer_ids, formatted("layer {} is listed more than once", id));
+    }
     EngramLayout& numbers = layout_.numbers;
-    numbers.layers = static_cast<uint32_t>(layers);
+    numbers.layers = static_cast<std::uint32_t>(layers);
     numbers.max_order =
         keys_.number(shape_names().max_order, deepseek_v41_engram.max_order, 2, EngramLayout::order_limit);
     numbers.heads = keys_.number(shape_names().heads, deepseek_v41_engram.heads, 1, EngramLayout::head_limit);
-    layout_.multipliers = keys_.array<uint64_t>(names_.multipliers, layers * numbers.max_order);
-    layout_.moduli = keys_.array<uint32_t>(names_.moduli, numbers.ids_per_token());
-    layout_.rows = names_.rows.empty() ? sums_of_moduli() : keys_.array<uint32_t>(names_.rows, layers);
+    layout_.multipliers = keys_.array<std::uint64_t>(names_.multipliers, layers * numbers.max_order);
+    layout_.moduli = keys_.array<std::uint32_t>(names_.moduli, numbers.ids_per_token());
+    layout_.rows = names_.rows.empty() ? sums_of_moduli() : keys_.array<std::uint32_t>(names_.rows, layers);
   }
 
-  std::vector<uint32_t> sums_of_moduli() const {
-    std::vector<uint32_t> sums;
-    const size_t columns = layout_.numbers.columns();
-    for (size_t first = 0; first < layout_.moduli.size(); first += columns) {
+  std::vector<std::uint32_t> sums_of_moduli() const {
+    std::vector<std::uint32_t> sums;
+    const std::size_t columns = layout_.numbers.columns();
+    for (std::size_t first = 0; first < layout_.moduli.size(); first += columns) {
       const auto moduli = std::span(layout_.moduli).subspan(first, columns);
-      const uint64_t sum = std::accumulate(moduli.begin(), moduli.end(), uint64_t{0});
+      const std::uint64_t sum = std::accumulate(moduli.begin(), moduli.end(), std::uint64_t{0});
       if (sum > UINT32_MAX)
         keys_.refuse(names_.moduli, formatted("expected a layer's sum below 2^32, found {}", sum));
-      sums.push_back(static_cast<uint32_t>(sum));
+      sums.push_back(static_cast<std::uint32_t>(sum));
     }
     return sums;
   }
@@ -233,49 +239,54 @@ class ModelReader {
       numbers.vocab_size = numbers.compressed_vocab_size = unmapped_vocab_size();
       return;
     }
-    const std::vector<int32_t>& map = layout_.token_map = keys_.get<std::vector<int32_t>>(names_.token_map);
+    const std::vector<std::int32_t>& map = layout_.token_map =
+        keys_.get<std::vector<std::int32_t>>(names_.token_map);
     if (map.empty()) keys_.refuse(names_.token_map, "the vocabulary is empty");
-    numbers.vocab_size = static_cast<uint32_t>(map.size());
+    numbers.vocab_size = static_cast<std::uint32_t>(map.size());
     // Only ds4 writes the size for the map's sake; elsewhere it may count padding.
-    if (const auto stated = keys_.find<uint32_t>("vocab_size");
+    if (const auto stated = keys_.find<std::uint32_t>("vocab_size");
         &names_ == &ds4 && stated && stated != map.size()) {
       keys_.refuse(names_.token_map,
                    formatted("expected vocab_size items, which is {}, found {}", *stated, map.size()));
     }
-    const auto largest = static_cast<uint32_t>(std::max(0, *std::max_element(map.begin(), map.end())));
-    numbers.compressed_vocab_size = keys_.find<uint32_t>(ds4.compressed_vocab_size).value_or(largest + 1);
+    const auto largest = static_cast<std::uint32_t>(std::max(0, *std::max_element(map.begin(), map.end())));
+    numbers.compressed_vocab_size =
+        keys_.find<std::uint32_t>(ds4.compressed_vocab_size).value_or(largest + 1);
   }
 
   /// As the rest of the model has it, or else the most that the multipliers allow.
-  uint32_t unmapped_vocab_size() const {
-    if (const auto stated = keys_.find<uint32_t>("vocab_size")) return *stated;
+  std::uint32_t unmapped_vocab_size() const {
+    if (const auto stated = keys_.find<std::uint32_t>("vocab_size")) return *stated;
     if (const GgufValue* tokens = file_.find("tokenizer.ggml.tokens"))
-      return static_cast<uint32_t>(tokens->size());
+      return static_cast<std::uint32_t>(tokens->size());
     const GgufTensor* embeddings = file_.find_tensor("token_embd.weight");
-    const uint64_t multiplier = *std::max_element(layout_.multipliers.begin(), layout_.multipliers.end());
-    const uint64_t size = embeddings ? embeddings->rows() : INT64_MAX / std::max<uint64_t>(multiplier, 1);
-    return static_cast<uint32_t>(std::clamp<uint64_t>(size, 1, INT32_MAX));
+    const std::uint64_t multiplier =
+        *std::max_element(layout_.multipliers.begin(), layout_.multipliers.end());
+    const std::uint64_t size =
+        embeddings ? embeddings->rows() : INT64_MAX / std::max<std::uint64_t>(multiplier, 1);
+    return static_cast<std::uint32_t>(std::clamp<std::uint64_t>(size, 1, INT32_MAX));
   }
 
   void read_special_ids() {
     EngramLayout& numbers = layout_.numbers;
-    numbers.end_of_text_id = keys_.find<int32_t>(names_.end_of_text);
+    numbers.end_of_text_id = keys_.find<std::int32_t>(names_.end_of_text);
     if (names_.pad_token.empty()) {
-      numbers.pad_id = keys_.get<int32_t>(names_.pad_id);
+      numbers.pad_id = keys_.get<std::int32_t>(names_.pad_id);
       return;
     }
-    const uint32_t token = keys_.number(names_.pad_token, 0, 0, numbers.vocab_size - 1);
-    numbers.pad_id = layout_.token_map.empty() ? static_cast<int32_t>(token) : layout_.token_map[token];
+    const std::uint32_t token = keys_.number(names_.pad_token, 0, 0, numbers.vocab_size - 1);
+    numbers.pad_id = layout_.token_map.empty() ? static_cast<std::int32_t>(token) : layout_.token_map[token];
   }
 
   /// The row of its tensor at which each layer starts. Its columns must follow one another from there.
-  std::vector<uint64_t> read_first_rows() const {
-    std::vector<uint64_t> first_rows(layout_.numbers.layers);
+  std::vector<std::uint64_t> read_first_rows() const {
+    std::vector<std::uint64_t> first_rows(layout_.numbers.layers);
     if (names_.column_starts.empty()) return first_rows;
-    const std::vector<uint64_t> starts = keys_.array<uint64_t>(names_.column_starts, layout_.moduli.size());
-    const size_t columns = layout_.numbers.columns();
-    uint64_t next = 0;
-    for (size_t i = 0; i < starts.size(); next += layout_.moduli[i++]) {
+    const std::vector<std::uint64_t> starts =
+        keys_.array<std::uint64_t>(names_.column_starts, layout_.moduli.size());
+    const std::size_t columns = layout_.numbers.columns();
+    std::uint64_t next = 0;
+    for (std::size_t i = 0; i < starts.size(); next += layout_.moduli[i++]) {
       if (i % columns == 0)
         next = first_rows[i / columns] = names_.joint_tensor.empty() ? 0 : std::max(next, starts[i]);
       if (starts[i] == next) continue;
@@ -285,7 +296,7 @@ class ModelReader {
     return first_rows;
   }
 
-  EngramTableSource locate(size_t layer, uint64_t first_row) const {
+  EngramTableSource locate(std::size_t layer, std::uint64_t first_row) const {
     const std::string name = names_.joint_tensor.empty()
                                  ? formatted("blk.{}.engram_embd.weight", layout_.layer_ids[layer])
                                  : std::string(names_.joint_tensor);
@@ -295,15 +306,15 @@ class ModelReader {
                   [&] { return table_in(*tensor, first_row, layout_.rows[layer]); });
   }
 
-  EngramTableSource table_in(const GgufTensor& tensor, uint64_t first_row, uint64_t rows) const {
+  EngramTableSource table_in(const GgufTensor& tensor, std::uint64_t first_row, std::uint64_t rows) const {
     const bool packed = keys_.has(ds4.encoding);
     if (!tensor.format) fail(ErrorCode::unsupported, "unknown type {}", tensor.type);
     if (packed && tensor.type != ggml_i8) {
       fail(ErrorCode::invalid_data, "expected type i8 for {}, found {}", packed_row_encoding,
            tensor.format->name());
     }
-    const size_t width = keys_.find<uint32_t>(shape_names().width).value_or(EngramRow::width);
-    const size_t columns = packed ? EngramRow::bytes : width;
+    const std::size_t width = keys_.find<std::uint32_t>(shape_names().width).value_or(EngramRow::width);
+    const std::size_t columns = packed ? EngramRow::bytes : width;
     if (tensor.columns() != columns) {
       fail(ErrorCode::invalid_data, "expected rows of {} elements, found {}", columns, tensor.columns());
     }

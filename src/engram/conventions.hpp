@@ -19,7 +19,7 @@ struct StoredModel {
   OwnedLayout layout{};
   /// One for each layer, all of one width.
   std::vector<EngramTableSource> tables{};
-  std::optional<int32_t> image_token{};
+  std::optional<std::int32_t> image_token{};
 };
 
 /// The name that files give to the encoding of an `EngramRow`.

@@ -13,7 +13,7 @@ namespace {
 using cpu::EngramHeads;
 
 /// True of every published model.
-bool suits_kernel(uint32_t modulus) {
+bool suits_kernel(std::uint32_t modulus) {
   return modulus >= EngramHeads::least_modulus && modulus <= EngramHeads::most_modulus;
 }
 
@@ -21,23 +21,24 @@ class VectorPlan : public detail::EngramPlan {
  public:
   VectorPlan(const EngramLayout& source, cpu::Isa isa)
       : EngramPlan(source), kernels_(cpu::kernels<cpu::EngramKernels>(isa)) {
-    for (size_t layer = 0; layer < layout.layers; ++layer) {
+    for (std::size_t layer = 0; layer < layout.layers; ++layer) {
       add_layer(layout.moduli.subspan(layer * layout.columns(), layout.columns()));
     }
     constants_ = {layout.layers, layout.max_order, layout.heads, multipliers.data(), groups_.data()};
-    kernel = [](const EngramPlan& plan, const uint32_t* ids, size_t tokens, uint32_t* row_ids) {
+    kernel = [](const EngramPlan& plan, const std::uint32_t* ids, std::size_t tokens,
+                std::uint32_t* row_ids) {
       const auto& self = static_cast<const VectorPlan&>(plan);
       self.kernels_.hash(self.constants_, ids, tokens, row_ids);
     };
   }
 
  private:
-  void add_layer(std::span<const uint32_t> layer_moduli) {
-    uint32_t first_row = 0;
-    for (size_t column = 0; column < layer_moduli.size(); ++column) {
-      const size_t lane = column % layout.heads % EngramHeads::capacity;
+  void add_layer(std::span<const std::uint32_t> layer_moduli) {
+    std::uint32_t first_row = 0;
+    for (std::size_t column = 0; column < layer_moduli.size(); ++column) {
+      const std::size_t lane = column % layout.heads % EngramHeads::capacity;
       EngramHeads& group = lane == 0 ? groups_.emplace_back() : groups_.back();
-      const uint32_t modulus = layer_moduli[column];
+      const std::uint32_t modulus = layer_moduli[column];
       group.reciprocal[lane % 2][lane / 2] = 1.0 / modulus;
       group.modulus[lane] = modulus;
       group.first_row[lane] = first_row;

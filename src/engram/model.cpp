@@ -20,14 +20,14 @@ Result<EngramModel> EngramModel::open(const std::string& path, const EngramTable
   });
 }
 
-Result<void> EngramModel::read(std::span<const uint32_t> row_ids, std::span<float> values,
+Result<void> EngramModel::read(std::span<const std::uint32_t> row_ids, std::span<float> values,
                                Executor* executor) const {
   return guarded("read Engram rows", [&] {
-    const size_t columns = layout().columns(),
-                 tokens = engram::count_tokens(row_ids, layout().ids_per_token());
+    const std::size_t columns = layout().columns(),
+                      tokens = engram::count_tokens(row_ids, layout().ids_per_token());
     engram::require_room(values, row_ids.size(), width());
     if (tokens == 0) return;
-    const auto request_of = [&](size_t layer) {
+    const auto request_of = [&](std::size_t layer) {
       return engram::RowRequest{.ids = &row_ids[layer * columns],
                                 .tokens = tokens,
                                 .columns = columns,
@@ -35,10 +35,10 @@ Result<void> EngramModel::read(std::span<const uint32_t> row_ids, std::span<floa
                                 .values = &values[layer * columns * width()],
                                 .value_stride = values_per_token()};
     };
-    for (size_t layer = 0; layer < tables_.size(); ++layer) {
+    for (std::size_t layer = 0; layer < tables_.size(); ++layer) {
       engram::TableFile::of(tables_[layer]).check_ids(request_of(layer));
     }
-    for (size_t layer = 0; layer < tables_.size(); ++layer) {
+    for (std::size_t layer = 0; layer < tables_.size(); ++layer) {
       engram::TableFile::of(tables_[layer]).read(request_of(layer), executor);
     }
   });

@@ -12,12 +12,12 @@ namespace llmcore::engram {
 struct OwnedLayout {
   /// Its spans are not used.
   EngramLayout numbers{};
-  std::vector<int32_t> token_map{};
-  std::vector<uint64_t> multipliers{};
-  std::vector<uint32_t> moduli{};
-  std::vector<uint32_t> rows{};
+  std::vector<std::int32_t> token_map{};
+  std::vector<std::uint64_t> multipliers{};
+  std::vector<std::uint32_t> moduli{};
+  std::vector<std::uint32_t> rows{};
   /// The model's own number for each layer.
-  std::vector<uint32_t> layer_ids{};
+  std::vector<std::uint32_t> layer_ids{};
 
   EngramLayout view() const {
     EngramLayout layout = numbers;

@@ -16,7 +16,7 @@ namespace {
 using engram::RowRequest;
 using engram::TableFile;
 
-constexpr size_t max_threads = 256;
+constexpr std::size_t max_threads = 256;
 
 void check_tables(std::span<const EngramTable> tables) {
   if (tables.empty()) fail(ErrorCode::invalid_argument, "expected at least one table");
@@ -27,12 +27,12 @@ void check_tables(std::span<const EngramTable> tables) {
   }
 }
 
-std::vector<uint32_t> chosen_columns(size_t columns, std::vector<uint32_t> chosen) {
-  for (const size_t count : {columns, chosen.size()}) {
+std::vector<std::uint32_t> chosen_columns(std::size_t columns, std::vector<std::uint32_t> chosen) {
+  for (const std::size_t count : {columns, chosen.size()}) {
     if (columns > 0 && count <= RowRequest::max_columns) continue;
     fail(ErrorCode::invalid_argument, "expected 1 to {} columns, got {}", RowRequest::max_columns, count);
   }
-  for (const uint32_t column : chosen) {
+  for (const std::uint32_t column : chosen) {
     if (column >= columns)
       fail(ErrorCode::invalid_argument, "column {} is out of range: a layer has {}", column, columns);
   }
@@ -49,7 +49,7 @@ std::vector<uint32_t> chosen_columns(size_t columns, std::vector<uint32_t> chose
 /// caller that waits for a layer takes those of its jobs that no thread has reached.
 class EngramReader::State {
  public:
-  State(std::span<const EngramTable> tables, size_t columns, const EngramReaderOptions& options)
+  State(std::span<const EngramTable> tables, std::size_t columns, const EngramReaderOptions& options)
       : tables_(tables.begin(), tables.end()),
         all_columns_(columns),
         columns_(chosen_columns(columns, options.columns)),
@@ -71,11 +71,11 @@ class EngramReader::State {
     for (std::thread& thread : threads_) thread.join();
   }
 
-  size_t layers() const { return tables_.size(); }
-  size_t threads() const { return threads_.size(); }
-  size_t values_per_token() const { return layers() * columns_.size() * width(); }
+  std::size_t layers() const { return tables_.size(); }
+  std::size_t threads() const { return threads_.size(); }
+  std::size_t values_per_token() const { return layers() * columns_.size() * width(); }
 
-  void start(std::span<const uint32_t> row_ids, std::span<float> values) {
+  void start(std::span<const std::uint32_t> row_ids, std::span<float> values) {
     if (const auto layer = std::find(waited_.begin(), waited_.end(), false); layer != waited_.end()) {
       fail(ErrorCode::busy, "layer {} of the last request has not been waited for", layer - waited_.begin());
     }
@@ -96,7 +96,7 @@ class EngramReader::State {
     if (queued) work_ready_.notify_one();  // That thread wakes the next, which spares the caller.
   }
 
-  void wait(size_t layer) {
+  void wait(std::size_t layer) {
     if (layer >= layers())
       fail(ErrorCode::invalid_argument, "layer {} is out of range: there are {}", layer, layers());
     if (!started_) fail(ErrorCode::invalid_argument, "nothing has been started");
@@ -118,32 +118,32 @@ class EngramReader::State {
   enum class Stage { queued, running, done };
 
   struct Job {
-    size_t layer = 0;
-    size_t first_column = 0;
-    size_t columns = 0;
+    std::size_t layer = 0;
+    std::size_t first_column = 0;
+    std::size_t columns = 0;
     bool cached = false;
     Stage stage = Stage::done;  // Guarded by the mutex, as is the result.
     Result<void> result{};
   };
 
-  size_t width() const { return tables_[0].source().width; }
+  std::size_t width() const { return tables_[0].source().width; }
   const TableFile& table_of(const Job& job) const { return TableFile::of(tables_[job.layer]); }
 
   /// One thread keeps a whole layer in flight, except where reads can only be made one after another.
-  void plan_jobs(size_t threads) {
-    const size_t columns = columns_.size();
-    for (size_t layer = 0; layer < layers(); ++layer) {
+  void plan_jobs(std::size_t threads) {
+    const std::size_t columns = columns_.size();
+    for (std::size_t layer = 0; layer < layers(); ++layer) {
       const bool serial = TableFile::of(tables_[layer]).method() == RecordFile::Method::uncached;
-      const size_t parts = serial ? std::clamp<size_t>(threads, 1, columns) : 1;
-      for (size_t part = 0; part < parts; ++part) {
-        const size_t first = columns * part / parts;
+      const std::size_t parts = serial ? std::clamp<std::size_t>(threads, 1, columns) : 1;
+      for (std::size_t part = 0; part < parts; ++part) {
+        const std::size_t first = columns * part / parts;
         jobs_.push_back(
             {.layer = layer, .first_column = first, .columns = columns * (part + 1) / parts - first});
       }
     }
   }
 
-  void start_threads(size_t count) {
+  void start_threads(std::size_t count) {
     threads_.reserve(count);
     try {
       while (threads_.size() < count) threads_.emplace_back([this] { work(); });
@@ -153,19 +153,19 @@ class EngramReader::State {
   }
 
   /// Checks a request, and copies the ids of the chosen columns.
-  void accept(std::span<const uint32_t> row_ids, std::span<float> values) {
+  void accept(std::span<const std::uint32_t> row_ids, std::span<float> values) {
     tokens_ = engram::count_tokens(row_ids, layers() * all_columns_);
     engram::require_room(values, tokens_ * layers() * columns_.size(), width());
     values_ = values.data();
     ids_.clear();
-    for (size_t first = 0; first < row_ids.size(); first += all_columns_) {
-      for (const uint32_t column : columns_) ids_.push_back(row_ids[first + column]);
+    for (std::size_t first = 0; first < row_ids.size(); first += all_columns_) {
+      for (const std::uint32_t column : columns_) ids_.push_back(row_ids[first + column]);
     }
     for (const Job& job : jobs_) table_of(job).check_ids(request_of(job));
   }
 
   RowRequest request_of(const Job& job) const {
-    const size_t first = tokens_ == 0 ? 0 : job.layer * columns_.size() + job.first_column;
+    const std::size_t first = tokens_ == 0 ? 0 : job.layer * columns_.size() + job.first_column;
     return {.ids = ids_.data() + first,
             .tokens = tokens_,
             .columns = job.columns,
@@ -203,12 +203,12 @@ class EngramReader::State {
   }
 
   std::vector<EngramTable> tables_;
-  size_t all_columns_;
-  std::vector<uint32_t> columns_;
+  std::size_t all_columns_;
+  std::vector<std::uint32_t> columns_;
 
   // The request. Only the owner writes these, and only while no job is queued or running.
-  std::vector<uint32_t> ids_;
-  size_t tokens_ = 0;
+  std::vector<std::uint32_t> ids_;
+  std::size_t tokens_ = 0;
   float* values_ = nullptr;
 
   bool started_ = false;
@@ -222,7 +222,7 @@ class EngramReader::State {
   std::vector<std::thread> threads_;
 };
 
-Result<EngramReader> EngramReader::create(std::span<const EngramTable> tables, size_t columns,
+Result<EngramReader> EngramReader::create(std::span<const EngramTable> tables, std::size_t columns,
                                           const EngramReaderOptions& options) {
   return guarded("create Engram reader",
                  [&] { return EngramReader(std::make_unique<State>(tables, columns, options)); });
@@ -233,20 +233,20 @@ EngramReader::EngramReader(EngramReader&&) noexcept = default;
 EngramReader& EngramReader::operator=(EngramReader&&) noexcept = default;
 EngramReader::~EngramReader() = default;
 
-size_t EngramReader::threads() const noexcept { return state_->threads(); }
-size_t EngramReader::values_per_token() const noexcept { return state_->values_per_token(); }
+std::size_t EngramReader::threads() const noexcept { return state_->threads(); }
+std::size_t EngramReader::values_per_token() const noexcept { return state_->values_per_token(); }
 
-Result<void> EngramReader::start(std::span<const uint32_t> row_ids, std::span<float> values) {
+Result<void> EngramReader::start(std::span<const std::uint32_t> row_ids, std::span<float> values) {
   return guarded("start Engram reads", [&] { state_->start(row_ids, values); });
 }
 
-Result<void> EngramReader::wait(size_t layer) {
+Result<void> EngramReader::wait(std::size_t layer) {
   return guarded("wait for Engram rows", [&] { state_->wait(layer); });
 }
 
 Result<void> EngramReader::wait_all() {
   Result<void> first_failure;
-  for (size_t layer = 0; layer < state_->layers(); ++layer) {
+  for (std::size_t layer = 0; layer < state_->layers(); ++layer) {
     Result<void> result = wait(layer);
     if (first_failure.ok()) first_failure = std::move(result);
   }

@@ -11,7 +11,7 @@
 namespace llmcore::engram {
 namespace {
 
-size_t checked_row_bytes(const std::optional<Format>& format, size_t width) {
+std::size_t checked_row_bytes(const std::optional<Format>& format, std::size_t width) {
   if (!format) {
     if (width == EngramRow::width) return EngramRow::bytes;
     fail(ErrorCode::invalid_argument, "a row of E4M3 codes has {} values, not {}", EngramRow::width, width);
@@ -19,7 +19,7 @@ size_t checked_row_bytes(const std::optional<Format>& format, size_t width) {
   if (format->row_scaled())
     fail(ErrorCode::unsupported, "a row-scaled format keeps its scales apart from its rows");
   take(validate(MatrixView{.format = *format, .columns = width}));
-  const size_t bytes = format->row_bytes(width);
+  const std::size_t bytes = format->row_bytes(width);
   if (bytes > RecordFile::max_record_bytes) {
     fail(ErrorCode::limit_exceeded, "expected rows of at most {} bytes, got {}", RecordFile::max_record_bytes,
          bytes);
@@ -29,7 +29,7 @@ size_t checked_row_bytes(const std::optional<Format>& format, size_t width) {
 
 }  // namespace
 
-RowDecoder::RowDecoder(const std::optional<Format>& format, size_t width, cpu::Isa isa)
+RowDecoder::RowDecoder(const std::optional<Format>& format, std::size_t width, cpu::Isa isa)
     : kernels_(cpu::kernels<cpu::EngramKernels>(isa)), row_bytes_(checked_row_bytes(format, width)) {
   if (!format) return;
   block_decoder_.emplace(*format, isa);

@@ -14,18 +14,18 @@ namespace llmcore::engram {
 class RowDecoder {
  public:
   /// Without a format, rows are `EngramRow`s. Fails unless `width` values make whole blocks of it.
-  RowDecoder(const std::optional<Format>& format, size_t width, cpu::Isa isa);
+  RowDecoder(const std::optional<Format>& format, std::size_t width, cpu::Isa isa);
 
-  size_t row_bytes() const { return row_bytes_; }
+  std::size_t row_bytes() const { return row_bytes_; }
 
   /// False if the row is invalid.
   bool decode(const std::byte* row, float* values) const noexcept;
 
  private:
   const cpu::EngramKernels& kernels_;
-  size_t row_bytes_;
+  std::size_t row_bytes_;
   std::optional<cpu::Decoder> block_decoder_;
-  size_t row_blocks_ = 0;
+  std::size_t row_blocks_ = 0;
 };
 
 }  // namespace llmcore::engram

@@ -6,7 +6,7 @@
 namespace llmcore {
 namespace {
 
-void check_batch(const EngramBatch& batch, size_t id_count) {
+void check_batch(const EngramBatch& batch, std::size_t id_count) {
   if (batch.columns == 0 || batch.columns > engram::RowRequest::max_columns) {
     fail(ErrorCode::invalid_argument, "expected 1 to {} columns, got {}", engram::RowRequest::max_columns,
          batch.columns);
@@ -15,7 +15,8 @@ void check_batch(const EngramBatch& batch, size_t id_count) {
     fail(ErrorCode::invalid_argument, "expected a stride of at least the {} columns, got {}", batch.columns,
          batch.stride);
   }
-  const size_t tokens_present = id_count < batch.columns ? 0 : (id_count - batch.columns) / batch.stride + 1;
+  const std::size_t tokens_present =
+      id_count < batch.columns ? 0 : (id_count - batch.columns) / batch.stride + 1;
   if (tokens_present < batch.tokens) {
     fail(ErrorCode::invalid_argument,
          "expected the ids of {} tokens, got {} ids, which is {} at a stride of {}", batch.tokens, id_count,
@@ -37,11 +38,11 @@ EngramIo EngramTable::io() const noexcept {
   return method == RecordFile::Method::direct ? EngramIo::direct : EngramIo::pread;
 }
 
-Result<void> EngramTable::read(std::span<const uint32_t> ids, std::span<float> values) const {
+Result<void> EngramTable::read(std::span<const std::uint32_t> ids, std::span<float> values) const {
   return read_batch(ids, {.tokens = ids.size(), .columns = 1, .stride = 1}, values);
 }
 
-Result<void> EngramTable::read_batch(std::span<const uint32_t> ids, const EngramBatch& batch,
+Result<void> EngramTable::read_batch(std::span<const std::uint32_t> ids, const EngramBatch& batch,
                                      std::span<float> values, Executor* executor) const {
   return guarded("read Engram rows", [&] {
     check_batch(batch, ids.size());

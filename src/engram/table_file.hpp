@@ -15,27 +15,27 @@ namespace llmcore::engram {
 
 /// Some columns of some tokens' row ids, and where their values go.
 struct RowRequest {
-  static constexpr size_t max_columns = size_t{1} << 16;
+  static constexpr std::size_t max_columns = std::size_t{1} << 16;
 
-  const uint32_t* ids = nullptr;
-  size_t tokens = 0;
-  size_t columns = 0;
-  size_t id_stride = 0;
+  const std::uint32_t* ids = nullptr;
+  std::size_t tokens = 0;
+  std::size_t columns = 0;
+  std::size_t id_stride = 0;
   float* values = nullptr;
   /// Floats from one token's first row to the next token's.
-  size_t value_stride = 0;
+  std::size_t value_stride = 0;
 };
 
 /// The number of tokens in the output of a hasher. Fails unless it is whole.
-size_t count_tokens(std::span<const uint32_t> row_ids, size_t ids_per_token);
+std::size_t count_tokens(std::span<const std::uint32_t> row_ids, std::size_t ids_per_token);
 
 /// Fails unless `values` has room for `rows` rows of `width` floats.
-void require_room(std::span<const float> values, size_t rows, size_t width);
+void require_room(std::span<const float> values, std::size_t rows, std::size_t width);
 
 /// What an `EngramTable` is a handle to.
 class TableFile {
  public:
-  static constexpr size_t max_width = 8192;
+  static constexpr std::size_t max_width = 8192;
 
   TableFile(const EngramTableSource& source, const EngramTableOptions& options,
             std::shared_ptr<const RecordCalls> calls);
@@ -61,8 +61,8 @@ class TableFile {
   EngramTableSource source_;
   RowDecoder decoder_;
   RecordFile records_;
-  size_t window_ids_;
-  mutable Pool<std::vector<uint32_t>> orders_;
+  std::size_t window_ids_;
+  mutable Pool<std::vector<std::uint32_t>> orders_;
 };
 
 }  // namespace llmcore::engram

@@ -16,7 +16,7 @@
 namespace llmcore {
 namespace {
 
-int64_t result_or_errno(int64_t result) { return result < 0 ? -errno : result; }
+std::int64_t result_or_errno(std::int64_t result) { return result < 0 ? -errno : result; }
 
 off_t offset_of(FileRange range) { return static_cast<off_t>(range.offset); }
 
@@ -24,7 +24,7 @@ off_t offset_of(FileRange range) { return static_cast<off_t>(range.offset); }
 
 std::shared_ptr<const RecordCalls> RecordCalls::system() { return std::make_shared<RecordCalls>(); }
 
-int64_t RecordCalls::read(int descriptor, FileRange range, std::byte* to) const {
+std::int64_t RecordCalls::read(int descriptor, FileRange range, std::byte* to) const {
   return result_or_errno(pread(descriptor, to, range.size, offset_of(range)));
 }
 
@@ -42,19 +42,19 @@ class AioQueue final : public DirectQueue {
 
   bool is_open() const { return context_ != 0; }
 
-  void add(size_t slot, int descriptor, FileRange range, std::byte* to) override {
+  void add(std::size_t slot, int descriptor, FileRange range, std::byte* to) override {
     iocb& request = requests_[slot];
     request = {};
     request.aio_data = slot;
     request.aio_lio_opcode = IOCB_CMD_PREAD;
-    request.aio_fildes = static_cast<uint32_t>(descriptor);
-    request.aio_buf = reinterpret_cast<uintptr_t>(to);
+    request.aio_fildes = static_cast<std::uint32_t>(descriptor);
+    request.aio_buf = reinterpret_cast<std::uintptr_t>(to);
     request.aio_nbytes = range.size;
     request.aio_offset = offset_of(range);
     added_[added_count_++] = &request;
   }
 
-  std::span<const Completion> exchange(size_t least) override {
+  std::span<const Completion> exchange(std::size_t least) override {
     ended_count_ = 0;
     submit();
     while (in_flight_count_ > 0 && ended_count_ < least)
@@ -66,42 +66,42 @@ class AioQueue final : public DirectQueue {
   /// The device sees nothing of a system call until all its reads are prepared, so an idle one is fed in
   /// small groups.
   void submit() {
-    size_t taken = 0;
+    std::size_t taken = 0;
     while (taken < added_count_ && is_open()) {
-      const size_t group =
-          std::min(std::max<size_t>(4, (in_flight_count_ + taken) / 4), added_count_ - taken);
+      const std::size_t group =
+          std::min(std::max<std::size_t>(4, (in_flight_count_ + taken) / 4), added_count_ - taken);
       const long count = syscall(SYS_io_submit, context_, group, &added_[taken]);
       if (count <= 0) break;
-      taken += static_cast<size_t>(count);
+      taken += static_cast<std::size_t>(count);
     }
-    for (size_t i = 0; i < taken; ++i) in_flight_[added_[i]->aio_data] = true;
-    for (size_t i = taken; i < added_count_; ++i) end(added_[i]->aio_data, -EAGAIN);
+    for (std::size_t i = 0; i < taken; ++i) in_flight_[added_[i]->aio_data] = true;
+    for (std::size_t i = taken; i < added_count_; ++i) end(added_[i]->aio_data, -EAGAIN);
     in_flight_count_ += taken;
     added_count_ = 0;
   }
 
-  void reap(size_t least) {
+  void reap(std::size_t least) {
     std::array<io_event, max_depth> events;
     const long count = syscall(SYS_io_getevents, context_, least, max_depth, events.data(), nullptr);
     if (count < 0) {
       if (errno != EINTR) abandon();
       return;
     }
-    for (const io_event& event : std::span(events.data(), static_cast<size_t>(count)))
+    for (const io_event& event : std::span(events.data(), static_cast<std::size_t>(count)))
       end(event.data, event.res);
-    in_flight_count_ -= static_cast<size_t>(count);
+    in_flight_count_ -= static_cast<std::size_t>(count);
   }
 
   /// Closing waits for the reads in flight, after which the caller may repeat them into the same buffers.
   void abandon() {
     close();
-    for (size_t slot = 0; slot < max_depth; ++slot) {
+    for (std::size_t slot = 0; slot < max_depth; ++slot) {
       if (in_flight_[slot]) end(slot, -EAGAIN);
     }
     in_flight_count_ = 0;
   }
 
-  void end(size_t slot, int64_t result) {
+  void end(std::size_t slot, std::int64_t result) {
     in_flight_[slot] = false;
     ended_[ended_count_++] = {slot, result};
   }
@@ -116,9 +116,9 @@ class AioQueue final : public DirectQueue {
   std::array<iocb*, max_depth> added_{};
   std::array<bool, max_depth> in_flight_{};
   std::array<Completion, max_depth> ended_{};
-  size_t added_count_ = 0;
-  size_t in_flight_count_ = 0;
-  size_t ended_count_ = 0;
+  std::size_t added_count_ = 0;
+  std::size_t in_flight_count_ = 0;
+  std::size_t ended_count_ = 0;
 };
 
 void advise(int descriptor, FileRange range, int advice) {
@@ -127,7 +127,7 @@ void advise(int descriptor, FileRange range, int advice) {
 
 }  // namespace
 
-int64_t RecordCalls::read_if_cached(int descriptor, FileRange range, std::byte* to) const {
+std::int64_t RecordCalls::read_if_cached(int descriptor, FileRange range, std::byte* to) const {
   const iovec buffer{to, range.size};
   return result_or_errno(preadv2(descriptor, &buffer, 1, offset_of(range), RWF_NOWAIT));
 }
@@ -157,7 +157,7 @@ std::unique_ptr<DirectQueue> RecordCalls::open_queue() const {
 
 #else  // macOS
 
-int64_t RecordCalls::read_if_cached(int /*descriptor*/, FileRange /*range*/, std::byte* /*to*/) const {
+std::int64_t RecordCalls::read_if_cached(int /*descriptor*/, FileRange /*range*/, std::byte* /*to*/) const {
   return -EOPNOTSUPP;
 }
 

@@ -9,29 +9,29 @@ namespace llmcore {
 
 /// A run of a file's bytes.
 struct FileRange {
-  uint64_t offset = 0;
-  size_t size = 0;
+  std::uint64_t offset = 0;
+  std::size_t size = 0;
 };
 
 /// The kernel's queue of direct reads, for one thread at a time. Destruction waits for reads in flight.
 class DirectQueue {
  public:
-  static constexpr size_t max_depth = 128;
+  static constexpr std::size_t max_depth = 128;
 
   struct Completion {
-    size_t slot = 0;
-    int64_t result = 0;  ///< Bytes read, or minus an errno.
+    std::size_t slot = 0;
+    std::int64_t result = 0;  ///< Bytes read, or minus an errno.
   };
 
   virtual ~DirectQueue() = default;
 
   /// Prepares a read under a `slot` below `max_depth` that is not in use.
-  virtual void add(size_t slot, int descriptor, FileRange range, std::byte* to) = 0;
+  virtual void add(std::size_t slot, int descriptor, FileRange range, std::byte* to) = 0;
 
   /// Submits what was added, and waits until `least` reads have ended or fewer are left. Every read
   /// ends exactly once; one that the kernel would not take ends with EAGAIN. The span lasts until the
   /// next call.
-  virtual std::span<const Completion> exchange(size_t least) = 0;
+  virtual std::span<const Completion> exchange(std::size_t least) = 0;
 };
 
 /// The system calls behind `RecordFile`. Tests override them to inject faults.
@@ -43,9 +43,9 @@ class RecordCalls {
   static std::shared_ptr<const RecordCalls> system();
 
   /// One pread. Returns the bytes read, or minus an errno.
-  virtual int64_t read(int descriptor, FileRange range, std::byte* to) const;
+  virtual std::int64_t read(int descriptor, FileRange range, std::byte* to) const;
   /// As `read`, but fails with EAGAIN rather than wait for the device, or EOPNOTSUPP if it cannot tell.
-  virtual int64_t read_if_cached(int descriptor, FileRange range, std::byte* to) const;
+  virtual std::int64_t read_if_cached(int descriptor, FileRange range, std::byte* to) const;
 
   /// Starts fetching into the page cache. Only advice, as are the next two.
   virtual void prefetch(int descriptor, FileRange range) const;

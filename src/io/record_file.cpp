@@ -14,23 +14,23 @@ namespace llmcore {
 namespace {
 
 /// No device asks for a larger alignment of direct reads.
-constexpr size_t largest_block = 4096;
-constexpr size_t direct_buffer_bytes = size_t{160} << 10;
-constexpr size_t prefetch_depth = 64;
+constexpr std::size_t largest_block = 4096;
+constexpr std::size_t direct_buffer_bytes = std::size_t{160} << 10;
+constexpr std::size_t prefetch_depth = 64;
 
-constexpr uint64_t round_down(uint64_t value, uint64_t step) { return value / step * step; }
+constexpr std::uint64_t round_down(std::uint64_t value, std::uint64_t step) { return value / step * step; }
 
 }  // namespace
 
-std::byte* RecordFile::Scratch::buffer(size_t size, bool aligned) {
-  const size_t alignment = aligned ? largest_block : 1;
+std::byte* RecordFile::Scratch::buffer(std::size_t size, bool aligned) {
+  const std::size_t alignment = aligned ? largest_block : 1;
   if (bytes.size() < size + alignment) bytes = std::vector<std::byte>(size + alignment);
   void* start = bytes.data();
-  size_t space = bytes.size();
+  std::size_t space = bytes.size();
   return static_cast<std::byte*>(std::align(alignment, size, start, space));
 }
 
-RecordFile::RecordFile(std::string path, size_t record_bytes, Method wanted,
+RecordFile::RecordFile(std::string path, std::size_t record_bytes, Method wanted,
                        std::shared_ptr<const RecordCalls> calls)
     : file_(std::move(path)), record_bytes_(record_bytes), calls_(std::move(calls)), method_(wanted) {
   calls_->disable_read_ahead(file_.descriptor());
@@ -55,8 +55,8 @@ void RecordFile::stop_direct() const {
   method_ = Method::evicting;
 }
 
-FileRange RecordFile::blocks_around(uint64_t offset) const {
-  const uint64_t first = round_down(offset, block_bytes_);
+FileRange RecordFile::blocks_around(std::uint64_t offset) const {
+  const std::uint64_t first = round_down(offset, block_bytes_);
   return {first, round_up(offset + record_bytes_, block_bytes_) - first};
 }
 
@@ -84,20 +84,20 @@ bool RecordFile::read_cached(RecordJob& job) const {
 }
 
 void RecordFile::read_direct(RecordJob& job, Scratch& scratch) const {
-  const size_t slot_bytes = round_up(record_bytes_ + block_bytes_ - 1, block_bytes_);
-  const size_t depth = std::min(DirectQueue::max_depth, direct_buffer_bytes / slot_bytes);
+  const std::size_t slot_bytes = round_up(record_bytes_ + block_bytes_ - 1, block_bytes_);
+  const std::size_t depth = std::min(DirectQueue::max_depth, direct_buffer_bytes / slot_bytes);
   std::byte* buffers = scratch.buffer(depth * slot_bytes, true);
 
   std::array<RecordJob::Read, DirectQueue::max_depth> reads;
-  std::array<size_t, DirectQueue::max_depth> free_slots;
+  std::array<std::size_t, DirectQueue::max_depth> free_slots;
   std::iota(free_slots.begin(), free_slots.end(), 0);
-  size_t free_count = depth;
+  std::size_t free_count = depth;
   for (bool more = true;;) {
     while (more && free_count > 0) {
       const auto read = job.next();
       more = read.has_value();
       if (!more) break;
-      const size_t slot = free_slots[--free_count];
+      const std::size_t slot = free_slots[--free_count];
       reads[slot] = *read;
       scratch.queue->add(slot, file_.descriptor(), blocks_around(read->offset), buffers + slot * slot_bytes);
     }
@@ -111,18 +111,21 @@ void RecordFile::read_direct(RecordJob& job, Scratch& scratch) const {
 }
 
 /// A queued read that was short, interrupted or refused goes on with pread.
-void RecordFile::finish_direct(RecordJob& job, RecordJob::Read read, int64_t result,
+void RecordFile::finish_direct(RecordJob& job, RecordJob::Read read, std::int64_t result,
                                std::byte* blocks) const {
   if (result < 0 && result != -EAGAIN && result != -EINTR && result != -EINVAL) {
     return job.report(read.tag, static_cast<int>(-result));
   }
-  complete(job, read, blocks_around(read.offset), static_cast<size_t>(std::max<int64_t>(result, 0)), blocks);
+  complete(job, read, blocks_around(read.offset), static_cast<std::size_t>(std::max<std::int64_t>(result, 0)),
+           blocks);
+  // O_DIRECT may have been refused since this call began.
+  if (method() == Method::evicting) evict(read.offset, std::nullopt);
 }
 
 void RecordFile::read_prefetched(RecordJob& job, std::byte* record) const {
   const bool evicting = method() == Method::evicting;
   std::array<RecordJob::Read, prefetch_depth> pending;
-  size_t started = 0, finished = 0;
+  std::size_t started = 0, finished = 0;
   const auto finish_oldest = [&] {
     const RecordJob::Read read = pending[finished++ % prefetch_depth];
     complete(job, read, {read.offset, record_bytes_}, 0, record);
@@ -144,32 +147,32 @@ void RecordFile::read_prefetched(RecordJob& job, std::byte* record) const {
 }
 
 /// Drops the pages of a record, but for one that the next record shares and will drop in its turn.
-void RecordFile::evict(uint64_t offset, std::optional<uint64_t> next_offset) const {
-  static const auto page = static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
-  const uint64_t first = round_down(offset, page);
-  uint64_t end = round_up(offset + record_bytes_, page);
+void RecordFile::evict(std::uint64_t offset, std::optional<std::uint64_t> next_offset) const {
+  static const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+  const std::uint64_t first = round_down(offset, page);
+  std::uint64_t end = round_up(offset + record_bytes_, page);
   if (next_offset && *next_offset >= offset) end = std::min(end, round_down(*next_offset, page));
   if (end > first) calls_->evict(file_.descriptor(), {first, end - first});
 }
 
-bool RecordFile::copy_if_cached(uint64_t offset, std::byte* record) const {
+bool RecordFile::copy_if_cached(std::uint64_t offset, std::byte* record) const {
   if (!can_test_cache_.load(std::memory_order_relaxed)) return false;
-  const int64_t result = calls_->read_if_cached(file_.descriptor(), {offset, record_bytes_}, record);
+  const std::int64_t result = calls_->read_if_cached(file_.descriptor(), {offset, record_bytes_}, record);
   if (result == -EOPNOTSUPP || result == -ENOSYS || result == -EPERM || result == -EINVAL)
     can_test_cache_ = false;
-  return result == static_cast<int64_t>(record_bytes_);
+  return result == static_cast<std::int64_t>(record_bytes_);
 }
 
 /// Reads `range`, of which `done` bytes are in `to` already, until it covers the record, and tells the job.
-void RecordFile::complete(RecordJob& job, RecordJob::Read read, FileRange range, size_t done,
+void RecordFile::complete(RecordJob& job, RecordJob::Read read, FileRange range, std::size_t done,
                           std::byte* to) const {
-  const size_t lead = read.offset - range.offset;
+  const std::size_t lead = read.offset - range.offset;
   bool may_be_direct = method() != Method::cached && method() != Method::uncached;
   while (done < lead + record_bytes_) {
-    const int64_t result =
+    const std::int64_t result =
         calls_->read(file_.descriptor(), {range.offset + done, range.size - done}, to + done);
     if (result > 0) {
-      done += static_cast<size_t>(result);
+      done += static_cast<std::size_t>(result);
     } else if (result == -EINVAL && std::exchange(may_be_direct, false)) {
       stop_direct();  // Some file systems accept the flag and refuse the reads.
     } else if (result != -EINTR) {

@@ -18,8 +18,8 @@ namespace llmcore {
 class RecordJob {
  public:
   struct Read {
-    uint64_t offset = 0;
-    size_t tag = 0;
+    std::uint64_t offset = 0;
+    std::size_t tag = 0;
   };
   /// In place of an errno: the file ends before the record does.
   static constexpr int end_of_file = -1;
@@ -27,8 +27,8 @@ class RecordJob {
   /// The next record to read, if any. Each is followed by one call of `deliver` or `report`.
   virtual std::optional<Read> next() noexcept = 0;
   /// `record` is valid during the call.
-  virtual void deliver(size_t tag, const std::byte* record) noexcept = 0;
-  virtual void report(size_t tag, int error_number) noexcept = 0;
+  virtual void deliver(std::size_t tag, const std::byte* record) noexcept = 0;
+  virtual void report(std::size_t tag, int error_number) noexcept = 0;
 
  protected:
   ~RecordJob() = default;
@@ -46,15 +46,16 @@ class RecordFile {
     cached,    ///< Preads; what the page cache lacks is prefetched together.
   };
 
-  static constexpr size_t max_record_bytes = size_t{64} << 10;
+  static constexpr std::size_t max_record_bytes = std::size_t{64} << 10;
   /// The most that one call of `read` holds in memory.
-  static constexpr size_t scratch_bytes = size_t{192} << 10;
+  static constexpr std::size_t scratch_bytes = std::size_t{192} << 10;
 
-  RecordFile(std::string path, size_t record_bytes, Method wanted, std::shared_ptr<const RecordCalls> calls);
+  RecordFile(std::string path, std::size_t record_bytes, Method wanted,
+             std::shared_ptr<const RecordCalls> calls);
 
   const std::string& path() const { return file_.path(); }
   /// The size when it was opened.
-  uint64_t size() const { return file_.size(); }
+  std::uint64_t size() const { return file_.size(); }
   Method method() const { return method_.load(std::memory_order_relaxed); }
 
   /// Returns when the job has no more records, and none is in flight.
@@ -66,7 +67,7 @@ class RecordFile {
  private:
   struct Scratch {
     /// `size` bytes, aligned for direct reads if `aligned`.
-    std::byte* buffer(size_t size, bool aligned);
+    std::byte* buffer(std::size_t size, bool aligned);
 
     std::vector<std::byte> bytes;
     std::unique_ptr<DirectQueue> queue;  // After `bytes`, so that its reads end before they are freed.
@@ -74,19 +75,19 @@ class RecordFile {
 
   bool start_direct();
   void stop_direct() const;
-  FileRange blocks_around(uint64_t offset) const;
+  FileRange blocks_around(std::uint64_t offset) const;
 
   void read_direct(RecordJob& job, Scratch& scratch) const;
-  void finish_direct(RecordJob& job, RecordJob::Read read, int64_t result, std::byte* blocks) const;
+  void finish_direct(RecordJob& job, RecordJob::Read read, std::int64_t result, std::byte* blocks) const;
   void read_prefetched(RecordJob& job, std::byte* record) const;
-  void evict(uint64_t offset, std::optional<uint64_t> next_offset) const;
-  bool copy_if_cached(uint64_t offset, std::byte* record) const;
-  void complete(RecordJob& job, RecordJob::Read read, FileRange range, size_t done, std::byte* to) const;
+  void evict(std::uint64_t offset, std::optional<std::uint64_t> next_offset) const;
+  bool copy_if_cached(std::uint64_t offset, std::byte* record) const;
+  void complete(RecordJob& job, RecordJob::Read read, FileRange range, std::size_t done, std::byte* to) const;
 
   InputFile file_;
-  size_t record_bytes_;
+  std::size_t record_bytes_;
   std::shared_ptr<const RecordCalls> calls_;
-  size_t block_bytes_ = 512;
+  std::size_t block_bytes_ = 512;
   mutable std::atomic<Method> method_;
   mutable std::atomic<bool> can_test_cache_ = true;
   mutable Pool<Scratch> scratch_;

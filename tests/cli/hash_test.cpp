@@ -2,6 +2,7 @@
 
 #include "engram/golden.hpp"
 #include "support/expect.hpp"
+#include "support/gguf_builder.hpp"
 #include "support/run_cli.hpp"
 
 namespace llmcore::test {
@@ -10,7 +11,8 @@ namespace {
 using Words = std::vector<std::string>;
 
 Words case_arguments(const Json& golden, const Words& more) {
-  Words words{"hash", "--json", golden["tokens"].text(), "--history=" + golden["history_in"].text()};
+  Words words{"hash", "--json", "--history=" + golden["history_in"].text()};
+  for (const Json& token : golden["tokens"].items()) words.push_back(token.text());
   if (const auto mask = golden.find("mask")) words.push_back("--mask=" + mask->text());
   words.insert(words.end(), more.begin(), more.end());
   return words;
@@ -49,6 +51,9 @@ TEST(HashCommand, RefusesTheInvalidGoldenLayouts) {
         run_cli({"hash", "--layout", folder.write("layout.json", golden["layout"].text()), "0"});
     EXPECT_TRUE(golden["valid"].boolean() ? run.status == 0 : bool{is_refused(run, 1, "layout.json")})
         << golden["name"].string() << ": " << run.err;
+    if (golden["name"].string() == "modulus_one") {
+      EXPECT_TRUE(contains(run.err, "primes[1][23]"));
+    }
   }
 }
 
@@ -96,6 +101,7 @@ TEST(HashCommand, BadInputLeavesNoOutput) {
   EXPECT_TRUE(
       is_refused(run_cli({"hash", "--model", model, "--read", "-o", model, "1"}), 1, "would replace"));
   EXPECT_TRUE(is_refused(run_cli({"hash", "5", "-1"}), 1, "tokens[1] is -1"));
+  EXPECT_TRUE(is_refused(run_cli({"hash", "--tokens", "-"}, "5 -1"), 1, "standard input: "));
   EXPECT_TRUE(is_refused(run_cli({"hash", "5", "6", "--mask", "1"}), 1, "--mask"));
   EXPECT_TRUE(is_refused(run_cli({"hash", "5", "--mask", "256"}), 1, "--mask"));
   EXPECT_TRUE(is_refused(run_cli({"hash", "5", "--history", "1,2"}), 1, "--history"));
@@ -103,7 +109,28 @@ TEST(HashCommand, BadInputLeavesNoOutput) {
   EXPECT_EQ(folder.names(), Words{"model.gguf"});
 }
 
+TEST(HashCommand, NeverReplacesAShardThatHoldsNoTable) {
+  using Ids = std::vector<uint32_t>;
+  const TemporaryFolder folder;
+  GgufBuilder keys;
+  keys.split(0, 2, 1).key("general.architecture", "qwen4exp").key("qwen4exp.ple.layers", Ids{1});
+  keys.key("qwen4exp.ple.ngram_size", 2u).key("qwen4exp.ple.heads_per_ngram", 1u);
+  keys.key("qwen4exp.embedding_length_per_layer_input", 8u).key("qwen4exp.ple.eos_token_id", 0u);
+  keys.key("qwen4exp.ple.layer_multipliers", Ids{3, 5});
+  keys.key("qwen4exp.ple.head_vocab_sizes", Ids{2}).key("qwen4exp.ple.head_offsets", Ids{0});
+  const std::string table =
+      GgufBuilder().split(1, 2, 1).record("per_layer_token_embd.weight", {8, 2}, 0, 0).bytes();
+  const std::string first = folder.write("m-00001-of-00002.gguf", keys.bytes());
+  const std::string second = folder.write("m-00002-of-00002.gguf", table + std::string(64, '\0'));
+
+  EXPECT_TRUE(
+      is_refused(run_cli({"hash", "--model", second, "--read", "-o", first, "1"}), 1, "would replace"));
+  EXPECT_EQ(contents_of(first), keys.bytes());
+}
+
 TEST(HashCommand, RefusesWrongUsage) {
+  EXPECT_TRUE(is_refused(run_cli({"hash", "1", "--io", "pread"}), 2, "--model"));
+  EXPECT_TRUE(is_refused(run_cli({"hash", "--model", "-", "--tokens", "-"}), 2, "standard input"));
   EXPECT_TRUE(is_refused(run_cli({"hash"}), 2, "--tokens"));
   EXPECT_TRUE(is_refused(run_cli({"hash", "1", "--tokens", "-"}), 2, "--tokens"));
   EXPECT_TRUE(is_refused(run_cli({"hash", "1", "--read"}), 2, "--model"));

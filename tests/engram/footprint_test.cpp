@@ -49,6 +49,17 @@ TEST(EngramFootprint, RowsStayOutOfThePageCacheUnlessAskedFor) {
   for (uint32_t i = 0; i < 480; ++i) ids.push_back(i % 5 == 0 ? i / 5 : i * 7919 % (60 * 294));
   ids.back() = 60 * 294 - 1;
   std::vector<float> values(ids.size() * 256);
+
+  // A file system that accepts O_DIRECT, and then refuses the reads.
+  const auto calls = std::make_shared<FaultyCalls>();
+  const EngramTable refusing = engram::TableFile::open({file.path(), 0, 60 * 294}, {}, calls);
+  calls->before_read = [&](FileRange&) {
+    return calls->direct ? std::optional<int64_t>(-EINVAL) : std::nullopt;
+  };
+  posix_fadvise(file.descriptor(), 0, 0, POSIX_FADV_DONTNEED);
+  take(refusing.read_batch(ids, {20, 24, 24}, values));
+  EXPECT_EQ(cached_pages(file), 0u);
+
   for (const EngramIo io : every_io) {
     const EngramTable table = take(EngramTable::open(file.path(), 0, 60 * 294, {.io = io}));
     take(table.read_batch(ids, {20, 24, 24}, values));

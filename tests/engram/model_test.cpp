@@ -256,6 +256,8 @@ TEST_F(EngramModelTest, RefusesKeysAndTensorsThatDisagree) {
   EXPECT_TRUE(refused(with_packed_tables(ds4_keys().set("vocab_size", 65u).builder()), "token_map"));
   EXPECT_TRUE(refused(with_tables(ds4_keys().builder()), "expected type i8"));
   EXPECT_TRUE(
+      refused(with_tables(engram_keys().set("engram.layer_ids", Ids{14, 14}).builder()), "more than once"));
+  EXPECT_TRUE(
       refused(with_tables(engram_keys().set("engram.key_length", 128u).builder()), "rows of 128 elements"));
   EXPECT_TRUE(
       refused(with_tables(engram_keys().set("engram.head_count", 0u).builder()), "engram.head_count"));

@@ -13,7 +13,7 @@ std::vector<Fact> describe_engram(const GgufFile& file) {
 
   const EngramLayout layout = model->layout.view();
   std::vector<std::string_view> encodings;
-  uint64_t bytes = 0;
+  std::uint64_t bytes = 0;
   for (const EngramTableSource& table : model->tables) {
     const std::string_view encoding = table.format ? table.format->name() : engram::packed_row_encoding;
     if (encodings.empty() || encodings.back() != encoding) encodings.push_back(encoding);

@@ -9,6 +9,7 @@
 #include "io/json.hpp"
 #include "llmcore/backend/backend.hpp"
 #include "llmcore/engram/model.hpp"
+#include "llmcore/io/gguf.hpp"
 #include "support/console.hpp"
 #include "support/floats.hpp"
 #include "support/ids.hpp"
@@ -17,33 +18,46 @@
 namespace llmcore::cli {
 namespace {
 
-constexpr uint64_t max_layout_bytes = uint64_t{64} << 20;
+constexpr std::uint64_t max_layout_bytes = std::uint64_t{64} << 20;
 /// Tokens hashed and read at a time, so that only the list of tokens grows with the input.
-constexpr size_t most_piece_tokens = 1024;
-constexpr size_t most_piece_values = size_t{16} << 20;
+constexpr std::size_t most_piece_tokens = 1024;
+constexpr std::size_t most_piece_values = std::size_t{16} << 20;
 
 /// Where the constants came from. Only a model has rows.
 struct Source {
   EngramHasher hasher;
-  std::vector<uint32_t> layer_ids{};
+  std::vector<std::uint32_t> layer_ids{};
   std::optional<EngramModel> model{};
 };
 
 struct Sequence {
-  std::vector<int32_t> tokens{};
-  std::vector<uint8_t> mask{};
+  std::vector<std::int32_t> tokens{};
+  std::vector<std::uint8_t> mask{};
   EngramHistory start{};
 };
 
 void check_usage(const Arguments& arguments) {
   arguments.forbid_together("--model", "--layout");
-  if (arguments.has("--tokens") == !arguments.operands().empty())
+  const bool listed = !arguments.operands().empty();
+  // A script that continues a sequence may have no new ids.
+  if (arguments.has("--tokens") ? listed : !listed && !arguments.has("--history")) {
     wrong_usage("give either ids or --tokens FILE");
+  }
   if (arguments.has("--read") && !arguments.has("--model")) wrong_usage("--read needs --model");
   if (arguments.has("-o") && !arguments.has("--read")) wrong_usage("-o receives rows, so it needs --read");
-  if (arguments.text("--layout") == "-" && arguments.text("--tokens") == "-") {
-    wrong_usage("only one of --layout and --tokens can be standard input");
+  if (arguments.has("--io") && !arguments.has("--model")) wrong_usage("--io needs --model");
+  for (const char* option : {"--model", "--layout"}) {
+    if (arguments.text(option) != "-" || arguments.text("--tokens") != "-") continue;
+    wrong_usage("only one of {} and --tokens can be standard input", option);
   }
+}
+
+std::string input_name(const std::string& path) { return path == "-" ? "standard input" : path; }
+
+/// Rows are read in place, so standard input serves only when it is redirected from a file.
+std::string model_path(const Arguments& arguments) {
+  const std::string path = arguments.required("--model");
+  return path == "-" ? "/dev/stdin" : path;
 }
 
 /// The CPU backend whose kernels to use.
@@ -57,18 +71,18 @@ std::string kernels_name(const Arguments& arguments) {
 
 Source open_source(const Arguments& arguments) {
   const std::string backend = kernels_name(arguments);
-  if (const auto path = arguments.text("--model")) {
+  if (arguments.has("--model")) {
     const EngramIo io = arguments
                             .choice<EngramIo>("--io", {{"direct", EngramIo::direct},
                                                        {"pread", EngramIo::pread},
                                                        {"page-cache", EngramIo::page_cache}})
                             .value_or(EngramIo::direct);
-    const EngramModel model = take(EngramModel::open(*path, {.io = io, .backend = backend}));
+    const EngramModel model = take(EngramModel::open(model_path(arguments), {.io = io, .backend = backend}));
     return {model.hasher(), {model.layer_ids().begin(), model.layer_ids().end()}, model};
   }
   if (const auto path = arguments.text("--layout")) {
     const std::string text = read_text_file(*path, max_layout_bytes);
-    const engram::OwnedLayout layout = within(*path, [&] {
+    const engram::OwnedLayout layout = within(input_name(*path), [&] {
       const Json json = Json::parse(text);
       return engram::layout_from_json(json.find("layout").value_or(json));
     });
@@ -77,12 +91,12 @@ Source open_source(const Arguments& arguments) {
   return {take(EngramHasher::create(deepseek_v41_engram, backend)), {1, 14}};
 }
 
-std::vector<uint8_t> parse_mask(std::string_view list, size_t tokens) {
-  std::vector<uint8_t> mask;
-  for (const int32_t value : parse_ids(list)) {
+std::vector<std::uint8_t> parse_mask(std::string_view list, std::size_t tokens) {
+  std::vector<std::uint8_t> mask;
+  for (const std::int32_t value : parse_ids(list)) {
     if (value < 0 || value > 255)
       fail(ErrorCode::invalid_argument, "expected bytes, from 0 to 255, got {}", value);
-    mask.push_back(static_cast<uint8_t>(value));
+    mask.push_back(static_cast<std::uint8_t>(value));
   }
   if (mask.size() != tokens) {
     fail(ErrorCode::invalid_argument, "expected a byte for each of the {} tokens, got {}", tokens,
@@ -92,7 +106,7 @@ std::vector<uint8_t> parse_mask(std::string_view list, size_t tokens) {
 }
 
 EngramHistory parse_history(std::string_view list, const EngramLayout& layout) {
-  const std::vector<int32_t> ids = parse_ids(list);
+  const std::vector<std::int32_t> ids = parse_ids(list);
   if (ids.size() != layout.max_order - 1) {
     fail(ErrorCode::invalid_argument, "expected {} ids, with -1 for dead, got {}", layout.max_order - 1,
          ids.size());
@@ -118,36 +132,41 @@ Sequence read_sequence(const Arguments& arguments, const EngramLayout& layout) {
 /// Calls `use(first token, row ids)` for one piece of the sequence after another.
 template <typename Use>
 void hash_in_pieces(const Source& source, const Sequence& sequence, const Use& use) {
-  const size_t per_token = source.hasher.layout().ids_per_token();
-  const size_t values = source.model ? source.model->values_per_token() : per_token;
-  const size_t piece = std::clamp<size_t>(most_piece_values / values, 1, most_piece_tokens);
+  const std::size_t per_token = source.hasher.layout().ids_per_token();
+  const std::size_t values = source.model ? source.model->values_per_token() : per_token;
+  const std::size_t piece = std::clamp<std::size_t>(most_piece_values / values, 1, most_piece_tokens);
   EngramHistory history = sequence.start;
-  std::vector<uint32_t> row_ids;
-  for (size_t first = 0; first < sequence.tokens.size(); first += piece) {
-    const size_t count = std::min(piece, sequence.tokens.size() - first);
+  std::vector<std::uint32_t> row_ids;
+  for (std::size_t first = 0; first < sequence.tokens.size(); first += piece) {
+    const std::size_t count = std::min(piece, sequence.tokens.size() - first);
     const auto mask =
-        sequence.mask.empty() ? std::span<const uint8_t>() : std::span(&sequence.mask[first], count);
+        sequence.mask.empty() ? std::span<const std::uint8_t>() : std::span(&sequence.mask[first], count);
     row_ids.resize(count * per_token);
     take(source.hasher.hash(history, {&sequence.tokens[first], count}, row_ids, mask));
-    use(first, std::span<const uint32_t>(row_ids));
+    use(first, std::span<const std::uint32_t>(row_ids));
   }
+}
+
+/// Includes the shards that hold no table.
+std::vector<std::string> input_paths(const Arguments& arguments) {
+  std::vector<std::string> paths = arguments.all("--tokens");
+  const GgufFile file = take(GgufFile::open(model_path(arguments)));
+  paths.insert(paths.end(), file.shard_paths().begin(), file.shard_paths().end());
+  return paths;
 }
 
 void read_rows(const Arguments& arguments, const Source& source, const Sequence& sequence) {
   const EngramModel& model = *source.model;
-  std::vector<std::string> inputs = arguments.all("--tokens");
-  inputs.push_back(arguments.required("--model"));
-  for (const EngramTable& table : model.tables()) inputs.push_back(table.source().path);
   std::optional<FloatWriter> writer;
-  if (const auto path = output_path(arguments, inputs)) {
-    writer.emplace(*path, std::vector<uint64_t>{sequence.tokens.size(), model.layout().layers,
-                                                model.layout().columns(), model.width()});
+  if (const auto path = output_path(arguments, input_paths(arguments))) {
+    writer.emplace(*path, std::vector<std::uint64_t>{sequence.tokens.size(), model.layout().layers,
+                                                     model.layout().columns(), model.width()});
   }
 
   const auto executor = make_executor(arguments);
   Progress progress("Reading rows");
   std::vector<float> values;
-  hash_in_pieces(source, sequence, [&](size_t first, std::span<const uint32_t> row_ids) {
+  hash_in_pieces(source, sequence, [&](std::size_t first, std::span<const std::uint32_t> row_ids) {
     progress.update(first, sequence.tokens.size());
     values.resize(row_ids.size() * model.width());
     take(model.read(row_ids, values, executor.get()));
@@ -161,11 +180,11 @@ void print_part(const std::string& part) {
   if (std::fputs(part.c_str(), stdout) == EOF) fail_system(errno, "cannot write to standard output");
 }
 
-void print_json(const Source& source, const Sequence& sequence, std::span<const int32_t> history) {
-  const size_t per_token = source.hasher.layout().ids_per_token();
+void print_json(const Source& source, const Sequence& sequence, std::span<const std::int32_t> history) {
+  const std::size_t per_token = source.hasher.layout().ids_per_token();
   print_part("{\"row_ids\": [");
-  hash_in_pieces(source, sequence, [&](size_t first, std::span<const uint32_t> row_ids) {
-    for (size_t i = 0; i < row_ids.size(); i += per_token) {
+  hash_in_pieces(source, sequence, [&](std::size_t first, std::span<const std::uint32_t> row_ids) {
+    for (std::size_t i = 0; i < row_ids.size(); i += per_token) {
       print_part(formatted("{}{}", first + i > 0 ? ", " : "", json_text(row_ids.subspan(i, per_token))));
     }
   });
@@ -175,18 +194,18 @@ void print_json(const Source& source, const Sequence& sequence, std::span<const 
 /// A line for each token, layer and order. Widths are known beforehand, so lines are printed as they come.
 void print_table(const Source& source, const Sequence& sequence) {
   const EngramLayout& layout = source.hasher.layout();
-  const size_t id_width =
+  const std::size_t id_width =
       std::to_string(*std::max_element(layout.rows.begin(), layout.rows.end()) - 1).size();
-  const size_t token_width = std::max<size_t>(5, std::to_string(layout.vocab_size - 1).size());
+  const std::size_t token_width = std::max<std::size_t>(5, std::to_string(layout.vocab_size - 1).size());
   const auto print_line = [&](auto position, auto token, auto layer, auto order, std::string_view rest) {
     print(formatted("{:>8}  {:>{}}  {:>5}  {:>5}  {}", position, token, token_width, layer, order, rest));
   };
   print_line("position", "token", "layer", "order", "row of each head");
-  hash_in_pieces(source, sequence, [&](size_t first, std::span<const uint32_t> row_ids) {
-    for (size_t i = 0; i < row_ids.size(); i += layout.heads) {
-      const size_t position = first + i / layout.ids_per_token();
+  hash_in_pieces(source, sequence, [&](std::size_t first, std::span<const std::uint32_t> row_ids) {
+    for (std::size_t i = 0; i < row_ids.size(); i += layout.heads) {
+      const std::size_t position = first + i / layout.ids_per_token();
       std::vector<std::string> cells;
-      for (const uint32_t id : row_ids.subspan(i, layout.heads))
+      for (const std::uint32_t id : row_ids.subspan(i, layout.heads))
         cells.push_back(formatted("{:>{}}", id, id_width));
       if (!sequence.mask.empty() && sequence.mask[position] == 0) cells.emplace_back(" dead");
       print_line(position, sequence.tokens[position], source.layer_ids[i / layout.columns() % layout.layers],
@@ -203,7 +222,7 @@ int run(const Arguments& arguments) {
 
   // Whatever can fail comes before the first line of results.
   EngramHistory end = sequence.start;
-  within(arguments.text("--tokens").value_or(""),
+  within(input_name(arguments.text("--tokens").value_or("")),
          [&] { take(source.hasher.advance(end, sequence.tokens, sequence.mask)); });
   if (arguments.has("--read")) read_rows(arguments, source, sequence);
   if (!arguments.has("--model") && !arguments.has("--layout")) {
@@ -212,7 +231,7 @@ int run(const Arguments& arguments) {
   const auto output = arguments.text("-o");
   if (output && (*output == "-" || is_same_file(*output, "/dev/stdout"))) return 0;
 
-  const auto history = std::span<const int32_t>(end.ids).first(layout.max_order - 1);
+  const auto history = std::span<const std::int32_t>(end.ids).first(layout.max_order - 1);
   if (arguments.has("--json")) {
     print_json(source, sequence, history);
     return 0;

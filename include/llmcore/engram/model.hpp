@@ -28,17 +28,17 @@ class EngramModel {
   /// One for each layer, with its rows numbered from 0 even where the file joins them in one tensor.
   std::span<const EngramTable> tables() const noexcept { return tables_; }
   /// The Transformer layer that consumes each table's rows.
-  std::span<const uint32_t> layer_ids() const noexcept { return layer_ids_; }
+  std::span<const std::uint32_t> layer_ids() const noexcept { return layer_ids_; }
   /// The token to hash at image positions, in models that use one rather than a mask.
-  std::optional<int32_t> image_token() const noexcept { return image_token_; }
+  std::optional<std::int32_t> image_token() const noexcept { return image_token_; }
 
   /// The floats in a row, and in all the rows of one token.
-  size_t width() const noexcept { return tables_[0].source().width; }
-  size_t values_per_token() const noexcept { return layout().ids_per_token() * width(); }
+  std::size_t width() const noexcept { return tables_[0].source().width; }
+  std::size_t values_per_token() const noexcept { return layout().ids_per_token() * width(); }
 
   /// Decodes the hasher's output for any number of tokens to the front of `values`, as
   /// [token][layer][column][width]. It is `EngramTable::read_batch` for every layer.
-  Result<void> read(std::span<const uint32_t> row_ids, std::span<float> values,
+  Result<void> read(std::span<const std::uint32_t> row_ids, std::span<float> values,
                     Executor* executor = nullptr) const;
 
   /// A new asynchronous reader of all the tables.
@@ -51,8 +51,8 @@ class EngramModel {
 
   EngramHasher hasher_;
   std::vector<EngramTable> tables_;
-  std::vector<uint32_t> layer_ids_;
-  std::optional<int32_t> image_token_;
+  std::vector<std::uint32_t> layer_ids_;
+  std::optional<std::int32_t> image_token_;
 };
 
 }  // namespace llmcore

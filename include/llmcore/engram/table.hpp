@@ -23,10 +23,10 @@ class TableFile;
 struct EngramTableSource {
   std::string path{};
   /// Bytes from the start of the file to row 0.
-  uint64_t offset = 0;
-  uint64_t rows = 0;
+  std::uint64_t offset = 0;
+  std::uint64_t rows = 0;
   /// Values in a row, at most 8192.
-  size_t width = EngramRow::width;
+  std::size_t width = EngramRow::width;
   /// Plain numbers or a block format. Without one, each row is an `EngramRow`.
   std::optional<Format> format{};
 };
@@ -42,17 +42,17 @@ struct EngramTableOptions {
   EngramIo io = EngramIo::direct;
   /// The memory that one call may use: 192 KiB for reads in flight, and 4 bytes for each id of the window
   /// in which repeated rows are read once. That window never shrinks below 1,024 tokens.
-  size_t scratch_bytes = size_t{384} << 10;
+  std::size_t scratch_bytes = std::size_t{384} << 10;
   /// Whose kernels decode rows: "cpu" for the best, or a name like "cpu:avx2".
   std::string backend = "cpu";
 };
 
 /// Which ids `EngramTable::read_batch` takes: `columns` of them for each token, `stride` ids apart.
 struct EngramBatch {
-  size_t tokens = 0;
-  size_t columns = 0;
+  std::size_t tokens = 0;
+  std::size_t columns = 0;
   /// At least `columns`. The layout's `ids_per_token()` walks one layer of the hasher's output.
-  size_t stride = 0;
+  std::size_t stride = 0;
 };
 
 /// One layer's rows, left on disk: the file is never mapped and no row is kept. Cheap to copy; any number
@@ -66,7 +66,7 @@ class EngramTable {
   static Result<EngramTable> open(const EngramTableSource& source, const EngramTableOptions& options = {});
 
   /// Opens a table of `EngramRow`s.
-  static Result<EngramTable> open(const std::string& path, uint64_t offset, uint64_t rows,
+  static Result<EngramTable> open(const std::string& path, std::uint64_t offset, std::uint64_t rows,
                                   const EngramTableOptions& options = {}) {
     return open({.path = path, .offset = offset, .rows = rows}, options);
   }
@@ -76,13 +76,13 @@ class EngramTable {
   EngramIo io() const noexcept;
 
   /// Decodes the rows `ids`, in that order, to the front of `values`.
-  Result<void> read(std::span<const uint32_t> ids, std::span<float> values) const;
+  Result<void> read(std::span<const std::uint32_t> ids, std::span<float> values) const;
 
   /// Decodes rows to the front of `values` as [token][column][width]. Reads each distinct row once within
   /// a window of 1,024 tokens or more, many at a time. `executor` shares out the work unless `io()` is
   /// `direct`; on macOS it is what keeps several uncached reads in flight.
-  Result<void> read_batch(std::span<const uint32_t> ids, const EngramBatch& batch, std::span<float> values,
-                          Executor* executor = nullptr) const;
+  Result<void> read_batch(std::span<const std::uint32_t> ids, const EngramBatch& batch,
+                          std::span<float> values, Executor* executor = nullptr) const;
 
  private:
   friend class engram::TableFile;

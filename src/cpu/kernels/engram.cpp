@@ -10,12 +10,12 @@ namespace llmcore::cpu::LLMCORE_ISA {
 namespace {
 
 // The heads of an order share a dividend, and models have eight, so wider vectors would be half empty.
-constexpr size_t head_lanes = lanes < EngramHeads::capacity ? lanes : EngramHeads::capacity;
-using Rows = uint32_t __attribute__((vector_size(4 * head_lanes)));
+constexpr std::size_t head_lanes = lanes < EngramHeads::capacity ? lanes : EngramHeads::capacity;
+using Rows = std::uint32_t __attribute__((vector_size(4 * head_lanes)));
 using Reals = double __attribute__((vector_size(4 * head_lanes)));
-using RealBits = uint64_t __attribute__((vector_size(4 * head_lanes)));
+using RealBits = std::uint64_t __attribute__((vector_size(4 * head_lanes)));
 
-template <size_t... lane>
+template <std::size_t... lane>
 [[gnu::always_inline]] inline Rows interleave(Rows even, Rows odd, std::index_sequence<lane...> /*lanes*/) {
   return __builtin_shufflevector(even, odd, (lane % 2 * head_lanes + lane)...);
 }
@@ -23,30 +23,32 @@ template <size_t... lane>
 /// Exact in every rounding mode. A quotient is below 2^47, so its estimate is off by less than an eighth.
 /// The sum with `shifter` adds a half and keeps two bits of fraction; without them it is the true quotient
 /// or one more. Only its low 32 bits matter.
-[[gnu::always_inline]] inline Rows row_ids_of(uint64_t dividend, const EngramHeads& heads, size_t lane) {
+[[gnu::always_inline]] inline Rows row_ids_of(std::uint64_t dividend, const EngramHeads& heads,
+                                              std::size_t lane) {
   constexpr double shifter = 0x1p50 + 0.5;
-  const auto real = static_cast<double>(static_cast<int64_t>(dividend));
+  const auto real = static_cast<double>(static_cast<std::int64_t>(dividend));
   const auto even = RealBits(real * load<Reals>(&heads.reciprocal[0][lane / 2]) + shifter);
   const auto odd = RealBits(real * load<Reals>(&heads.reciprocal[1][lane / 2]) + shifter);
   const Rows quotient = interleave(Rows(even >> 2), Rows(odd << 30), std::make_index_sequence<head_lanes>());
 
   const auto modulus = load<Rows>(heads.modulus + lane);
-  const Rows rest = static_cast<uint32_t>(dividend) - quotient * modulus;
+  const Rows rest = static_cast<std::uint32_t>(dividend) - quotient * modulus;
   return min(rest, rest + modulus) + load<Rows>(heads.first_row + lane);
 }
 
-[[gnu::always_inline]] inline void hash_tokens(const EngramHashConstants& constants, size_t heads,
-                                               const uint32_t* ids, size_t tokens, uint32_t* row_ids) {
-  constexpr size_t capacity = EngramHeads::capacity;
-  const size_t layers = constants.layers, max_order = constants.max_order;
-  for (const uint32_t* end = ids + tokens; ids != end; ++ids) {
-    const uint64_t* multiplier = constants.multipliers;
+[[gnu::always_inline]] inline void hash_tokens(const EngramHashConstants& constants, std::size_t heads,
+                                               const std::uint32_t* ids, std::size_t tokens,
+                                               std::uint32_t* row_ids) {
+  constexpr std::size_t capacity = EngramHeads::capacity;
+  const std::size_t layers = constants.layers, max_order = constants.max_order;
+  for (const std::uint32_t* end = ids + tokens; ids != end; ++ids) {
+    const std::uint64_t* multiplier = constants.multipliers;
     const EngramHeads* groups = constants.groups;
-    for (size_t layer = 0; layer < layers; ++layer) {
-      uint64_t mix = *ids * *multiplier++;
-      for (const uint32_t* seen = ids; seen != ids - (max_order - 1); row_ids += heads) {
+    for (std::size_t layer = 0; layer < layers; ++layer) {
+      std::uint64_t mix = *ids * *multiplier++;
+      for (const std::uint32_t* seen = ids; seen != ids - (max_order - 1); row_ids += heads) {
         mix ^= *--seen * *multiplier++;
-        for (size_t head = 0; head < heads; head += head_lanes) {
+        for (std::size_t head = 0; head < heads; head += head_lanes) {
           const Rows rows = row_ids_of(mix, groups[head / capacity], head % capacity);
           if (head + head_lanes <= heads) {
             store(row_ids + head, rows);
@@ -60,7 +62,8 @@ template <size_t... lane>
   }
 }
 
-void hash(const EngramHashConstants& constants, const uint32_t* ids, size_t tokens, uint32_t* row_ids) {
+void hash(const EngramHashConstants& constants, const std::uint32_t* ids, std::size_t tokens,
+          std::uint32_t* row_ids) {
   // With the usual number of heads known, the innermost loop disappears.
   if (constants.heads == EngramHeads::capacity)
     return hash_tokens(constants, EngramHeads::capacity, ids, tokens, row_ids);
@@ -68,8 +71,8 @@ void hash(const EngramHashConstants& constants, const uint32_t* ids, size_t toke
 }
 
 bool any(U8 flags) {
-  uint64_t joined = 0;
-  for (size_t i = 0; i < lanes / 2; ++i) joined |= U64(flags)[i];
+  std::uint64_t joined = 0;
+  for (std::size_t i = 0; i < lanes / 2; ++i) joined |= U64(flags)[i];
   return joined != 0;
 }
 
@@ -77,19 +80,19 @@ bool any(U8 flags) {
 /// Conversions from F16 keep subnormals in every flush-to-zero mode, and give normal numbers.
 bool decode_ordinary_row(const std::byte* row, float* values) {
   U8 not_a_number{};
-  for (size_t i = 0; i < EngramRow::width; i += vector_bytes)
+  for (std::size_t i = 0; i < EngramRow::width; i += vector_bytes)
     not_a_number |= U8((load<U8>(row + i) | 0x80) == 0xFF);
   if (any(not_a_number)) return false;
 
-  alignas(vector_bytes) uint16_t halves[EngramRow::width];
-  for (size_t i = 0; i < EngramRow::width; i += 2 * lanes) {
+  alignas(vector_bytes) std::uint16_t halves[EngramRow::width];
+  for (std::size_t i = 0; i < EngramRow::width; i += 2 * lanes) {
     store(halves + i, U16(load_i8_as_i16(row + i)) << 7 & 0xBF80);
   }
-  for (size_t first = 0; first < EngramRow::width; first += EngramRow::group) {
-    const uint32_t scale = load<uint8_t>(row + EngramRow::width + first / EngramRow::group);
+  for (std::size_t first = 0; first < EngramRow::width; first += EngramRow::group) {
+    const std::uint32_t scale = load<std::uint8_t>(row + EngramRow::width + first / EngramRow::group);
     if (scale < 10 || scale > 246) return false;
     const auto factor = F32(broadcast<U32>((scale + 8) << 23));
-    for (size_t i = 0; i < EngramRow::group; i += lanes) {
+    for (std::size_t i = 0; i < EngramRow::group; i += lanes) {
       store(values + first + i, load_f16(halves + first + i) * factor);
     }
   }
