@@ -32,8 +32,8 @@ constexpr std::string_view reserved_words =
 
 /// Types, alone or before a size such as 4, 3x3 or 16_t.
 constexpr std::string_view sized_types =
-    " bfloat bool bvec char dmat double dvec float fvec half hvec int ivec long mat sampler short uchar uint"
-    " ulong ushort uvec vec ";
+    " bfloat bool bvec char dmat double dvec float fvec half hvec int ivec long mat quad sampler short uchar"
+    " uint ulong ushort uvec vec ";
 
 /// GLSL's opaque types, which go on with a shape such as 2DArray or Cube.
 constexpr std::string_view shaped_types[] = {"image", "sampler", "subpass", "texture"};

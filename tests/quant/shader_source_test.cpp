@@ -31,7 +31,7 @@ TEST(ShaderSource, RefusesWhatIsNotAnIdentifier) {
 
 TEST(ShaderSource, RefusesReservedWords) {
   for (const auto* name : {"for", "kernel", "precise", "main", "float", "uvec4", "half3x3", "uint8_t", "gl_x",
-                           "a__b", "usampler2DArray", "imageCube"}) {
+                           "a__b", "usampler2DArray", "imageCube", "quad"}) {
     EXPECT_TRUE(fails_with(named(name), ErrorCode::invalid_argument, "reserved")) << name;
   }
   for (const auto* name : {"f", "i", "_x", "form", "float_block", "int4_decode", "images", "Q4"}) {

@@ -5,6 +5,8 @@ if(CMAKE_SCRIPT_MODE_FILE)
                   OUTPUT_VARIABLE source COMMAND_ERROR_IS_FATAL ANY)
   # spirv-cross writes a `precise` product as an fma that adds 0, which turns -0 into 0. Adding -0 does not.
   string(REPLACE "fma(l, r, T(0))" "fma(l, r, T(-0.0))" source "${source}")
+  # It also asks for the fast min and max, which no option turns off and which are undefined for infinities.
+  string(REPLACE "fast::" "" source "${source}")
   file(WRITE ${OUTPUT} "${source}")
   return()
 endif()

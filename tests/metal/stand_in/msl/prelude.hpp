@@ -2,6 +2,7 @@
 
 // As much of MSL and its standard library as the kernels use. Functions take arguments of one exact type,
 // because Metal's overloads make a mixed call ambiguous.
+// `metal::fast` is left out, so that no kernel can use it.
 
 #include <utility>
 
@@ -45,11 +46,6 @@ template <typename T, int N>
 vec<T, N> select(vec<T, N> otherwise, vec<T, N> chosen, vec<bool, N> condition) {
   return vec<T, N>::from([&](int i) { return select(otherwise[i], chosen[i], condition[i]); });
 }
-
-namespace fast {
-using metal::max;
-using metal::min;
-}  // namespace fast
 
 enum class mem_flags { mem_none, mem_device, mem_threadgroup };
 
