@@ -23,7 +23,8 @@ struct ChainSetup {
 /// submits them in several lists so that the device works while the host records. ggml does that inside.
 class Chain {
  public:
-  Chain(const Backend& backend, std::vector<Matrix> copies, std::span<const float> input, const ChainSetup& setup)
+  Chain(const Backend& backend, std::vector<Matrix> copies, std::span<const float> input,
+        const ChainSetup& setup)
       : copies_(std::move(copies)),
         setup_(setup),
         count_(input.size() / copies_[0].columns()),
@@ -47,7 +48,8 @@ class Chain {
     for (std::size_t i = 0; i < setup_.products; ++i) {
       CommandList& list = lists_[i / products_per_list];
       take(list.multiply(product(i)));
-      if ((i + 1) % products_per_list == 0 || i + 1 == setup_.products) tickets.push_back(take(list.submit()));
+      if ((i + 1) % products_per_list == 0 || i + 1 == setup_.products)
+        tickets.push_back(take(list.submit()));
     }
     for (Ticket& ticket : tickets) take(ticket.wait());
   }

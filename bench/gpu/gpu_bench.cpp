@@ -59,7 +59,8 @@ test::StoredMatrix square_matrix(const Format& format) {
 }
 
 /// Compares a spread of rows and vectors with sums in binary64.
-double product_error(const test::StoredMatrix& stored, std::span<const float> input, std::span<const float> output) {
+double product_error(const test::StoredMatrix& stored, std::span<const float> input,
+                     std::span<const float> output) {
   const std::size_t count = input.size() / stored.columns;
   std::vector<float> row(stored.columns);
   std::vector<float> actual;
@@ -97,7 +98,8 @@ Contest product_contest(const Backend& backend, test::StoredMatrix matrix, std::
   const auto input = std::make_shared<const std::vector<float>>(test::gaussian_values(count * side, 2));
   std::vector<Matrix> copies(divide_up(rotated_bytes, stored->bytes.size()));
   const double preparing = seconds_of([&] {
-    for (Matrix& copy : copies) copy = take(in_place ? backend.in_place(stored->view()) : backend.prepare(stored->view()));
+    for (Matrix& copy : copies)
+      copy = take(in_place ? backend.in_place(stored->view()) : backend.prepare(stored->view()));
   });
   const auto contender = [&](std::string name, auto work) {
     return Contender{.name = std::move(name),
@@ -134,7 +136,8 @@ Contest score_contest(const Backend& backend) {
   const ModelConfig& config = model_shapes[2].config;
   const std::string bytes = test::random_model(config).bytes();
   const auto scorer_on = [&](const SentenceModelOptions& options) {
-    return std::make_shared<Scorer>(take(Scorer::create(take(SentenceModel::load(bytes_of(bytes), options)))));
+    return std::make_shared<Scorer>(
+        take(Scorer::create(take(SentenceModel::load(bytes_of(bytes), options)))));
   };
   const ScoreCalls calls(ScoreCalls::Kind::uncached, config.vocabulary, 32);
   const ScoreCall sample = ScoreCalls(calls).next();

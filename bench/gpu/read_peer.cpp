@@ -22,11 +22,13 @@ struct Shape {
   std::size_t loads = 0;
 };
 
-constexpr Shape shapes[] = {{128, 8}, {256, 4}, {256, 8}, {256, 16}, {512, 4}, {512, 8}, {1024, 4}, {1024, 8}};
+constexpr Shape shapes[] = {{128, 8}, {256, 4}, {256, 8},  {256, 16},
+                            {512, 4}, {512, 8}, {1024, 4}, {1024, 8}};
 
 class Reader {
  public:
-  Reader(std::shared_ptr<gpu::Api> api, std::span<const std::byte> bytes, std::size_t copies, std::size_t dispatches)
+  Reader(std::shared_ptr<gpu::Api> api, std::span<const std::byte> bytes, std::size_t copies,
+         std::size_t dispatches)
       : context_(std::move(api)), bytes_(bytes.size()), dispatches_(dispatches), sink_(context_.allocate(4)) {
     for (std::size_t i = 0; i < copies; ++i) {
       context_.write(copies_.emplace_back(context_.allocate(bytes_)).range(), 0, bytes);
@@ -78,12 +80,13 @@ class Reader {
 
 }  // namespace
 
-std::optional<Contender> read_peer(const Backend& backend, std::span<const std::byte> bytes, std::size_t copies,
-                                   std::size_t dispatches) {
+std::optional<Contender> read_peer(const Backend& backend, std::span<const std::byte> bytes,
+                                   std::size_t copies, std::size_t dispatches) {
   const std::string& name = backend.info().name;
   if (!name.starts_with("vulkan:")) return std::nullopt;
-  auto api = gpu::vulkan::open_api(gpu::vulkan::system_instance(), std::stoul(name.substr(name.find(':') + 1)), false,
-                                   [](std::string_view) { return embedded::read_spv(); });
+  auto api =
+      gpu::vulkan::open_api(gpu::vulkan::system_instance(), std::stoul(name.substr(name.find(':') + 1)),
+                            false, [](std::string_view) { return embedded::read_spv(); });
   if (bytes.size() > api->capabilities().max_binding_bytes) return std::nullopt;
   const auto reader = std::make_shared<Reader>(std::move(api), bytes, copies, dispatches);
   return Contender{.name = "read",

@@ -17,8 +17,8 @@ struct Vectors {
   [[gnu::always_inline]] T* operator[](std::size_t vector) const { return data + vector * stride; }
 };
 
-/// output = activation(sums + bias) * factors + residual, for `count` vectors of `width` values. Bias, factors
-/// and residual are optional, and any operand may be the output itself.
+/// output = activation(sums + bias) * factors + residual, for `count` vectors of `width` values. Bias,
+/// factors and residual are optional, and any operand may be the output itself.
 struct EpilogueJob {
   std::size_t count = 0;
   std::size_t width = 0;
@@ -39,8 +39,8 @@ struct LogitSummary {
 /// Arithmetic on vectors of activations. A value's result never depends on its alignment.
 struct ActivationKernels {
   void (*finish)(const EpilogueJob& job);
-  void (*layer_norm)(const float* input, const float* gain, const float* bias, float epsilon, std::size_t width,
-                     float* output);
+  void (*layer_norm)(const float* input, const float* gain, const float* bias, float epsilon,
+                     std::size_t width, float* output);
   float (*dot)(const float* a, const float* b, std::size_t width);
   /// The peak is never NaN or below the lowest finite float. A NaN among the logits makes the sum NaN.
   LogitSummary (*summarize)(const float* logits, std::size_t width);

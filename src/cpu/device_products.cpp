@@ -16,8 +16,8 @@ template <typename Body>
 void for_each_slab(std::span<ProductPlan> plans, std::size_t count, Context& context, const Body& body) {
   ProductPlan& first = plans.front();
   ProductPlan& last = plans.back();
-  const std::size_t size = std::min({std::max(first.slab_size(), last.slab_size()), first.tiling().job_vectors,
-                                     last.tiling().job_vectors});
+  const std::size_t size = std::min(
+      {std::max(first.slab_size(), last.slab_size()), first.tiling().job_vectors, last.tiling().job_vectors});
   std::size_t bytes = 0;
   for (const ProductPlan& plan : plans) bytes += plan.slab_bytes(size);
   reserve(context.rounded_inputs, bytes);
@@ -138,14 +138,16 @@ struct LogitBlock {
 };
 
 /// Joins the blocks of one vector and writes what was asked of them.
-void write_reduction(const compute::ReduceLogits& op, std::size_t vector, std::span<const LogitBlock> blocks) {
+void write_reduction(const compute::ReduceLogits& op, std::size_t vector,
+                     std::span<const LogitBlock> blocks) {
   const LogitBlock& best = *std::max_element(blocks.begin(), blocks.end(), [](const auto& a, const auto& b) {
     return a.summary.peak < b.summary.peak;
   });
   if (op.best_tokens) compute::host_vector(op.best_tokens)[vector] = static_cast<std::int32_t>(best.best_row);
   if (!op.log_normalizers) return;
   double sum = 0;
-  for (const LogitBlock& block : blocks) sum += block.summary.sum * std::exp(block.summary.peak - best.summary.peak);
+  for (const LogitBlock& block : blocks)
+    sum += block.summary.sum * std::exp(block.summary.peak - best.summary.peak);
   *compute::host_vector(op.log_normalizers, vector) = static_cast<float>(best.summary.peak + std::log(sum));
 }
 
@@ -182,7 +184,8 @@ void execute(const compute::ReduceLogits& op, Context& context) {
       for (std::size_t v = 0; v < slab.size(); ++v) {
         const LogitSummary summary = context.kernels.summarize(logits[v], rows.size());
         const float* end = logits[v] + rows.size();
-        const float* best = op.best_tokens ? std::find(logits[v], logits[v] + rows.size(), summary.peak) : end;
+        const float* best =
+            op.best_tokens ? std::find(logits[v], logits[v] + rows.size(), summary.peak) : end;
         found[v * block_count + block] = {summary, rows.begin + (best == end ? 0 : best - logits[v])};
       }
     });

@@ -8,7 +8,9 @@
 namespace llmcore::cpu {
 namespace {
 
-Range widened(Range range, std::size_t step) { return {range.begin / step * step, round_up(range.end, step)}; }
+Range widened(Range range, std::size_t step) {
+  return {range.begin / step * step, round_up(range.end, step)};
+}
 
 }  // namespace
 

@@ -20,7 +20,8 @@ inline void reserve(AlignedBytes& scratch, std::size_t size) {
 /// A loop whose items are independent.
 struct Work {
   std::size_t items = 0;
-  /// Very roughly, the processor cycles that an item takes. It only decides how many threads are worth waking.
+  /// Very roughly, the processor cycles that an item takes. It only decides how many threads are worth
+  /// waking.
   std::size_t item_cycles = 0;
   std::size_t scratch_bytes = 0;
 };
@@ -33,8 +34,8 @@ class Workers {
 
   std::size_t count() const { return shares_.size(); }
 
-  /// Calls `body(item, scratch)`, which must not throw, for each item. A worker starts on a run of consecutive
-  /// items, so that it reads memory in order, and then helps those that are behind.
+  /// Calls `body(item, scratch)`, which must not throw, for each item. A worker starts on a run of
+  /// consecutive items, so that it reads memory in order, and then helps those that are behind.
   template <typename Body>
   void share(const Work& work, const Body& body) {
     if (work.items == 0) return;

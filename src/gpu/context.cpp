@@ -44,7 +44,8 @@ void Context::copy_and_wait(const Extent& from, const Extent& to) {
 /// `fill_part(part, offset)` writes the bytes of `target` from `offset` on.
 template <typename Fill>
 void Context::fill(const Extent& target, const Fill& fill_part) {
-  if (std::byte* mapped = target.memory->mapped()) return fill_part({mapped + target.offset, target.bytes}, 0);
+  if (std::byte* mapped = target.memory->mapped())
+    return fill_part({mapped + target.offset, target.bytes}, 0);
   const std::lock_guard lock(transfer_mutex_);
   if (!staging_) staging_ = api_->allocate(staging_bytes, MemoryKind::upload);
   for (std::uint64_t done = 0; done < target.bytes; done += staging_bytes) {

@@ -37,7 +37,9 @@ class Staging {
   std::size_t used_ = 0;
 };
 
-Extent first_bytes(const Vectors& vectors, std::size_t bytes) { return {vectors.memory, 4 * vectors.start, bytes}; }
+Extent first_bytes(const Vectors& vectors, std::size_t bytes) {
+  return {vectors.memory, 4 * vectors.start, bytes};
+}
 
 class GpuQueue final : public compute::Queue {
  public:

@@ -34,8 +34,9 @@ Binding Encoder::bind(const Vectors& vectors, std::size_t count, std::size_t wid
   if (!vectors) return {};
   const std::size_t bytes = 4 * ((count - 1) * vectors.stride + width);
   if (bytes > context_.binding_limit()) {
-    fail(ErrorCode::limit_exceeded, "an operation needs {} bytes of one buffer, but this device binds at most {}",
-         bytes, context_.binding_limit());
+    fail(ErrorCode::limit_exceeded,
+         "an operation needs {} bytes of one buffer, but this device binds at most {}", bytes,
+         context_.binding_limit());
   }
   const std::size_t lead = 4 * vectors.start % binding_alignment;
   // Whole vec4s, which shaders load at the end of an input too.
@@ -56,7 +57,8 @@ void Encoder::order_after_earlier(std::initializer_list<Binding> uses) {
 }
 
 void Encoder::dispatch(std::string_view shader, const Constants& constants,
-                       std::initializer_list<Binding> bindings, const Arguments& arguments, std::size_t groups) {
+                       std::initializer_list<Binding> bindings, const Arguments& arguments,
+                       std::size_t groups) {
   const Pipeline& pipeline = context_.pipeline(shader, constants);
   order_after_earlier(bindings);
   // The output stands in for unused buffers: whatever they are declared as, it is already ordered.
@@ -65,10 +67,11 @@ void Encoder::dispatch(std::string_view shader, const Constants& constants,
     return binding.range.memory ? binding.range : bindings.begin()->range;
   });
   const std::size_t rows = divide_up(groups, max_groups_per_axis);
-  commands_->dispatch({&pipeline,
-                       std::span(ranges).first(bindings.size()),
-                       std::as_bytes(arguments.span()),
-                       {static_cast<std::uint32_t>(divide_up(groups, rows)), static_cast<std::uint32_t>(rows)}});
+  commands_->dispatch(
+      {&pipeline,
+       std::span(ranges).first(bindings.size()),
+       std::as_bytes(arguments.span()),
+       {static_cast<std::uint32_t>(divide_up(groups, rows)), static_cast<std::uint32_t>(rows)}});
 }
 
 void Encoder::copy(const Extent& from, const Extent& to) {

@@ -92,7 +92,9 @@ class Encoder {
   /// Binds `count` vectors of `width`.
   Binding bind(const Vectors& vectors, std::size_t count, std::size_t width, Access access) const;
   /// Binds up to the end of the buffer, for vectors that are found through indices.
-  Binding bind_all(const Vectors& vectors, Access access) const { return bind(vectors, 1, vectors.size, access); }
+  Binding bind_all(const Vectors& vectors, Access access) const {
+    return bind(vectors, 1, vectors.size, access);
+  }
 
   /// Calls `body(first, count)` for runs of vectors few enough that any of these strides can be bound.
   template <typename Body>

@@ -56,20 +56,22 @@ void gather(Encoder& encoder, const Matrix& matrix, const Vectors& ids, std::siz
 void copy_rows(Encoder& encoder, const compute::CopyRows& op, const Vectors& factors) {
   const Vectors inputs = op.input;
   const Vectors outputs = op.output;
-  encoder.for_each_batch(op.count, {inputs.stride, outputs.stride}, [&](std::size_t first, std::size_t count) {
-    const auto bind = [&](const Vectors& vectors, bool indexed, Access access) {
-      return indexed ? encoder.bind_all(vectors, access) : encoder.bind(vectors.from(first), count, op.width, access);
-    };
-    const Binding output = bind(outputs, bool(op.to), Access::write);
-    const Binding input = bind(inputs, bool(op.from), Access::read);
-    const Binding from = read_run(encoder, op.from, first, count);
-    const Binding to = read_run(encoder, op.to, first, count);
-    const Binding factor = encoder.bind(factors, 1, op.width, Access::constant);
-    encoder.dispatch("copy_rows", {threads}, {output, input, from, to, factor},
-                     {output.offset, output.stride, input.offset, input.stride, offset_or_absent(from),
-                      offset_or_absent(to), offset_or_absent(factor), count, op.width},
-                     divide_up(count * op.width, threads));
-  });
+  encoder.for_each_batch(
+      op.count, {inputs.stride, outputs.stride}, [&](std::size_t first, std::size_t count) {
+        const auto bind = [&](const Vectors& vectors, bool indexed, Access access) {
+          return indexed ? encoder.bind_all(vectors, access)
+                         : encoder.bind(vectors.from(first), count, op.width, access);
+        };
+        const Binding output = bind(outputs, bool(op.to), Access::write);
+        const Binding input = bind(inputs, bool(op.from), Access::read);
+        const Binding from = read_run(encoder, op.from, first, count);
+        const Binding to = read_run(encoder, op.to, first, count);
+        const Binding factor = encoder.bind(factors, 1, op.width, Access::constant);
+        encoder.dispatch("copy_rows", {threads}, {output, input, from, to, factor},
+                         {output.offset, output.stride, input.offset, input.stride, offset_or_absent(from),
+                          offset_or_absent(to), offset_or_absent(factor), count, op.width},
+                         divide_up(count * op.width, threads));
+      });
 }
 
 void softmax(Encoder& encoder, SoftmaxResult result, const Vectors& inputs, const Vectors& outputs,
@@ -95,7 +97,8 @@ void encode(Encoder& encoder, const compute::Gather& op) {
 }
 
 void encode(Encoder& encoder, const compute::Fold& op) {
-  copy_rows(encoder, {op.input, op.copy.output, op.count, op.copy.reader.columns()}, column_field(op.copy.reader));
+  copy_rows(encoder, {op.input, op.copy.output, op.count, op.copy.reader.columns()},
+            column_field(op.copy.reader));
 }
 
 void encode(Encoder& encoder, const compute::CopyRows& op) { copy_rows(encoder, op, {}); }
@@ -103,14 +106,15 @@ void encode(Encoder& encoder, const compute::CopyRows& op) { copy_rows(encoder, 
 void encode(Encoder& encoder, const compute::LayerNorm& op) {
   const Binding gain = read_run(encoder, op.gain, 0, op.width);
   const Binding bias = read_run(encoder, op.bias, 0, op.width);
-  encoder.for_each_batch(op.count, {op.input.stride(), op.output.stride()}, [&](std::size_t first, std::size_t count) {
-    const Binding output = encoder.bind(Vectors(op.output).from(first), count, op.width, Access::write);
-    const Binding input = encoder.bind(Vectors(op.input).from(first), count, op.width, Access::read);
-    encoder.dispatch("layer_norm", {threads}, {output, input, gain, bias},
-                     {output.offset, output.stride, input.offset, input.stride, gain.offset, bias.offset, count,
-                      op.width, std::bit_cast<std::uint32_t>(op.epsilon)},
-                     count);
-  });
+  encoder.for_each_batch(
+      op.count, {op.input.stride(), op.output.stride()}, [&](std::size_t first, std::size_t count) {
+        const Binding output = encoder.bind(Vectors(op.output).from(first), count, op.width, Access::write);
+        const Binding input = encoder.bind(Vectors(op.input).from(first), count, op.width, Access::read);
+        encoder.dispatch("layer_norm", {threads}, {output, input, gain, bias},
+                         {output.offset, output.stride, input.offset, input.stride, gain.offset, bias.offset,
+                          count, op.width, std::bit_cast<std::uint32_t>(op.epsilon)},
+                         count);
+      });
 }
 
 void encode(Encoder& encoder, const compute::Attention& op) {
@@ -118,16 +122,17 @@ void encode(Encoder& encoder, const compute::Attention& op) {
   const Binding keys = encoder.bind_all(op.keys, Access::read);
   const Binding values = encoder.bind_all(op.values, Access::read);
   const Binding slots = encoder.bind_all(op.path_slots, Access::read);
-  encoder.for_each_batch(op.count, {op.queries.stride(), op.output.stride(), 2}, [&](std::size_t first, std::size_t count) {
-    const Binding output = encoder.bind(Vectors(op.output).from(first), count, width, Access::write);
-    const Binding queries = encoder.bind(Vectors(op.queries).from(first), count, width, Access::read);
-    const Binding bounds = read_run(encoder, op.path_bounds, 2 * first, 2 * count);
-    encoder.dispatch("attention", {attention_threads}, {output, queries, keys, values, slots, bounds},
-                     {output.offset, output.stride, queries.offset, queries.stride, keys.offset, keys.stride,
-                      values.offset, values.stride, slots.offset, bounds.offset, count, op.heads, op.head_width,
-                      std::bit_cast<std::uint32_t>(op.scale)},
-                     count * op.heads);
-  });
+  encoder.for_each_batch(
+      op.count, {op.queries.stride(), op.output.stride(), 2}, [&](std::size_t first, std::size_t count) {
+        const Binding output = encoder.bind(Vectors(op.output).from(first), count, width, Access::write);
+        const Binding queries = encoder.bind(Vectors(op.queries).from(first), count, width, Access::read);
+        const Binding bounds = read_run(encoder, op.path_bounds, 2 * first, 2 * count);
+        encoder.dispatch("attention", {attention_threads}, {output, queries, keys, values, slots, bounds},
+                         {output.offset, output.stride, queries.offset, queries.stride, keys.offset,
+                          keys.stride, values.offset, values.stride, slots.offset, bounds.offset, count,
+                          op.heads, op.head_width, std::bit_cast<std::uint32_t>(op.scale)},
+                         count * op.heads);
+      });
 }
 
 void encode(Encoder& encoder, const compute::LogSoftmax& op) {
@@ -144,9 +149,11 @@ void encode(Encoder& encoder, const compute::ReduceLogits& op) {
     const Vectors logits(encoder.scratch(Encoder::Scratch::logits, 4 * count * width), width);
     encode_product(encoder, op.head, Vectors(op.input).from(first), logits, count, op.precision);
     if (op.log_normalizers) {
-      softmax(encoder, SoftmaxResult::log_normalizer, logits, Vectors(op.log_normalizers).from(first), count, width);
+      softmax(encoder, SoftmaxResult::log_normalizer, logits, Vectors(op.log_normalizers).from(first), count,
+              width);
     }
-    if (best_tokens) softmax(encoder, SoftmaxResult::best_index, logits, best_tokens.from(first), count, width);
+    if (best_tokens)
+      softmax(encoder, SoftmaxResult::best_index, logits, best_tokens.from(first), count, width);
   }
 }
 
@@ -161,12 +168,12 @@ void encode(Encoder& encoder, const compute::TargetLogProbabilities& op) {
     const Binding slots = read_run(encoder, op.slots, first, count);
     const Binding targets = read_run(encoder, op.targets, first, count);
     for (const Slab& slab : head.slabs) {
-      encoder.dispatch("score_targets", constants,
-                       {output, hidden, normalizers, slots, targets, constant(slab.codes), constant(slab.scales)},
-                       {hidden.offset, hidden.stride, normalizers.offset, normalizers.stride, output.offset,
-                        slots.offset, targets.offset, count, op.head.columns(), bool(op.log_normalizers),
-                        slab.begin, slab.end},
-                       count);
+      encoder.dispatch(
+          "score_targets", constants,
+          {output, hidden, normalizers, slots, targets, constant(slab.codes), constant(slab.scales)},
+          {hidden.offset, hidden.stride, normalizers.offset, normalizers.stride, output.offset, slots.offset,
+           targets.offset, count, op.head.columns(), bool(op.log_normalizers), slab.begin, slab.end},
+          count);
     }
   });
 }

@@ -213,14 +213,15 @@ void PlanarPacker::read_row_scaled(std::size_t index, Row& row) const {
   row.words[(view_.columns - 1) / 4] = 0;
   std::memcpy(row.words.data(), bytes + index * view_.columns, view_.columns);
   for (std::size_t i = 0; i < divide_up(view_.columns, 4); ++i) row.words[i] ^= 0x80808080U;
-  row.scale = read_number(
-      layout.scale, bytes + layout.row_scales_offset(view_.rows, view_.columns) + index * layout.scale.bytes());
+  row.scale = read_number(layout.scale, bytes + layout.row_scales_offset(view_.rows, view_.columns) +
+                                            index * layout.scale.bytes());
 }
 
 void PlanarPacker::pack_codes(const Row& row, std::uint32_t* codes) const {
   constexpr std::size_t vector_stride = 4 * tile_rows;
   if (form_.low_bits >= 8) {
-    for (std::size_t i = 0; i < row.words.size(); i += 4) std::memcpy(codes + code_word(i), &row.words[i], 16);
+    for (std::size_t i = 0; i < row.words.size(); i += 4)
+      std::memcpy(codes + code_word(i), &row.words[i], 16);
     return;
   }
   for (std::size_t unit = 0; unit < row_units_; ++unit, codes += form_.code_vectors() * vector_stride) {

@@ -29,7 +29,8 @@ ProductPlan plan_matrices(const Capabilities& device, const PlanarForm& form, co
   plan.vectors = std::clamp<std::size_t>(std::bit_ceil(shape.count), 16, 128 / plan.parts);
   while (plan.vectors > 32 && 2 * tasks() < device.compute_units) plan.vectors /= 2;
   // The sums of more vectors leave registers for fewer subgroups.
-  const std::size_t subgroups = std::min<std::size_t>(plan.vectors <= 32 ? 16 : 8, device.max_threads / tile_rows);
+  const std::size_t subgroups =
+      std::min<std::size_t>(plan.vectors <= 32 ? 16 : 8, device.max_threads / tile_rows);
   while (2 * plan.slices <= subgroups && plan.slices < shape.units &&
          2 * tasks() * plan.slices <= subgroups * device.compute_units) {
     plan.slices *= 2;
@@ -57,7 +58,8 @@ ProductPlan plan_rows(const Capabilities& device, const PlanarForm& form, const 
   // A thread stages at most one of the eight pieces of each unit and vector.
   const std::size_t sides = shape.paired ? 2 : 1;
   const std::size_t most_threads = std::bit_floor(device.max_threads);
-  plan.vectors = std::min({std::bit_ceil(shape.count), std::size_t{dot ? 4U : 16U}, most_threads / 8 / sides});
+  plan.vectors =
+      std::min({std::bit_ceil(shape.count), std::size_t{dot ? 4U : 16U}, most_threads / 8 / sides});
   plan.preload = form.can_preload() && plan.vectors <= 4;
   const bool light = plan.vectors == 1 && plan.preload;
   plan.group_rows = light ? rows_for_one_vector(device, shape) : std::max(tile_rows, 8 * plan.vectors);
@@ -66,7 +68,8 @@ ProductPlan plan_rows(const Capabilities& device, const PlanarForm& form, const 
   const std::size_t window_units = (dot ? 64 : 32) / plan.vectors;
   const std::size_t units = sides * std::bit_ceil(shape.units);
   plan.slices = std::min({threads / plan.group_rows, window_units, units});
-  if (plan.preload && 2 * plan.slices <= std::min(window_units, units) && 16 * plan.vectors <= plan.group_rows) {
+  if (plan.preload && 2 * plan.slices <= std::min(window_units, units) &&
+      16 * plan.vectors <= plan.group_rows) {
     plan.steps = 2;
   }
   return plan;

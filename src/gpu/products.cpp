@@ -74,7 +74,8 @@ Job job_of(const Product& product) {
           .bias = product.bias,
           .residual = product.residual};
   for (const FoldedCopy& copy : product.folded_copies) {
-    if (copy.reader) job.copies[job.copy_count++] = {copy.output, column_field(copy.reader).from(0, job.rows.begin)};
+    if (copy.reader)
+      job.copies[job.copy_count++] = {copy.output, column_field(copy.reader).from(0, job.rows.begin)};
   }
   return job;
 }
@@ -111,13 +112,15 @@ void dispatch(Encoder& encoder, const Pass& pass, const ProductPlan& plan, std::
   const Binding output = per_vector(job.output, Access::write);
   const Binding residual = per_vector(job.residual, Access::read);
   const Binding bias = encoder.bind(job.bias, 1, rows, Access::read);
-  const Binding partner =
-      pass.is_fused() ? encoder.bind(pass.other.bias, 1, rows, Access::read) : per_vector(job.gate, Access::read);
+  const Binding partner = pass.is_fused() ? encoder.bind(pass.other.bias, 1, rows, Access::read)
+                                          : per_vector(job.gate, Access::read);
   const std::size_t begin = job.rows.begin - pass.slab.begin;
-  Arguments arguments{begin, begin + rows, job.columns.begin, job.columns.end, job.weights->row_units, job.count};
-  for (const Binding& view : {input, last[2], output, residual, partner}) arguments.add({view.offset, view.stride});
-  arguments.add({bias.offset, bool(job.bias) + 2 * bool(job.residual) + 4 * bool(pass.other.bias), job.activation,
-                 pass.other.activation});
+  Arguments arguments{begin,           begin + rows,           job.columns.begin,
+                      job.columns.end, job.weights->row_units, job.count};
+  for (const Binding& view : {input, last[2], output, residual, partner})
+    arguments.add({view.offset, view.stride});
+  arguments.add({bias.offset, bool(job.bias) + 2 * bool(job.residual) + 4 * bool(pass.other.bias),
+                 job.activation, pass.other.activation});
   std::array<Binding, 4> copies;
   std::array<Binding, 4> fields;
   for (std::size_t i = 0; i < copies.size(); ++i) {
@@ -129,8 +132,8 @@ void dispatch(Encoder& encoder, const Pass& pass, const ProductPlan& plan, std::
   const std::size_t row_groups = divide_up(begin + rows, plan.group_rows) - begin / plan.group_rows;
   encoder.dispatch(shader, constants,
                    {output, residual, bias, partner, copies[0], fields[0], copies[1], fields[1], copies[2],
-                    fields[2], copies[3], fields[3], constant(pass.slab.codes), constant(pass.slab.scales), input,
-                    last[0], last[1], last[2]},
+                    fields[2], copies[3], fields[3], constant(pass.slab.codes), constant(pass.slab.scales),
+                    input, last[0], last[1], last[2]},
                    arguments, row_groups * divide_up(job.count, plan.vectors));
 }
 
@@ -154,7 +157,8 @@ void encode_rows(Encoder& encoder, const Pass& pass, const ProductPlan& plan) {
     return encoder.bind(each.input, each.count, each.columns.size(), Access::read);
   };
   std::array<Binding, 3> partner{};
-  if (pass.is_fused()) partner = {constant(pass.other_slab.codes), constant(pass.other_slab.scales), input_of(other)};
+  if (pass.is_fused())
+    partner = {constant(pass.other_slab.codes), constant(pass.other_slab.scales), input_of(other)};
   dispatch(encoder, pass, plan, dot ? "product_dot" : "product", constants, input_of(job), partner);
 }
 
@@ -201,19 +205,21 @@ void encode_passes(Encoder& encoder, const Job& job, const Job& other, Partner p
   const bool matrices = plan.arithmetic == Arithmetic::matrices;
   // Twice the size of the halves leaves room for their padding to whole groups of vectors.
   const std::size_t halves_stride = matrices ? job.units() * unit_columns * plan.parts : 0;
-  encoder.for_each_batch(job.count, {job.widest_stride(), other.widest_stride(), halves_stride},
-                         [&](std::size_t first, std::size_t count) {
-    const Halves halves = matrices ? encode_halves(encoder, job.part(first, count, job.rows), plan) : Halves{};
-    for (std::size_t i = 0; i < job.weights->slabs.size(); ++i) {
-      const Slab& slab = job.weights->slabs[i];
-      const Range rows{std::max(job.rows.begin, slab.begin), std::min(job.rows.end, slab.end)};
-      if (rows.begin >= rows.end) continue;
-      const Job part = job.part(first, count, rows);
-      const Job other_part = other.part(first, count, rows);
-      const Pass pass{part, slab, other_part, other.weights->slabs[i], partner};
-      matrices ? encode_matrices(encoder, pass, plan, halves) : encode_rows(encoder, pass, plan);
-    }
-  });
+  encoder.for_each_batch(
+      job.count, {job.widest_stride(), other.widest_stride(), halves_stride},
+      [&](std::size_t first, std::size_t count) {
+        const Halves halves =
+            matrices ? encode_halves(encoder, job.part(first, count, job.rows), plan) : Halves{};
+        for (std::size_t i = 0; i < job.weights->slabs.size(); ++i) {
+          const Slab& slab = job.weights->slabs[i];
+          const Range rows{std::max(job.rows.begin, slab.begin), std::min(job.rows.end, slab.end)};
+          if (rows.begin >= rows.end) continue;
+          const Job part = job.part(first, count, rows);
+          const Job other_part = other.part(first, count, rows);
+          const Pass pass{part, slab, other_part, other.weights->slabs[i], partner};
+          matrices ? encode_matrices(encoder, pass, plan, halves) : encode_rows(encoder, pass, plan);
+        }
+      });
 }
 
 void encode_alone(Encoder& encoder, const Job& job) {

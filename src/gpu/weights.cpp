@@ -44,7 +44,8 @@ Slab make_planar_slab(Context& context, Executor* executor, const PlanarPacker& 
     parallel_for(executor, count, [&](std::size_t i) {
       packer.pack_tile(begin / tile_rows + first + i, &codes[i * code_words], &scales[i * scale_words]);
     });
-    context.write(slab.codes.range(), tables.size() + 4 * first * code_words, std::as_bytes(std::span(codes)));
+    context.write(slab.codes.range(), tables.size() + 4 * first * code_words,
+                  std::as_bytes(std::span(codes)));
     context.write(slab.scales.range(), 4 * first * scale_words, std::as_bytes(std::span(scales)));
   }
   return slab;
@@ -57,8 +58,8 @@ PlanarWeights make_planar(Context& context, Executor* executor, const MatrixView
   const std::size_t step = tile_rows * pieces_per_slab(context, view, tile_bytes, 4 * tables.size());
   PlanarWeights weights{packer.form(), packer.row_units()};
   for (std::size_t begin = 0; begin < view.rows; begin += step) {
-    weights.slabs.push_back(make_planar_slab(context, executor, packer, std::as_bytes(std::span(tables)), begin,
-                                             std::min(view.rows, begin + step)));
+    weights.slabs.push_back(make_planar_slab(context, executor, packer, std::as_bytes(std::span(tables)),
+                                             begin, std::min(view.rows, begin + step)));
   }
   return weights;
 }
@@ -81,7 +82,8 @@ StoredWeights make_stored(Context& context, const MatrixView& view) {
 }
 
 std::uint32_t packed(const NumberLayout& number) {
-  const int bias = number.is_integer() ? 0 : number.exponent_bias.value_or((1 << (number.exponent_bits - 1)) - 1);
+  const int bias =
+      number.is_integer() ? 0 : number.exponent_bias.value_or((1 << (number.exponent_bits - 1)) - 1);
   return number.bits() | number.is_signed() << 8 | number.exponent_bits << 12 | bias << 16 |
          static_cast<std::uint32_t>(number.top) << 24;
 }
@@ -113,8 +115,8 @@ GpuMatrix::GpuMatrix(std::shared_ptr<const compute::Device> device, Context& con
                      const MatrixView& view, bool keep_stored)
     : DeviceMatrix(std::move(device), view), context_(context), executor_(executor) {
   if (view.rows > max_extent || view.columns > max_extent) {
-    fail(ErrorCode::limit_exceeded, "a matrix on a GPU has at most {} rows and columns, not {} x {}", max_extent,
-         view.rows, view.columns);
+    fail(ErrorCode::limit_exceeded, "a matrix on a GPU has at most {} rows and columns, not {} x {}",
+         max_extent, view.rows, view.columns);
   }
   if (keep_stored && view.format.layout()) {
     stored_ = std::make_shared<const StoredWeights>(make_stored(context, view));

@@ -63,7 +63,8 @@ Vocabulary::Vocabulary(std::string_view json, std::size_t size) : page_numbers_(
   ends_.reserve(size);
   StringList(json).for_each([&](std::string_view token) { add_token(token); });
   if (ends_.size() != size) {
-    fail(ErrorCode::invalid_data, "expected the {} tokens that the config announces, found {}", size, ends_.size());
+    fail(ErrorCode::invalid_data, "expected the {} tokens that the config announces, found {}", size,
+         ends_.size());
   }
   constexpr std::string_view reserved[reserved_ids] = {"<pad>", "<unk>", "<bos>"};
   for (std::int32_t id = 0; id < reserved_ids; ++id) {

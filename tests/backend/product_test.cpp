@@ -42,8 +42,8 @@ TEST_P(OnEveryBackend, RowScaledProductsTakeAnyShapeAndBatch) {
   const Format formats[] = {layouts::q8_2f, layouts::q8_row, layouts::q8_row_f32};
   const struct {
     std::size_t rows, columns, count;
-  } shapes[] = {{1, 1, 1},    {2, 3, 2},     {17, 5, 3},   {15, 31, 4},  {16, 64, 5},
-                {33, 65, 6},  {64, 255, 7},  {65, 256, 1}, {17, 511, 1}, {31, 513, 11},
+  } shapes[] = {{1, 1, 1},    {2, 3, 2},     {17, 5, 3},    {15, 31, 4},   {16, 64, 5},
+                {33, 65, 6},  {64, 255, 7},  {65, 256, 1},  {17, 511, 1},  {31, 513, 11},
                 {130, 70, 2}, {9, 1030, 13}, {70, 36, 131}, {1100, 70, 1}, {450, 300, 2}};
   std::size_t turn = 0;
   for (const auto& shape : shapes) {

@@ -33,8 +33,8 @@ TEST_P(OnEveryBackend, AVectorHasTheSameBitsInAnyBatchAndRange) {
         const Floats all = matmul(weights, input, precision);
         for (const std::size_t count : {1, 2, 3, 4, 5, 6, 7, 13}) {
           const auto some = std::span(input).subspan(9 * count * stored.columns, count * stored.columns);
-          EXPECT_TRUE(
-              same_bits(matmul(weights, some, precision), std::span(all).subspan(9 * count * rows, count * rows)))
+          EXPECT_TRUE(same_bits(matmul(weights, some, precision),
+                                std::span(all).subspan(9 * count * rows, count * rows)))
               << count;
         }
         const Buffer<float> part = zeros(38);

@@ -17,11 +17,13 @@ class Int8Weights : public EachIsa {
   static Backend backend() { return take(Backend::open(formatted("cpu:{}", cpu::name_of(isa())))); }
 };
 
-std::vector<float> product(const Backend& backend, const Matrix& matrix, std::size_t count, Precision precision) {
+std::vector<float> product(const Backend& backend, const Matrix& matrix, std::size_t count,
+                           Precision precision) {
   const std::vector<float> values = gaussian_values(count * matrix.columns(), 2);
   const FencedBytes input(std::as_bytes(std::span(values)), FencedBytes::Fence::after);
   std::vector<float> output(count * matrix.rows());
-  take(backend.matmul(matrix, {reinterpret_cast<const float*>(input.bytes().data()), values.size()}, output, precision));
+  take(backend.matmul(matrix, {reinterpret_cast<const float*>(input.bytes().data()), values.size()}, output,
+                      precision));
   return output;
 }
 

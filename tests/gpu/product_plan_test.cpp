@@ -46,7 +46,9 @@ TEST(ProductPlan, FitsTheShadersOnAnyDevice) {
       {.max_threads = 1024, .compute_units = 132, .integer_dot = true, .matrix_shader = "matrices"}};
   const PlanarForm forms[] = {form_of(layouts::q4_K), form_of(layouts::q8_2f), form_of(numbers::f32)};
   test::Random random(1);
-  const auto extent = [&](int bits) { return std::size_t{1} + random.below(std::size_t{1} << random.below(bits)); };
+  const auto extent = [&](int bits) {
+    return std::size_t{1} + random.below(std::size_t{1} << random.below(bits));
+  };
   for (int turn = 0; turn < 20000 && !HasFailure(); ++turn) {
     const Capabilities& device = devices[random.below(std::size(devices))];
     const ProductShape shape{extent(19), extent(9), extent(11), static_cast<Precision>(random.below(3)),

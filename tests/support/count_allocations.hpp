@@ -33,10 +33,13 @@ inline void* or_bad_alloc(void* memory) { return memory ? memory : throw std::ba
   return llmcore::test::or_bad_alloc(llmcore::test::counted_allocation(size));
 }
 [[gnu::noinline]] void* operator new(std::size_t size, std::align_val_t alignment) {
-  return llmcore::test::or_bad_alloc(llmcore::test::counted_allocation(size, static_cast<std::size_t>(alignment)));
+  return llmcore::test::or_bad_alloc(
+      llmcore::test::counted_allocation(size, static_cast<std::size_t>(alignment)));
 }
 [[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
 [[gnu::noinline]] void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }
 [[gnu::noinline]] void operator delete(void* memory, std::align_val_t) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::size_t, std::align_val_t) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, std::size_t, std::align_val_t) noexcept {
+  std::free(memory);
+}
 // NOLINTEND(misc-definitions-in-headers)

@@ -66,15 +66,16 @@ constexpr auto multiply = [](F32 a, F32 b) { return a * b; };
 template <class Join, class Terms>
 [[gnu::always_inline]] inline F32 join_runs(size_t width, float start, const Join& join, const Terms& terms) {
   F32 total = splat(start);
-  for_each_run(width, [&](auto run) __attribute__((always_inline)) {
-    const auto bundle = terms(run);
-    const auto& parts = bundle.parts;
-    if constexpr (sizeof parts == sizeof(F32)) {
-      total = join(parts[0], total);
-    } else {
-      total = join(join(join(parts[0], parts[1]), join(parts[2], parts[3])), total);
-    }
-  });
+  for_each_run(
+      width, [&](auto run) __attribute__((always_inline)) {
+        const auto bundle = terms(run);
+        const auto& parts = bundle.parts;
+        if constexpr (sizeof parts == sizeof(F32)) {
+          total = join(parts[0], total);
+        } else {
+          total = join(join(join(parts[0], parts[1]), join(parts[2], parts[3])), total);
+        }
+      });
   return total;
 }
 
@@ -87,16 +88,17 @@ template <class Terms>
 template <Activation activation>
 void finish_with(const EpilogueJob job) {
   for (size_t v = 0; v < job.count; ++v) {
-    for_each_run(job.width, [&](auto run) __attribute__((always_inline)) {
-      auto values = run.read(job.sums[v]);
-      if (job.bias) values = each(add, values, run.read(job.bias));
-      if constexpr (activation == Activation::gelu) values = gelu_erf(values);
-      if constexpr (activation == Activation::gelu_tanh) values = gelu_tanh(values);
-      if constexpr (activation == Activation::silu) values = silu(values);
-      if (job.factors.data) values = each(multiply, values, run.read(job.factors[v]));
-      if (job.residual.data) values = each(add, values, run.read(job.residual[v]));
-      run.write(job.output[v], values);
-    });
+    for_each_run(
+        job.width, [&](auto run) __attribute__((always_inline)) {
+          auto values = run.read(job.sums[v]);
+          if (job.bias) values = each(add, values, run.read(job.bias));
+          if constexpr (activation == Activation::gelu) values = gelu_erf(values);
+          if constexpr (activation == Activation::gelu_tanh) values = gelu_tanh(values);
+          if constexpr (activation == Activation::silu) values = silu(values);
+          if (job.factors.data) values = each(multiply, values, run.read(job.factors[v]));
+          if (job.residual.data) values = each(add, values, run.read(job.residual[v]));
+          run.write(job.output[v], values);
+        });
   }
 }
 
@@ -128,8 +130,12 @@ float dot(const float* a, const float* b, size_t width) {
 
 LogitSummary summarize(const float* logits, size_t width) {
   const auto read = [&](auto run) { return run.read(logits, -__builtin_inff()); };
-  const float peak = max_of(join_runs(width, -__FLT_MAX__, [](F32 a, F32 b) { return max(a, b); }, read));
-  return {peak, sum_runs(width, [&](auto run) __attribute__((always_inline)) { return exp(each(subtract, read(run), peak)); })};
+  const float peak = max_of(join_runs(
+      width, -__FLT_MAX__, [](F32 a, F32 b) { return max(a, b); }, read));
+  return {peak, sum_runs(
+                    width, [&](auto run) __attribute__((always_inline)) {
+                      return exp(each(subtract, read(run), peak));
+                    })};
 }
 
 void log_softmax(const float* logits, size_t width, float* output) {
@@ -144,8 +150,11 @@ void log_softmax(const float* logits, size_t width, float* output) {
 
 template <>
 const ActivationKernels& table<ActivationKernels>() {
-  static constexpr ActivationKernels functions{
-      .finish = finish, .layer_norm = layer_norm, .dot = dot, .summarize = summarize, .log_softmax = log_softmax};
+  static constexpr ActivationKernels functions{.finish = finish,
+                                               .layer_norm = layer_norm,
+                                               .dot = dot,
+                                               .summarize = summarize,
+                                               .log_softmax = log_softmax};
   return functions;
 }
 

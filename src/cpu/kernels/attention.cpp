@@ -105,7 +105,8 @@ void mix_values(const AttentionJob& job, Head head, float total) {
 }
 
 void attend(const AttentionJob& job) {
-  if (const NarrowHead head{job.head_size}; head.size < lanes) return mix_values<1>(job, head, weigh_keys(job, head));
+  if (const NarrowHead head{job.head_size}; head.size < lanes)
+    return mix_values<1>(job, head, weigh_keys(job, head));
   const WideHead head{job.head_size};
   const float total = weigh_keys(job, head);
   const size_t registers = divide_up(head.size, lanes);

@@ -52,7 +52,7 @@ struct StoredRows {
 };
 
 inline void pack_columns(const Int8Matrix& matrix, size_t first_row, size_t first_column, size_t columns,
-                  uint8_t* panel) {
+                         uint8_t* panel) {
   for (size_t part = 0; part < panel_vectors; ++part) {
     const StoredRows rows(matrix, first_row + part * lanes, 1, first_column);
     uint8_t* to = panel + part * vector_bytes;
@@ -68,7 +68,8 @@ inline void pack_columns(const Int8Matrix& matrix, size_t first_row, size_t firs
     for (; column < columns; column += quad_columns, to += step_bytes) {
       U8 codes{};
       for (size_t i = 0; i < vector_bytes; ++i) {
-        if (const size_t at = column + i % quad_columns; at < columns) codes[i] = rows.codes[i / quad_columns][at];
+        if (const size_t at = column + i % quad_columns; at < columns)
+          codes[i] = rows.codes[i / quad_columns][at];
       }
       store(to, toggle_bias(U32(codes)));
     }
@@ -79,18 +80,21 @@ inline void pack_panel(const Int8Matrix& matrix, size_t first_row, uint8_t* pane
   pack_columns(matrix, first_row, 0, matrix.columns, panel);
 }
 
-inline void decode_stored(const Int8Matrix& matrix, size_t row, float scale, const float* field, float* values) {
+inline void decode_stored(const Int8Matrix& matrix, size_t row, float scale, const float* field,
+                          float* values) {
   const uint8_t* codes = matrix.codes + row * matrix.columns;
   size_t at = 0;
   for (; at + lanes <= matrix.columns; at += lanes) {
-    store(values + at, to_float(load_i8(codes + at)) * (field ? scale * load<F32>(field + at) : splat(scale)));
+    store(values + at,
+          to_float(load_i8(codes + at)) * (field ? scale * load<F32>(field + at) : splat(scale)));
   }
   for (; at < matrix.columns; ++at) {
     values[at] = float(std::int8_t(codes[at])) * (field ? scale * field[at] : scale);
   }
 }
 
-inline void decode_packed(const Int8Matrix& matrix, size_t row, float scale, const float* field, float* values) {
+inline void decode_packed(const Int8Matrix& matrix, size_t row, float scale, const float* field,
+                          float* values) {
   const uint8_t* quad =
       matrix.codes + row / panel_rows * panel_bytes(matrix.columns) + row % panel_rows * quad_columns;
   constexpr size_t run = 256;

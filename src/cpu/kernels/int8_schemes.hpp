@@ -2,9 +2,9 @@
 
 // The ways to multiply int8 codes by an input vector.
 //
-// A lane of weights holds a quad of codes. A scheme turns the four matching inputs into `planes` 32-bit words,
-// and `add` multiplies a vector of quads by one plane's words. Inputs share a scale within a group of columns,
-// which is short enough that integer sums cannot overflow.
+// A lane of weights holds a quad of codes. A scheme turns the four matching inputs into `planes` 32-bit
+// words, and `add` multiplies a vector of quads by one plane's words. Inputs share a scale within a group of
+// columns, which is short enough that integer sums cannot overflow.
 
 #include "cpu/kernels/int8_panels.hpp"
 #include "dots.hpp"
@@ -59,14 +59,14 @@ struct Words {
   static U32 encode(const I32 (&inputs)[4], size_t plane) {
     return (U32(inputs[plane]) & 0xFFFF) | U32(inputs[plane + 2]) << 16;
   }
-  static U32 unpack(U32 quads, size_t plane) {
-    return U32(plane == 0 ? U16(quads) & 0xFF : U16(quads) >> 8);
+  static U32 unpack(U32 quads, size_t plane) { return U32(plane == 0 ? U16(quads) & 0xFF : U16(quads) >> 8); }
+  static I32 add(I32 sums, U32 weights, U32 inputs) {
+    return pinned(sums) + dot_words(I32{}, I16(weights), I16(inputs));
   }
-  static I32 add(I32 sums, U32 weights, U32 inputs) { return pinned(sums) + dot_words(I32{}, I16(weights), I16(inputs)); }
 };
 
-/// Inputs as `low + 256 * high` in two planes of int8, each with sums of its own (a part). Where there is a byte
-/// dot product, this is at least as fast as `Words` and has nothing to unpack.
+/// Inputs as `low + 256 * high` in two planes of int8, each with sums of its own (a part). Where there is a
+/// byte dot product, this is at least as fast as `Words` and has nothing to unpack.
 struct SplitWords {
   using Sums = I32;
   static constexpr size_t planes = 2;
@@ -147,7 +147,8 @@ inline void round_group(const float* values, InputGroup<Scheme>& group) {
     if constexpr (is_integer<Scheme>) {
       I32 rounded[quad_columns];
       unrolled<quad_columns>([&](size_t i) { total += rounded[i] = round_to_int(columns[i] * inverse); });
-      unrolled<Scheme::planes>([&](size_t i) { store(&group.words[i][quad], in_run_order(Scheme::encode(rounded, i))); });
+      unrolled<Scheme::planes>(
+          [&](size_t i) { store(&group.words[i][quad], in_run_order(Scheme::encode(rounded, i))); });
     } else {
       unrolled<Scheme::planes>([&](size_t i) { store(&group.words[i][quad], in_run_order(columns[i])); });
     }
@@ -174,8 +175,10 @@ template <class Scheme>
   const auto values_of = [&](size_t group) { return group < whole ? values + group * size : padded; };
   auto* groups = reinterpret_cast<InputGroup<Scheme>*>(input);
   for (size_t i = 0; i < count; ++i) {
-    if constexpr (is_integer<Scheme>) groups[i].scale = scale_of<Scheme>(values_of(i));
-    else groups[i].scale = 1;
+    if constexpr (is_integer<Scheme>)
+      groups[i].scale = scale_of<Scheme>(values_of(i));
+    else
+      groups[i].scale = 1;
   }
   for (size_t i = 0; i < count; ++i) round_group(values_of(i), groups[i]);
 }

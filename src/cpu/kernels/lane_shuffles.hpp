@@ -13,7 +13,8 @@ template <auto source, class Vector>
 [[gnu::always_inline]] inline Vector pick(Vector a, Vector b) {
   return [&]<std::size_t... lane>(std::index_sequence<lane...>) {
     return __builtin_shufflevector(a, b, source(lane)...);
-  }(std::make_index_sequence<lanes>{});
+  }
+  (std::make_index_sequence<lanes>{});
 }
 
 template <std::size_t run>
@@ -59,8 +60,8 @@ constexpr std::size_t alternate_lane(std::size_t lane) {
   return lane / 4 * 4 + lane % 2 * 2 + parity + (lane & 2 ? lanes : 0);
 }
 
-/// Reads `lanes` runs of four values; `parts[j]` receives value j of each. No value crosses a 16-byte boundary,
-/// which would be slow, so the runs are left in an order that `in_run_order` undoes.
+/// Reads `lanes` runs of four values; `parts[j]` receives value j of each. No value crosses a 16-byte
+/// boundary, which would be slow, so the runs are left in an order that `in_run_order` undoes.
 [[gnu::always_inline]] inline void load_deinterleaved(const float* from, F32 (&parts)[4]) {
   const F32 a = load<F32>(from);
   const F32 b = load<F32>(from + lanes);

@@ -67,15 +67,16 @@ template <class B>
 template <class B>
 [[gnu::always_inline]] inline B gelu_tanh(const B& x) {
   constexpr float factor = -2 * 0.797884561f;
-  return logistic_gate(x, B::of([](F32 a) { return a * fma(a * a, splat(factor * 0.044715f), splat(factor)); }, x));
+  return logistic_gate(
+      x, B::of([](F32 a) { return a * fma(a * a, splat(factor * 0.044715f), splat(factor)); }, x));
 }
 
-/// By formula 26.2.19 of Abramowitz and Stegun, the normal distribution's tail is 1 / (2 p^16) to within 1.5e-7,
-/// for a polynomial p.
+/// By formula 26.2.19 of Abramowitz and Stegun, the normal distribution's tail is 1 / (2 p^16) to
+/// within 1.5e-7, for a polynomial p.
 template <class B>
 [[gnu::always_inline]] inline B gelu_erf(const B& x) {
-  B power = polynomial(B::of([](F32 a) { return abs(a); }, x), 1.0f, 0.0498673470f, 0.0211410061f, 0.0032776263f,
-                       0.0000380036f, 0.0000488906f, 0.0000053830f);
+  B power = polynomial(B::of([](F32 a) { return abs(a); }, x), 1.0f, 0.0498673470f, 0.0211410061f,
+                       0.0032776263f, 0.0000380036f, 0.0000488906f, 0.0000053830f);
 #pragma GCC unroll 4
   for (int i = 0; i < 4; ++i) power = B::of([](F32 p) { return p * p; }, power);
   return B::of([](F32 a, F32 p) { return fma(abs(a) / p, splat(-0.5f), max(F32{}, a)); }, x, power);

@@ -67,8 +67,7 @@ class PhysicalDevice {
     const vk::PhysicalDeviceLimits& limits = properties_.limits;
     const auto driver = properties<vk::PhysicalDeviceVulkan12Properties>();
     Capabilities result;
-    result.max_binding_bytes =
-        std::min<std::uint64_t>(limits.maxStorageBufferRange, max_allocation());
+    result.max_binding_bytes = std::min<std::uint64_t>(limits.maxStorageBufferRange, max_allocation());
     result.max_threads = std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]);
     result.software = properties_.deviceType == vk::PhysicalDeviceType::eCpu;
     if (const auto units = compute_units()) result.compute_units = *units;
@@ -76,10 +75,10 @@ class PhysicalDevice {
         !plain && (result.software || properties_.deviceType == vk::PhysicalDeviceType::eIntegratedGpu);
     result.integer_dot = !plain && has_integer_dot(result.software);
     result.matrix_shader = plain ? std::string_view() : matrix_shader();
-    result.description =
-        formatted("{}{}, driver {} {}{}{}", name(), result.software ? ", in software" : "", printable(driver.driverName.data()),
-                  printable(driver.driverInfo.data()), result.integer_dot ? ", integer dot products" : "",
-                  result.matrix_shader.empty() ? "" : ", cooperative matrices");
+    result.description = formatted("{}{}, driver {} {}{}{}", name(), result.software ? ", in software" : "",
+                                   printable(driver.driverName.data()), printable(driver.driverInfo.data()),
+                                   result.integer_dot ? ", integer dot products" : "",
+                                   result.matrix_shader.empty() ? "" : ", cooperative matrices");
     return result;
   }
 
@@ -107,7 +106,8 @@ class PhysicalDevice {
   bool has_integer_dot(bool software) const {
     if (!has(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME) || spv("product_dot").empty()) return false;
     return features<vk::PhysicalDeviceShaderIntegerDotProductFeaturesKHR>().shaderIntegerDotProduct &&
-           properties_.limits.maxComputeSharedMemorySize >= 32 * 1024 && (software || properties<vk::PhysicalDeviceShaderIntegerDotProductPropertiesKHR>()
+           properties_.limits.maxComputeSharedMemorySize >= 32 * 1024 &&
+           (software || properties<vk::PhysicalDeviceShaderIntegerDotProductPropertiesKHR>()
                             .integerDotProduct4x8BitPackedSignedAccelerated);
   }
 
@@ -116,9 +116,9 @@ class PhysicalDevice {
     const auto core = features<vk::PhysicalDeviceVulkan12Features>();
     const auto control = features<vk::PhysicalDeviceSubgroupSizeControlFeaturesEXT>();
     const auto sizes = properties<vk::PhysicalDeviceSubgroupSizeControlPropertiesEXT>();
-    return core.shaderFloat16 && core.vulkanMemoryModel && core.vulkanMemoryModelDeviceScope && control.subgroupSizeControl &&
-           control.computeFullSubgroups && sizes.minSubgroupSize <= matrix_subgroup_size &&
-           sizes.maxSubgroupSize >= matrix_subgroup_size &&
+    return core.shaderFloat16 && core.vulkanMemoryModel && core.vulkanMemoryModelDeviceScope &&
+           control.subgroupSizeControl && control.computeFullSubgroups &&
+           sizes.minSubgroupSize <= matrix_subgroup_size && sizes.maxSubgroupSize >= matrix_subgroup_size &&
            (sizes.requiredSubgroupSizeStages & vk::ShaderStageFlagBits::eCompute) &&
            properties_.limits.maxComputeSharedMemorySize >= 48 * 1024;
   }
@@ -192,7 +192,8 @@ inline vk::raii::Device make_device(const PhysicalDevice& physical, const Capabi
     extensions.push_back(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME);
     chain(features, dot);
   }
-  vk::PhysicalDeviceVulkan12Features core{.shaderFloat16 = true, .vulkanMemoryModel = true, .vulkanMemoryModelDeviceScope = true};
+  vk::PhysicalDeviceVulkan12Features core{
+      .shaderFloat16 = true, .vulkanMemoryModel = true, .vulkanMemoryModelDeviceScope = true};
   vk::PhysicalDeviceSubgroupSizeControlFeaturesEXT sizes{.subgroupSizeControl = true,
                                                          .computeFullSubgroups = true};
   if (!capabilities.matrix_shader.empty()) {

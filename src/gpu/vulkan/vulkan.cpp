@@ -29,7 +29,8 @@ PhysicalDevice choose(const vk::raii::Instance& instance, std::size_t index) {
     for (const PhysicalDevice& device : devices) {
       names.push_back(formatted("vulkan:{} ({})", names.size(), device.name()));
     }
-    fail(ErrorCode::not_found, "there is no backend vulkan:{} on this machine; it has {}", index, joined(names));
+    fail(ErrorCode::not_found, "there is no backend vulkan:{} on this machine; it has {}", index,
+         joined(names));
   }
   return std::move(devices[index]);
 }
@@ -49,7 +50,8 @@ struct Context {
 
   vk::raii::DescriptorSetLayout make_set_layout() const {
     std::array<vk::DescriptorSetLayoutBinding, max_bindings> bindings;
-    for (std::uint32_t i = 0; i < max_bindings; ++i) bindings[i] = {first_binding + i, storage, 1, compute_stage};
+    for (std::uint32_t i = 0; i < max_bindings; ++i)
+      bindings[i] = {first_binding + i, storage, 1, compute_stage};
     vk::DescriptorSetLayoutCreateInfo info{.bindingCount = max_bindings, .pBindings = bindings.data()};
     if (push_descriptors) info.flags = vk::DescriptorSetLayoutCreateFlagBits::ePushDescriptorKHR;
     return {device, info};
@@ -78,14 +80,14 @@ struct Context {
 class VulkanMemory final : public Memory {
  public:
   VulkanMemory(const Context& context, std::uint64_t bytes, MemoryKind kind)
-      : buffer_(context.device,
-                vk::BufferCreateInfo{.size = bytes,
-                                     .usage = vk::BufferUsageFlagBits::eStorageBuffer |
-                                              vk::BufferUsageFlagBits::eTransferSrc |
-                                              vk::BufferUsageFlagBits::eTransferDst}) {
+      : buffer_(context.device, vk::BufferCreateInfo{.size = bytes,
+                                                     .usage = vk::BufferUsageFlagBits::eStorageBuffer |
+                                                              vk::BufferUsageFlagBits::eTransferSrc |
+                                                              vk::BufferUsageFlagBits::eTransferDst}) {
     using Flag = vk::MemoryPropertyFlagBits;
     const bool map = kind != MemoryKind::device || context.capabilities.unified_memory;
-    const vk::MemoryPropertyFlags needed = map ? Flag::eHostVisible | Flag::eHostCoherent : Flag::eDeviceLocal;
+    const vk::MemoryPropertyFlags needed =
+        map ? Flag::eHostVisible | Flag::eHostCoherent : Flag::eDeviceLocal;
     vk::MemoryPropertyFlags wanted;
     if (kind == MemoryKind::device) wanted = Flag::eDeviceLocal;
     if (kind == MemoryKind::download) wanted = Flag::eHostCached;
@@ -112,7 +114,9 @@ class VulkanMemory final : public Memory {
   }
 
   std::byte* mapped() const override { return mapped_; }
-  static vk::Buffer of(const Extent& range) { return *static_cast<const VulkanMemory*>(range.memory)->buffer_; }
+  static vk::Buffer of(const Extent& range) {
+    return *static_cast<const VulkanMemory*>(range.memory)->buffer_;
+  }
 
  private:
   vk::raii::DeviceMemory memory_{nullptr};
@@ -121,7 +125,8 @@ class VulkanMemory final : public Memory {
 };
 
 struct VulkanPipeline final : Pipeline {
-  VulkanPipeline(const Context& context, std::string_view shader, std::span<const std::byte> code, std::span<const std::uint32_t> constants) {
+  VulkanPipeline(const Context& context, std::string_view shader, std::span<const std::byte> code,
+                 std::span<const std::uint32_t> constants) {
     if (code.empty()) fail(ErrorCode::unsupported, "Vulkan: this build has no shader {}", shader);
     const vk::raii::ShaderModule module(
         context.device,
@@ -222,7 +227,8 @@ class VulkanCommands final : public Commands {
                                  .descriptorCount = static_cast<std::uint32_t>(ranges.size()),
                                  .descriptorType = storage,
                                  .pBufferInfo = buffers.data()};
-    if (context_.push_descriptors) return buffer_.pushDescriptorSetKHR(bind_point, *context_.layout, 0, write);
+    if (context_.push_descriptors)
+      return buffer_.pushDescriptorSetKHR(bind_point, *context_.layout, 0, write);
     if (sets_used_ == sets_.size()) attempt("allocating descriptors", [&] { add_sets(); });
     write.dstSet = sets_[sets_used_++];
     context_.device.updateDescriptorSets(write, {});
@@ -231,8 +237,9 @@ class VulkanCommands final : public Commands {
 
   void add_sets() {
     const vk::DescriptorPoolSize size{storage, sets_per_pool * max_bindings};
-    set_pools_.emplace_back(context_.device, vk::DescriptorPoolCreateInfo{
-                                                 .maxSets = sets_per_pool, .poolSizeCount = 1, .pPoolSizes = &size});
+    set_pools_.emplace_back(
+        context_.device,
+        vk::DescriptorPoolCreateInfo{.maxSets = sets_per_pool, .poolSizeCount = 1, .pPoolSizes = &size});
     const std::vector layouts(sets_per_pool, *context_.set_layout);
     // The sets go with their pool, so they need no owner each.
     const auto sets = (*context_.device)
@@ -255,22 +262,25 @@ class VulkanCommands final : public Commands {
 
 class VulkanApi final : public Api {
  public:
-  VulkanApi(std::shared_ptr<const Instance> instance, std::size_t index, bool plain, FindShader find_shader) : context_(std::move(instance), index, plain), find_shader_(find_shader) {}
+  VulkanApi(std::shared_ptr<const Instance> instance, std::size_t index, bool plain, FindShader find_shader)
+      : context_(std::move(instance), index, plain), find_shader_(find_shader) {}
 
   const Capabilities& capabilities() const override { return context_.capabilities; }
 
   std::unique_ptr<Memory> allocate(std::uint64_t bytes, MemoryKind kind) override {
     if (bytes > max_allocation_) {
-      fail(ErrorCode::out_of_memory, "Vulkan: {} bytes are more than the device's largest allocation of {}", bytes,
-           max_allocation_);
+      fail(ErrorCode::out_of_memory, "Vulkan: {} bytes are more than the device's largest allocation of {}",
+           bytes, max_allocation_);
     }
     return attempt(formatted("allocating {} bytes", bytes),
                    [&] { return std::make_unique<VulkanMemory>(context_, bytes, kind); });
   }
 
-  std::unique_ptr<Pipeline> compile(std::string_view shader, std::span<const std::uint32_t> constants) override {
-    return attempt(formatted("compiling {}", shader),
-                   [&] { return std::make_unique<VulkanPipeline>(context_, shader, find_shader_(shader), constants); });
+  std::unique_ptr<Pipeline> compile(std::string_view shader,
+                                    std::span<const std::uint32_t> constants) override {
+    return attempt(formatted("compiling {}", shader), [&] {
+      return std::make_unique<VulkanPipeline>(context_, shader, find_shader_(shader), constants);
+    });
   }
 
   std::unique_ptr<Commands> make_commands() override {
@@ -317,8 +327,10 @@ std::vector<std::string> describe_devices(const Instance& instance) {
   });
 }
 
-std::shared_ptr<Api> open_api(std::shared_ptr<const Instance> instance, std::size_t index, bool plain, FindShader find_shader) {
-  return attempt("opening the device", [&] { return std::make_shared<VulkanApi>(std::move(instance), index, plain, find_shader); });
+std::shared_ptr<Api> open_api(std::shared_ptr<const Instance> instance, std::size_t index, bool plain,
+                              FindShader find_shader) {
+  return attempt("opening the device",
+                 [&] { return std::make_shared<VulkanApi>(std::move(instance), index, plain, find_shader); });
 }
 
 }  // namespace llmcore::gpu::vulkan

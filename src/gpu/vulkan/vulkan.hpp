@@ -36,6 +36,7 @@ std::span<const std::byte> spv(std::string_view shader);
 using FindShader = decltype(&spv);
 
 /// Opens device `index` of that list. `plain` leaves every optional feature off.
-std::shared_ptr<Api> open_api(std::shared_ptr<const Instance> instance, std::size_t index, bool plain, FindShader find_shader = spv);
+std::shared_ptr<Api> open_api(std::shared_ptr<const Instance> instance, std::size_t index, bool plain,
+                              FindShader find_shader = spv);
 
 }  // namespace llmcore::gpu::vulkan

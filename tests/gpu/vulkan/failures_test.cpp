@@ -83,7 +83,8 @@ PFN_vkVoidFunction replace(Function& real, PFN_vkVoidFunction function, Function
 
 PFN_vkVoidFunction hooked(std::string_view name, PFN_vkVoidFunction function) {
   if (!function) return nullptr;
-  if (name == "vkGetDeviceProcAddr") return replace(real_find_device_function, function, find_device_function);
+  if (name == "vkGetDeviceProcAddr")
+    return replace(real_find_device_function, function, find_device_function);
   if (name == "vkEnumeratePhysicalDevices") return replace(real_enumerate, function, enumerate);
   if (name == "vkGetPhysicalDeviceProperties") return replace(real_properties, function, properties);
 #define HOOK(role, call) \
@@ -115,7 +116,8 @@ PFN_vkVoidFunction find_function(VkInstance instance, const char* name) {
 
 Backend open_hooked() {
   const auto loader = reinterpret_cast<gpu::vulkan::Loader>(find_function);
-  return make_backend(gpu::make_device("hooked", gpu::vulkan::open_api(gpu::vulkan::open_instance(loader), 0, true), nullptr));
+  return make_backend(gpu::make_device(
+      "hooked", gpu::vulkan::open_api(gpu::vulkan::open_instance(loader), 0, true), nullptr));
 }
 
 Result<void> decode_a_block(const Backend& backend) {

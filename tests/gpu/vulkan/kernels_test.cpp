@@ -28,7 +28,8 @@ Floats run_and_read(CommandList& list, const Buffer<float>& buffer) {
 }
 
 /// A GPU may flush subnormal F32 values, so those count as equal to zero.
-testing::AssertionResult decodes_exactly(const Backend& backend, const Matrix& matrix, const StoredMatrix& stored) {
+testing::AssertionResult decodes_exactly(const Backend& backend, const Matrix& matrix,
+                                         const StoredMatrix& stored) {
   const Floats expected = reference_values(stored.view());
   Floats actual(expected.size());
   take(backend.decode(matrix, actual));
@@ -40,10 +41,10 @@ testing::AssertionResult decodes_exactly(const Backend& backend, const Matrix& m
   return testing::AssertionFailure() << "value " << at << " is " << actual[at] << ", not " << expected[at];
 }
 
-void expect_product(const Backend& backend, const Matrix& matrix, const StoredMatrix& stored, std::size_t count,
-                    Precision precision) {
-  SCOPED_TRACE(formatted("{} {}x{}, {} vectors, precision {}", stored.format.name(), stored.rows, stored.columns,
-                         count, static_cast<int>(precision)));
+void expect_product(const Backend& backend, const Matrix& matrix, const StoredMatrix& stored,
+                    std::size_t count, Precision precision) {
+  SCOPED_TRACE(formatted("{} {}x{}, {} vectors, precision {}", stored.format.name(), stored.rows,
+                         stored.columns, count, static_cast<int>(precision)));
   const Floats input = gaussian_values(count * stored.columns, count);
   Floats output(count * stored.rows);
   take(backend.matmul(matrix, input, output, precision));
@@ -148,7 +149,8 @@ TEST_F(OnVulkan, RangesEpiloguesAndGathersCrossSlabs) {
 
 TEST_F(OnVulkan, ARowThatNoBindingHoldsIsRefused) {
   const StoredMatrix stored = random_matrix(layouts::q8_0, 1, 4096, 1);
-  EXPECT_TRUE(fails_with(open(with_small_bindings).prepare(stored.view()), ErrorCode::limit_exceeded, "4096 columns"));
+  EXPECT_TRUE(fails_with(open(with_small_bindings).prepare(stored.view()), ErrorCode::limit_exceeded,
+                         "4096 columns"));
 }
 
 TEST_F(OnVulkan, DispatchesMayExceed65535Groups) {
@@ -167,9 +169,10 @@ TEST_F(OnVulkan, DispatchesMayExceed65535Groups) {
   const Range rows{31, 33};
   const Range columns{0, 32};
   const Buffer<float> output = take(backend.allocate(input.size() / 16));
-  take(list.multiply({matrix, uploaded(backend, list, input), output, input.size() / 32, rows, columns,
-                      Precision::exact}));
-  EXPECT_TRUE(matches(run_and_read(list, output), expected_product(stored, input, Precision::exact, rows, columns)));
+  take(list.multiply(
+      {matrix, uploaded(backend, list, input), output, input.size() / 32, rows, columns, Precision::exact}));
+  EXPECT_TRUE(
+      matches(run_and_read(list, output), expected_product(stored, input, Precision::exact, rows, columns)));
   EXPECT_EQ(tally_.most_group_rows, 2U);
 }
 

@@ -32,7 +32,8 @@ class WatchedApi final : public gpu::Api {
   std::unique_ptr<gpu::Memory> allocate(std::uint64_t bytes, gpu::MemoryKind kind) override {
     return api_->allocate(bytes, kind);
   }
-  std::unique_ptr<gpu::Pipeline> compile(std::string_view shader, std::span<const std::uint32_t> constants) override {
+  std::unique_ptr<gpu::Pipeline> compile(std::string_view shader,
+                                         std::span<const std::uint32_t> constants) override {
     ++tally_.pipelines;
     return api_->compile(shader, constants);
   }
@@ -77,7 +78,8 @@ class WatchedApi final : public gpu::Api {
 class OnVulkan : public testing::Test {
  protected:
   void SetUp() override {
-    static const auto devices = guarded("", [] { return gpu::vulkan::describe_devices(*gpu::vulkan::system_instance()); });
+    static const auto devices =
+        guarded("", [] { return gpu::vulkan::describe_devices(*gpu::vulkan::system_instance()); });
     if (!devices) GTEST_SKIP() << devices.error().message;
   }
 
@@ -85,8 +87,8 @@ class OnVulkan : public testing::Test {
     auto api = gpu::vulkan::open_api(gpu::vulkan::system_instance(), 0, false);
     gpu::Capabilities capabilities = api->capabilities();
     if (change) change(capabilities);
-    return make_backend(
-        gpu::make_device("watched", std::make_shared<WatchedApi>(std::move(api), capabilities, tally_), nullptr));
+    return make_backend(gpu::make_device(
+        "watched", std::make_shared<WatchedApi>(std::move(api), capabilities, tally_), nullptr));
   }
 
   Tally tally_;
