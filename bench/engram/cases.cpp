@@ -124,7 +124,7 @@ Contest read_contest(const std::shared_ptr<Rows>& rows, bool cold, std::function
   return {.llmcore = {.run = std::move(run), .error = error, .before_run = move_on},
           .peers = {{.name = "plain", .run = std::move(run_plain), .error = error, .before_run = move_on},
                     {.name = "floor", .run = run_floor, .before_run = move_on}},
-          .items = static_cast<double>(rows->values.size() / EngramRow::width),
+          .items = static_cast<double>(rows->values.size()) / EngramRow::width,
           .least_turns = 5};
 }
 

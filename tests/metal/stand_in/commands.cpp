@@ -204,7 +204,7 @@ class ComputeEncoder final : public Encoder {
     if (!next_.pipeline) reject("a dispatch has no pipeline");
     if (groups.width * groups.height * threads.width == 0) reject("a dispatch is empty");
     if (groups.depth != 1 || threads.height != 1 || threads.depth != 1)
-      reject("that axis is not implemented");
+      reject("the stand-in has no such axis");
     if (threads.width > next_.pipeline->threads) reject("a threadgroup is larger than its pipeline allows");
     next_.groups = {static_cast<unsigned>(groups.width), static_cast<unsigned>(groups.height), 1};
     next_.threads = threads.width;

@@ -124,7 +124,7 @@ class Device final : public Object {
   Object* new_pipeline(Object* object, UInteger options, Object** reflection, Object** /*error*/) {
     const PipelineDescriptor& descriptor = as<PipelineDescriptor>(object);
     if (!descriptor.function) reject("a pipeline has no function");
-    if (options != 0 || reflection) reject("reflection is not implemented");
+    if (options != 0 || reflection) reject("the stand-in has no reflection");
     ++counts.pipelines;
     return new PipelineState(descriptor.function, std::min(descriptor.threads, faults.pipeline_threads));
   }
