@@ -11,25 +11,28 @@ std::optional<CodeSums> code_sums_of(const BlockLayout& layout) {
 }
 
 std::vector<BlockPart> parts_of(const BlockLayout& layout) {
-  using Role = BlockPart::Role;
   std::vector<BlockPart> parts;
-  const auto add_fields = [&](Role role, std::string_view name, const Field& field, std::uint32_t count) {
+  const auto add_fields = [&](BlockPart::Role role, std::string_view name, const Field& field,
+                              std::uint32_t count) {
     const std::uint32_t bits = field.number.is_integer() ? field.number.bits() : 8 * field.number.bytes();
     const Plane plane{
         bits, 8 * field.byte_offset, {{{count, count > 1 ? static_cast<std::int32_t>(bits) : 0}}}};
     parts.push_back({role, name, field.number, plane, count});
   };
-  const auto add_code = [&](Role role, std::string_view low, std::string_view high, const Code& code) {
-    const std::uint32_t items = role == Role::element ? layout.elements : layout.groups();
+  const auto add_code = [&](BlockPart::Role role, std::string_view low, std::string_view high,
+                            const Code& code) {
+    const std::uint32_t items = role == BlockPart::Role::element ? layout.elements : layout.groups();
     parts.push_back({role, low, code.number, code.low, items});
     if (code.high) parts.push_back({role, high, code.number, *code.high, items, code.low.bits});
   };
-  add_code(Role::element, "element.low", "element.high", layout.element);
-  if (layout.scale) add_fields(Role::scale, "scale", *layout.scale, 1);
-  if (layout.min) add_fields(Role::min, "min", *layout.min, 1);
-  if (layout.sub) add_code(Role::sub_scale, "sub.scale.low", "sub.scale.high", layout.sub->scale);
-  if (layout.sub && layout.sub->min) add_code(Role::sub_min, "sub.min.low", "sub.min.high", *layout.sub->min);
-  if (const auto sums = code_sums_of(layout)) add_fields(Role::sums, "sums", sums->field, sums->count);
+  add_code(BlockPart::Role::element, "element.low", "element.high", layout.element);
+  if (layout.scale) add_fields(BlockPart::Role::scale, "scale", *layout.scale, 1);
+  if (layout.min) add_fields(BlockPart::Role::min, "min", *layout.min, 1);
+  if (layout.sub) add_code(BlockPart::Role::sub_scale, "sub.scale.low", "sub.scale.high", layout.sub->scale);
+  if (layout.sub && layout.sub->min)
+    add_code(BlockPart::Role::sub_min, "sub.min.low", "sub.min.high", *layout.sub->min);
+  if (const auto sums = code_sums_of(layout))
+    add_fields(BlockPart::Role::sums, "sums", sums->field, sums->count);
   return parts;
 }
 

@@ -6,12 +6,11 @@
 
 namespace llmcore {
 
-using Role = BlockPart::Role;
-
 BlockBits::BlockBits(const BlockLayout& layout) {
-  for (const Role role : {Role::scale, Role::min}) (*this)[role].resize(1);
-  for (const Role role : {Role::sub_scale, Role::sub_min}) (*this)[role].resize(layout.groups());
-  (*this)[Role::element].resize(layout.elements);
+  for (const BlockPart::Role role : {BlockPart::Role::scale, BlockPart::Role::min}) (*this)[role].resize(1);
+  for (const BlockPart::Role role : {BlockPart::Role::sub_scale, BlockPart::Role::sub_min})
+    (*this)[role].resize(layout.groups());
+  (*this)[BlockPart::Role::element].resize(layout.elements);
 }
 
 BlockWriter::BlockWriter(const BlockLayout& layout)
@@ -35,22 +34,22 @@ BlockWriter::BlockWriter(const BlockLayout& layout)
 }
 
 void BlockWriter::add_sums(BlockBits& bits) const {
-  const std::vector<std::uint32_t>& codes = bits[Role::element];
+  const std::vector<std::uint32_t>& codes = bits[BlockPart::Role::element];
   const std::size_t length = codes.size() / sums_->count;
-  bits[Role::sums].clear();
+  bits[BlockPart::Role::sums].clear();
   for (std::size_t first = 0; first < codes.size(); first += length) {
     int sum = 0;
     for (std::size_t i = first; i < first + length; ++i) sum += static_cast<std::int8_t>(codes[i]);
     if (sums_->field.number.is_integer()) {
-      bits[Role::sums].push_back(static_cast<std::uint32_t>(sum));
+      bits[BlockPart::Role::sums].push_back(static_cast<std::uint32_t>(sum));
       continue;
     }
     const float scaled =
-        f16_to_float(static_cast<std::uint16_t>(bits[Role::scale][0])) * static_cast<float>(sum);
+        f16_to_float(static_cast<std::uint16_t>(bits[BlockPart::Role::scale][0])) * static_cast<float>(sum);
     if (!is_finite(f16_to_float(float_to_f16(scaled)))) {
       fail(ErrorCode::invalid_argument, "the block's scaled sum {:g} does not fit F16", scaled);
     }
-    bits[Role::sums].push_back(float_to_f16(scaled));
+    bits[BlockPart::Role::sums].push_back(float_to_f16(scaled));
   }
 }
 
