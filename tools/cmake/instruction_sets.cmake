@@ -17,5 +17,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
     # GCC 12's own AVX-512 headers set off these warnings (its bug 105593).
     $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized> $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
-  llmcore_add_instruction_set(neon -march=armv8.2-a+dotprod)
+  # Apple's baseline has the extension already.
+  llmcore_add_instruction_set(neon $<$<NOT:$<PLATFORM_ID:Darwin>>:-march=armv8.2-a+dotprod>)
 endif()
