@@ -14,6 +14,7 @@ elseif(NOT LLMCORE_GLSLC OR NOT LLMCORE_SPIRV_CROSS)
   message(STATUS "llmcore: testing without the Metal stand-in, which needs glslc and spirv-cross")
   return()
 else()
+  set(casts_functions $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
   llmcore_glob(host ${PROJECT_SOURCE_DIR}/src/gpu/metal)
   llmcore_glob(stand_in ${folder}/stand_in)
   # With its own devices.cpp, this program alone knows the name "metal".
@@ -23,6 +24,8 @@ else()
   target_compile_definitions(metal_stand_in PRIVATE LLMCORE_HAS_METAL)
   target_compile_options(metal_stand_in PRIVATE -fsanitize=address)
   llmcore_optimize(metal_stand_in 1)
+  # Objective-C is called through pointers cast to each message's type, which UBSan would report.
+  target_compile_options(metal_stand_in INTERFACE ${casts_functions} PRIVATE ${casts_functions})
   llmcore_embed_msl(metal_stand_in)
 
   set(kernels ${CMAKE_CURRENT_BINARY_DIR}/metal_kernels)
