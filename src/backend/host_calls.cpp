@@ -95,11 +95,11 @@ void require_output(std::span<float> output, std::size_t vectors, std::size_t wi
 
 /// The part of a valid view that holds `rows`, which becomes a range within that part.
 MatrixView narrowed(const MatrixView& view, Range& rows) {
-  if (view.format.row_scaled()) return view;
+  if (view.format.row_scaled() || view.factors.size() > 1) return view;
   const std::size_t row_bytes = view.format.row_bytes(view.columns);
   const auto bytes = view.bytes.subspan(rows.begin * row_bytes, rows.size() * row_bytes);
   rows = {0, rows.size()};
-  return {view.format, rows.size(), view.columns, bytes};
+  return {view.format, rows.size(), view.columns, bytes, view.factors};
 }
 
 }  // namespace

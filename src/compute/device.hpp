@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "compute/operations.hpp"
 #include "llmcore/compute/device_info.hpp"
@@ -41,7 +42,11 @@ class Storage {
 class DeviceMatrix {
  public:
   DeviceMatrix(std::shared_ptr<const compute::Device> device, const MatrixView& view)
-      : device_(std::move(device)), format_(view.format), rows_(view.rows), columns_(view.columns) {}
+      : device_(std::move(device)),
+        format_(view.format),
+        rows_(view.rows),
+        columns_(view.columns),
+        factors_(view.factors.begin(), view.factors.end()) {}
   DeviceMatrix(const DeviceMatrix&) = delete;
   DeviceMatrix& operator=(const DeviceMatrix&) = delete;
   virtual ~DeviceMatrix() = default;
@@ -50,6 +55,8 @@ class DeviceMatrix {
   const Format& format() const { return format_; }
   std::size_t rows() const { return rows_; }
   std::size_t columns() const { return columns_; }
+  /// As in `MatrixView`. A device applies them to what it decodes, and to its sums before the bias.
+  std::span<const float> factors() const { return factors_; }
   virtual std::size_t owned_bytes() const = 0;
 
  private:
@@ -57,6 +64,7 @@ class DeviceMatrix {
   Format format_;
   std::size_t rows_;
   std::size_t columns_;
+  std::vector<float> factors_;
 };
 
 }  // namespace llmcore::detail

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "llmcore/quant/number.hpp"
+
 namespace llmcore {
 namespace {
 
@@ -16,7 +18,8 @@ double common_divisor(double a, double b) {
 }  // namespace
 
 std::optional<IntegerLevels> integer_levels_of(const std::vector<float>& codebook) {
-  if (codebook.empty()) return std::nullopt;
+  if (codebook.empty() || !std::all_of(codebook.begin(), codebook.end(), detail::is_finite))
+    return std::nullopt;
   const double lowest = *std::min_element(codebook.begin(), codebook.end());
   double unit = 0;
   for (const float value : codebook) unit = common_divisor(value - lowest, unit);

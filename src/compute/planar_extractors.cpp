@@ -248,13 +248,13 @@ std::unique_ptr<PlanarExtractor> make_planar_extractor(const Format& format) {
     if (const GridFormat* grid = find_grid_format(*decoder)) return std::make_unique<GridExtractor>(*grid);
     return std::make_unique<DecoderExtractor>(*decoder);
   }
-  const BlockLayout* layout = format.layout();
-  if (layout == nullptr) return nullptr;
-  const std::optional<SubBlocks>& sub = layout->sub;
+  if (format.layout() == nullptr) return nullptr;
+  const BlockLayout layout = detail::with_integer_elements(*format.layout());
+  const std::optional<SubBlocks>& sub = layout.sub;
   if (sub && (!sub->scale.number.is_integer() || (sub->min && !sub->min->number.is_integer()))) {
-    return std::make_unique<FloatSubExtractor>(*layout);
+    return std::make_unique<FloatSubExtractor>(layout);
   }
-  return std::make_unique<IntegerSubExtractor>(*layout);
+  return std::make_unique<IntegerSubExtractor>(layout);
 }
 
 }  // namespace llmcore

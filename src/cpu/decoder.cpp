@@ -24,11 +24,12 @@ constexpr std::size_t stack_scratch_bytes = 24 << 10;
 }  // namespace
 
 Decoder::Decoder(const Format& format, Isa isa) : format_(format), kernels_(&kernels<DecodeKernels>(isa)) {
-  if (const BlockLayout* layout = format.layout()) {
-    const ElementCoding coding = coding_for_decoding(*layout);
+  if (format.layout()) {
+    const BlockLayout layout = detail::with_integer_elements(*format.layout());
+    const ElementCoding coding = coding_for_decoding(layout);
     elements_ = coding.plan;
-    unpacker_.emplace(*layout, coding.map, isa);
-    book_.assign(layout->codebook.begin(), layout->codebook.end());
+    unpacker_.emplace(layout, coding.map, isa);
+    book_.assign(layout.codebook.begin(), layout.codebook.end());
     if (!book_.empty()) book_.resize(Codebook::capacity);  // Slack bytes are looked up too.
   } else if (const BlockDecoder* decoder = format.decoder()) {
     unpacker_.emplace(*decoder);

@@ -12,7 +12,7 @@ namespace {
 constexpr unsigned table_bits = 4;
 
 bool is_int8(float value) {
-  if (value < INT8_MIN || value > INT8_MAX) return false;
+  if (!(value >= INT8_MIN && value <= INT8_MAX)) return false;
   const auto rounded = static_cast<float>(static_cast<int>(value));
   return std::bit_cast<std::uint32_t>(rounded) == std::bit_cast<std::uint32_t>(value);  // -0 is no integer.
 }
@@ -82,6 +82,7 @@ ElementCoding coding_for_decoding(const BlockLayout& layout) {
 }
 
 std::optional<ElementCoding> coding_for_products(const BlockLayout& layout) {
+  if (!layout.element.number.is_integer()) return std::nullopt;
   if (layout.codebook.empty()) return affine_coding(layout);
   if (!fits_table(layout) || !has_int8_elements(layout)) return std::nullopt;
   const auto [lowest, highest] = std::minmax_element(layout.codebook.begin(), layout.codebook.end());

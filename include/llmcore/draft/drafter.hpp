@@ -62,7 +62,9 @@ class Drafter {
   /// Any id is allowed; `blend` never drafts one that is negative or beyond the table's vocabulary. The
   /// history holds at most 2^30 tokens.
   Result<void> append(std::span<const std::int32_t> tokens);
-  Result<void> append(std::initializer_list<std::int32_t> tokens) { return append(std::span(tokens)); }
+  Result<void> append(std::initializer_list<std::int32_t> tokens) {
+    return append(std::span<const std::int32_t>(tokens));
+  }
   Result<void> append(std::int32_t token) { return append(std::span(&token, 1)); }
   /// Goes back to the first `length` tokens. Does nothing if the history is no longer than that.
   void truncate(std::size_t length) noexcept;

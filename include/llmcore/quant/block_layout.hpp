@@ -15,8 +15,8 @@ namespace llmcore {
 
 /// A number of at most 8 bits for each item, stored in one plane or split over two.
 struct Code {
-  /// As wide as the planes together; its sign is extended after joining them. An element's code is an
-  /// integer. A sub-block's may also be one of the 8-bit floats of `numbers`.
+  /// As wide as the planes together; its sign is extended after joining them. An integer, or one of the
+  /// 8-bit floats of `numbers`.
   NumberLayout number{};
   /// Subtracted from an integer code.
   std::int32_t bias = 0;

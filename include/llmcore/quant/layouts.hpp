@@ -147,12 +147,18 @@ inline constexpr BlockLayout nvfp4{
     .element = detail::unsigned_code({4, 32, {{{8, 8}, {2, 4}, {4, 64}}}}),
     .sub = SubBlocks{4, Code{numbers::ue4m3_half, 0, {8, 0, {{{4, 8}}}}}},
     .codebook = detail::fp4_book};
+
+/// The OCP's MXFP8, as a fork of ggml stores it.
+inline constexpr BlockLayout mxfp8{
+    .elements = 32, .block_bytes = 33,
+    .element = Code{numbers::e4m3, 0, {8, 8, {{{32, 8}}}}},
+    .scale = Field{numbers::e8m0, 0}};
 // clang-format on
 
 static_assert(is_valid(q4_0) && is_valid(q4_1) && is_valid(q5_0) && is_valid(q5_1) && is_valid(q8_0));
 static_assert(is_valid(q8_1) && is_valid(q1_0) && is_valid(q2_0) && is_valid(q2_K) && is_valid(q3_K));
 static_assert(is_valid(q4_K) && is_valid(q5_K) && is_valid(q6_K) && is_valid(q8_K) && is_valid(tq2_0));
-static_assert(is_valid(iq4_nl) && is_valid(iq4_xs) && is_valid(mxfp4) && is_valid(nvfp4));
+static_assert(is_valid(iq4_nl) && is_valid(iq4_xs) && is_valid(mxfp4) && is_valid(nvfp4) && is_valid(mxfp8));
 
 }  // namespace layouts
 }  // namespace llmcore

@@ -14,13 +14,22 @@
 
 namespace llmcore {
 
-/// A stored matrix. It borrows the bytes, which may have any alignment, and keeps no file open.
+/// A stored matrix. It borrows the bytes, which may have any alignment, and the factors. It keeps no file
+/// open.
 struct MatrixView {
   Format format{};
   std::size_t rows = 0;
   std::size_t columns = 0;
   /// Exactly `format.matrix_bytes(rows, columns)` of them.
   std::span<const std::byte> bytes{};
+  /// Scales that are stored apart, and multiply each decoded value: none, one for the whole matrix, or one
+  /// for each of as many equal runs of rows, such as stacked experts.
+  std::span<const float> factors{};
+
+  /// Requires a valid view.
+  float factor_of(std::size_t row) const {
+    return factors.empty() ? 1 : factors[row / (rows / factors.size())];
+  }
 };
 
 namespace detail {
@@ -80,8 +89,7 @@ inline void decode_unpacked(const BlockDecoder& decoder, const std::byte* block,
   }
 }
 
-/// Decodes one row of a valid view.
-inline void decode_row(const MatrixView& view, std::size_t row, float* out) {
+inline void decode_stored_row(const MatrixView& view, std::size_t row, float* out) {
   const Format& format = view.format;
   if (format.row_scaled()) return decode_scaled_row(view, row, out);
   const std::byte* block = view.bytes.data() + row * format.row_bytes(view.columns);
@@ -92,15 +100,29 @@ inline void decode_row(const MatrixView& view, std::size_t row, float* out) {
   }
 }
 
+/// Decodes one row of a valid view.
+inline void decode_row(const MatrixView& view, std::size_t row, float* out) {
+  decode_stored_row(view, row, out);
+  if (view.factors.empty()) return;
+  const float factor = view.factor_of(row);
+  for (std::size_t i = 0; i < view.columns; ++i) out[i] = strict_product(out[i], factor);
+}
+
 }  // namespace detail
 
-/// Checks the format, that rows are whole blocks, and the number of bytes. Empty matrices are valid.
+/// Checks the format, that rows are whole blocks, and the numbers of factors and bytes. Empty matrices are
+/// valid.
 inline Result<void> validate(const MatrixView& view) {
   if (Result<void> valid = detail::validate_format(view.format); !valid) return valid;
   if (view.columns % view.format.block_elements() != 0) {
     return detail::matrix_error(view,
                                 std::string("the row length must be a multiple of the format's block of ")
                                     .append(std::to_string(view.format.block_elements())));
+  }
+  if (!view.factors.empty() && view.rows % view.factors.size() != 0) {
+    return detail::matrix_error(view, std::string("its rows cannot be shared equally among ")
+                                          .append(std::to_string(view.factors.size()))
+                                          .append(" factors"));
   }
   const auto size = view.format.matrix_bytes(view.rows, view.columns);
   if (!size || (view.columns != 0 && view.rows > SIZE_MAX / sizeof(float) / view.columns)) {

@@ -19,6 +19,7 @@ enum class TopExponent : std::uint8_t {
   finite,        ///< An exponent like any other.
   last_is_nan,   ///< Finite, but all ones in exponent and mantissa is NaN.
   last_is_zero,  ///< Finite, but all ones in exponent and mantissa, with nothing set above them, is zero.
+  minus_zero_is_nan,  ///< Finite, and the sign bit alone is NaN.
 };
 
 /// The bits of a number, lowest first: mantissa, exponent, sign. An integer has no exponent bits.
@@ -53,6 +54,11 @@ inline constexpr NumberLayout f16{Sign::sign_bit, 5, 10};
 inline constexpr NumberLayout bf16{Sign::sign_bit, 8, 7};
 /// The OCP's FP8, from -448 to 448. 0x7F and 0xFF are NaN.
 inline constexpr NumberLayout e4m3{Sign::sign_bit, 4, 3, {}, TopExponent::last_is_nan};
+/// The OCP's other FP8: the high byte of an F16.
+inline constexpr NumberLayout e5m2{Sign::sign_bit, 5, 2};
+/// AMD's two FP8s, up to 240 and 57344. 0x80 is NaN.
+inline constexpr NumberLayout e4m3_fnuz{Sign::sign_bit, 4, 3, 8, TopExponent::minus_zero_is_nan};
+inline constexpr NumberLayout e5m2_fnuz{Sign::sign_bit, 5, 2, 16, TopExponent::minus_zero_is_nan};
 /// The OCP's power of two, `2^(e - 127)`. 255 is NaN.
 inline constexpr NumberLayout e8m0{Sign::none, 8, 0, {}, TopExponent::last_is_nan};
 /// ggml's MXFP4 scale: `2^(e - 128)`, for 255 too.
@@ -109,7 +115,10 @@ constexpr float small_float(const NumberLayout& number, std::uint32_t bits) {
   const std::uint32_t magnitude = bits & last;
   const std::uint32_t mantissa = bits & (one - 1);
   if (number.top == TopExponent::last_is_zero && bits == last) return 0;
-  if (number.top == TopExponent::last_is_nan && magnitude == last) return std::bit_cast<float>(0x7FC00000U);
+  if ((number.top == TopExponent::last_is_nan && magnitude == last) ||
+      (number.top == TopExponent::minus_zero_is_nan && sign != 0 && magnitude == 0)) {
+    return std::bit_cast<float>(0x7FC00000U);
+  }
   if (number.top == TopExponent::ieee && magnitude > last - one) {
     return std::bit_cast<float>(sign | (mantissa == 0 ? 0x7F800000U : 0x7FC00000U));
   }

@@ -28,7 +28,8 @@ constexpr bool is_integer_up_to(const NumberLayout& number, unsigned bits) {
 }
 
 constexpr bool is_byte_float(const NumberLayout& number) {
-  return number == numbers::e4m3 || number == numbers::e8m0 || number == numbers::e8m0_half ||
+  return number == numbers::e4m3 || number == numbers::e5m2 || number == numbers::e4m3_fnuz ||
+         number == numbers::e5m2_fnuz || number == numbers::e8m0 || number == numbers::e8m0_half ||
          number == numbers::ue4m3_half;
 }
 
@@ -132,7 +133,10 @@ constexpr MaybeFault layout_fault(const BlockLayout& layout) {
     return LayoutFault{"block_bytes", "", "must be from 1 to 1048576", layout.block_bytes};
   }
   if (!layout.element.number.is_integer()) {
-    return LayoutFault{"element", ".code", "must be an integer; a codebook gives it other values"};
+    if (!layout.codebook.empty())
+      return LayoutFault{"element", ".code", "must be an integer with a codebook"};
+    if (layout.multiplier != 1)
+      return LayoutFault{"multiplier", "", "must be 1 for a float", layout.multiplier};
   }
   if (layout.multiplier == 0) return LayoutFault{"multiplier", "", "must not be 0"};
   if (layout.min && layout.min_multiplier == 0) return LayoutFault{"min_multiplier", "", "must not be 0"};

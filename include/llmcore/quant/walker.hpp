@@ -3,6 +3,7 @@
 // The reference walker: the definition of what a block holds, against which every fast decoder is tested.
 // Its functions require a valid layout and `layout.block_bytes` readable bytes at `block`.
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -55,9 +56,26 @@ constexpr std::uint32_t read_code(const Code& code, const std::byte* block, std:
 /// What the stored bits of an element stand for before scaling: `c`.
 constexpr float element_value(const BlockLayout& layout, std::uint32_t bits) {
   if (!layout.codebook.empty()) return layout.codebook[bits];
+  if (!layout.element.number.is_integer()) return to_float(layout.element.number, bits);
   return static_cast<float>(layout.multiplier * detail::to_integer(layout.element.number, bits) -
                             layout.element.bias);
 }
+
+namespace detail {
+
+/// The same layout with integer elements, for code that knows no others. Float elements become the indices of
+/// a codebook, which unlike a valid layout's may hold NaN and infinities.
+constexpr BlockLayout with_integer_elements(const BlockLayout& layout) {
+  if (layout.element.number.is_integer()) return layout;
+  std::array<float, Codebook::capacity> values{};
+  for (std::uint32_t bits = 0; bits < values.size(); ++bits) values[bits] = element_value(layout, bits);
+  BlockLayout indexed = layout;
+  indexed.element.number = numbers::unsigned_integer(8);
+  indexed.codebook = Codebook(values);
+  return indexed;
+}
+
+}  // namespace detail
 
 /// What the elements of a group are multiplied by: `d * s`.
 constexpr float group_scale(const BlockLayout& layout, const std::byte* block, std::uint32_t group) {
