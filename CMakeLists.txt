@@ -30,7 +30,11 @@ target_include_directories(llmcore PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 target_link_libraries(llmcore PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 foreach(part base quant io compute cpu gpu backend scorer engram draft)
-  llmcore_add_part(${part} src/${part})
+  if(part MATCHES "^(cpu|gpu)$") # Their subfolders depend on the instruction set and the GPU API.
+    llmcore_add_part(${part} src/${part}/*.cpp)
+  else()
+    llmcore_add_part(${part} src/${part}/*.cpp src/${part}/*/*.cpp)
+  endif()
   llmcore_precompile(llmcore_${part} library)
 endforeach()
 # Parts of which a program may need only a piece stay in pieces.

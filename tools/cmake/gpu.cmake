@@ -95,7 +95,7 @@ function(llmcore_add_vulkan)
     llmcore_add_shader(${name})
   endforeach()
 
-  llmcore_add_part(vulkan src/gpu/vulkan)
+  llmcore_add_part(vulkan src/gpu/vulkan/*.cpp)
   llmcore_optimize(llmcore_vulkan 1)
   target_include_directories(llmcore_vulkan SYSTEM PRIVATE ${LLMCORE_VULKAN_INCLUDE})
   llmcore_embed_shaders(llmcore_vulkan vulkan ${LLMCORE_SHADER_OUTPUT} spv ${shaders})

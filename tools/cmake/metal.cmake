@@ -46,7 +46,7 @@ function(llmcore_add_metal)
                         "Install shaderc and spirv-cross (Homebrew), or set LLMCORE_METAL=OFF.")
   endif()
   # Nothing is linked: the framework is opened at run time.
-  llmcore_add_part(metal src/gpu/metal)
+  llmcore_add_part(metal src/gpu/metal/*.cpp)
   llmcore_embed_msl(llmcore_metal)
   target_compile_definitions(llmcore_gpu PRIVATE LLMCORE_HAS_METAL)
 endfunction()

@@ -47,9 +47,10 @@ function(llmcore_glob variable folder)
   set(${variable} ${sources} PARENT_SCOPE)
 endfunction()
 
-# Compiles the sources in FOLDER as the object library llmcore_NAME, and puts them into the library.
-function(llmcore_add_part name folder)
-  llmcore_glob(sources ${PROJECT_SOURCE_DIR}/${folder})
+# Compiles the sources that match the patterns as the object library llmcore_NAME, and puts them into the library.
+function(llmcore_add_part name)
+  list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
   add_library(llmcore_${name} OBJECT ${sources})
   set_target_properties(llmcore_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_compile_options(llmcore_${name} PRIVATE $<$<PLATFORM_ID:Linux>:-fno-semantic-interposition>)
