@@ -9,7 +9,7 @@
 
 #include "base/error.hpp"
 #include "draft/documents.hpp"
-#include "io/output_file.hpp"
+#include "io/system/output_file.hpp"
 #include "llmcore/draft/builder.hpp"
 #include "llmcore/draft/replay.hpp"
 #include "plain.hpp"

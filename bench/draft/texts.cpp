@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "io/file.hpp"
+#include "io/system/file.hpp"
 #include "support/files.hpp"
 #include "support/synthetic_text.hpp"
 

@@ -5,7 +5,7 @@
 
 #include "base/error.hpp"
 #include "draft/documents.hpp"
-#include "io/file.hpp"
+#include "io/system/file.hpp"
 #include "llmcore/draft/builder.hpp"
 #include "llmcore/draft/detail/table_layout.hpp"
 

@@ -9,8 +9,8 @@
 #include <filesystem>
 
 #include "base/error.hpp"
-#include "io/output_file.hpp"
-#include "io/record_calls.hpp"
+#include "io/records/record_calls.hpp"
+#include "io/system/output_file.hpp"
 #include "support/random_matrix.hpp"
 
 namespace llmcore::bench {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engram/plain.hpp"
-#include "io/file.hpp"
+#include "io/system/file.hpp"
 #include "llmcore/engram/table.hpp"
 
 namespace llmcore::bench {

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "base/error.hpp"
-#include "io/aligned_bytes.hpp"
+#include "io/system/aligned_bytes.hpp"
 #include "support/ggml_peer.hpp"
 
 namespace llmcore::bench {

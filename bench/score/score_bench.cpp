@@ -8,8 +8,8 @@
 #endif
 
 #include "base/error.hpp"
-#include "io/file.hpp"
-#include "io/output_file.hpp"
+#include "io/system/file.hpp"
+#include "io/system/output_file.hpp"
 #include "llmcore/scorer/scorer.hpp"
 #include "score/workloads.hpp"
 #include "support/contest.hpp"

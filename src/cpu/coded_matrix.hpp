@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cpu/planar_kernels.hpp"
-#include "io/aligned_bytes.hpp"
+#include "io/system/aligned_bytes.hpp"
 #include "llmcore/base/executor.hpp"
 #include "llmcore/quant/matrix_view.hpp"
 

@@ -5,7 +5,7 @@
 
 #include "cpu/dispatch.hpp"
 #include "cpu/tiles.hpp"
-#include "io/aligned_bytes.hpp"
+#include "io/system/aligned_bytes.hpp"
 
 namespace llmcore::cpu {
 namespace {

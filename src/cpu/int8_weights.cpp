@@ -8,7 +8,7 @@
 #include "base/parallel.hpp"
 #include "cpu/dispatch.hpp"
 #include "cpu/int8_kernels.hpp"
-#include "io/aligned_bytes.hpp"
+#include "io/system/aligned_bytes.hpp"
 #include "llmcore/quant/matrix_view.hpp"
 
 namespace llmcore::cpu {

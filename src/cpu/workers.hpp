@@ -8,7 +8,7 @@
 #include "base/arithmetic.hpp"
 #include "base/parallel.hpp"
 #include "cpu/weights.hpp"
-#include "io/aligned_bytes.hpp"
+#include "io/system/aligned_bytes.hpp"
 
 namespace llmcore::cpu {
 

@@ -11,7 +11,7 @@
 #include "draft/bucket_map.hpp"
 #include "draft/observation_sorter.hpp"
 #include "draft/progress_meter.hpp"
-#include "io/scratch_space.hpp"
+#include "io/system/scratch_space.hpp"
 
 namespace llmcore::drafting {
 

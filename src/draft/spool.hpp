@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "io/scratch_space.hpp"
+#include "io/system/scratch_space.hpp"
 
 namespace llmcore::drafting {
 

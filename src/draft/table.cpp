@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "base/error.hpp"
-#include "io/file.hpp"
+#include "io/system/file.hpp"
 
 namespace llmcore {
 namespace drafting {

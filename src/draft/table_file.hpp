@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-#include "io/output_file.hpp"
+#include "io/system/output_file.hpp"
 
 namespace llmcore::drafting {
 

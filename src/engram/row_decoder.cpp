@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 #include "cpu/dispatch.hpp"
-#include "io/record_file.hpp"
+#include "io/records/record_file.hpp"
 #include "llmcore/engram/row.hpp"
 #include "llmcore/quant/matrix_view.hpp"
 

@@ -8,7 +8,7 @@
 
 #include "base/pool.hpp"
 #include "engram/row_decoder.hpp"
-#include "io/record_file.hpp"
+#include "io/records/record_file.hpp"
 #include "llmcore/engram/table.hpp"
 
 namespace llmcore::engram {

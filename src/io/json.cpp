@@ -14,7 +14,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
-#include "io/file.hpp"
+#include "io/system/file.hpp"
 
 namespace llmcore {
 namespace {

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "base/error.hpp"
-#include "io/file.hpp"
 #include "io/json.hpp"
+#include "io/system/file.hpp"
 #include "llmcore/quant/validation.hpp"
 #include "quant/levels.hpp"
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/aligned_bytes.hpp"
+#include "io/system/aligned_bytes.hpp"
 #include "llmcore/io/safetensors.hpp"
 #include "llmcore/scorer/config.hpp"
 #include "scorer/vocabulary.hpp"

@@ -3,7 +3,7 @@
 #include <csignal>
 #include <filesystem>
 
-#include "io/file.hpp"
+#include "io/system/file.hpp"
 #include "support/expect.hpp"
 #include "support/files.hpp"
 #include "support/locations.hpp"

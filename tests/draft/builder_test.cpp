@@ -9,7 +9,7 @@
 
 #include "draft/helpers.hpp"
 #include "draft/table.hpp"
-#include "io/scratch_space.hpp"
+#include "io/system/scratch_space.hpp"
 #include "llmcore/draft/merge.hpp"
 #include "support/expect.hpp"
 #include "support/synthetic_text.hpp"

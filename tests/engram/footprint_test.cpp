@@ -9,7 +9,7 @@
 #include <fstream>
 
 #include "engram/tiny_model.hpp"
-#include "io/file.hpp"
+#include "io/system/file.hpp"
 #include "llmcore/engram/model.hpp"
 #include "support/expect.hpp"
 #include "support/gguf_builder.hpp"

@@ -10,7 +10,7 @@
 
 #include "engram/golden.hpp"
 #include "engram/table_file.hpp"
-#include "io/record_calls.hpp"
+#include "io/records/record_calls.hpp"
 
 namespace llmcore::test {
 

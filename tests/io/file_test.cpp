@@ -1,10 +1,10 @@
-#include "io/file.hpp"
+#include "io/system/file.hpp"
 
 #include <sys/stat.h>
 
 #include <filesystem>
 
-#include "io/output_file.hpp"
+#include "io/system/output_file.hpp"
 #include "support/expect.hpp"
 #include "support/files.hpp"
 

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "io/gguf_writer.hpp"
+#include "io/gguf/gguf_writer.hpp"
 #include "support/expect.hpp"
 #include "support/files.hpp"
 #include "support/gguf_builder.hpp"

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "io/safetensors_writer.hpp"
+#include "io/safetensors/safetensors_writer.hpp"
 #include "support/expect.hpp"
 #include "support/files.hpp"
 

@@ -1,7 +1,7 @@
 #include "base/error.hpp"
 #include "gpt2_checkpoint.hpp"
 #include "io/json.hpp"
-#include "io/safetensors_writer.hpp"
+#include "io/safetensors/safetensors_writer.hpp"
 #include "llmcore/quant/encode.hpp"
 #include "support/console.hpp"
 #include "support/options.hpp"

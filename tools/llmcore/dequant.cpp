@@ -5,7 +5,7 @@
 #include "base/error.hpp"
 #include "compute/checks.hpp"
 #include "io/json.hpp"
-#include "io/safetensors_writer.hpp"
+#include "io/safetensors/safetensors_writer.hpp"
 #include "llmcore/backend/backend.hpp"
 #include "support/console.hpp"
 #include "support/floats.hpp"

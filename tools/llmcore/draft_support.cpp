@@ -5,7 +5,7 @@
 
 #include "base/error.hpp"
 #include "draft/table.hpp"
-#include "io/file.hpp"
+#include "io/system/file.hpp"
 #include "support/options.hpp"
 
 namespace llmcore::cli {

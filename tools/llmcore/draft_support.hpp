@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "io/output_file.hpp"
+#include "io/system/output_file.hpp"
 #include "llmcore/draft/drafter.hpp"
 #include "support/command.hpp"
 #include "support/console.hpp"

@@ -5,8 +5,8 @@
 
 #include "base/error.hpp"
 #include "engram/owned_layout.hpp"
-#include "io/file.hpp"
 #include "io/json.hpp"
+#include "io/system/file.hpp"
 #include "llmcore/backend/backend.hpp"
 #include "llmcore/engram/model.hpp"
 #include "llmcore/io/gguf.hpp"

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/error.hpp"
-#include "io/output_file.hpp"
+#include "io/system/output_file.hpp"
 #include "llmcore/base/version.hpp"
 #include "support/command.hpp"
 #include "support/console.hpp"

@@ -2,7 +2,7 @@
 #include <map>
 
 #include "base/error.hpp"
-#include "io/gguf_writer.hpp"
+#include "io/gguf/gguf_writer.hpp"
 #include "io/json.hpp"
 #include "quant/encoder.hpp"
 #include "support/options.hpp"

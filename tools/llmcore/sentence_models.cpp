@@ -1,7 +1,7 @@
 #include "sentence_models.hpp"
 
 #include "base/error.hpp"
-#include "io/safetensors_header.hpp"
+#include "io/safetensors/safetensors_header.hpp"
 #include "scorer/model_file.hpp"
 #include "support/input_bytes.hpp"
 #include "support/options.hpp"

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/file.hpp"
+#include "io/system/file.hpp"
 #include "support/npy.hpp"
 #include "support/text_reader.hpp"
 

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "io/output_file.hpp"
-#include "io/scratch_space.hpp"
+#include "io/system/output_file.hpp"
+#include "io/system/scratch_space.hpp"
 #include "support/console.hpp"
 
 namespace llmcore::cli {

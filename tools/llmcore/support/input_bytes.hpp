@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "io/file.hpp"
+#include "io/system/file.hpp"
 
 namespace llmcore::cli {
 

@@ -1,7 +1,7 @@
 #include "support/options.hpp"
 
 #include "base/error.hpp"
-#include "io/file.hpp"
+#include "io/system/file.hpp"
 #include "llmcore/backend/backend.hpp"
 #include "support/console.hpp"
 

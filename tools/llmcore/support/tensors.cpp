@@ -4,8 +4,8 @@
 #include <filesystem>
 
 #include "base/error.hpp"
-#include "io/file.hpp"
-#include "io/safetensors_header.hpp"
+#include "io/safetensors/safetensors_header.hpp"
+#include "io/system/file.hpp"
 #include "llmcore/io/layout_file.hpp"
 #include "support/options.hpp"
 

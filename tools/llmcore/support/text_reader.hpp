@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "io/file.hpp"
+#include "io/system/file.hpp"
 
 namespace llmcore::cli {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/gguf_reader.hpp"
+#include "io/gguf/gguf_reader.hpp"
 #include "llmcore/io/gguf.hpp"
 
 namespace llmcore {

@@ -1,4 +1,4 @@
-#include "io/gguf_header.hpp"
+#include "io/gguf/gguf_header.hpp"
 
 #include <algorithm>
 #include <bit>

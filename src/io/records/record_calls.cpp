@@ -1,4 +1,4 @@
-#include "io/record_calls.hpp"
+#include "io/records/record_calls.hpp"
 
 #include <fcntl.h>
 #include <sys/uio.h>

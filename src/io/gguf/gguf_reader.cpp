@@ -1,4 +1,4 @@
-#include "io/gguf_reader.hpp"
+#include "io/gguf/gguf_reader.hpp"
 
 #include <algorithm>
 #include <utility>

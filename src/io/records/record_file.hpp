@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "base/pool.hpp"
-#include "io/file.hpp"
-#include "io/record_calls.hpp"
+#include "io/records/record_calls.hpp"
+#include "io/system/file.hpp"
 
 namespace llmcore {
 

@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include "base/error.hpp"
-#include "io/gguf_reader.hpp"
+#include "io/gguf/gguf_reader.hpp"
 #include "llmcore/quant/number.hpp"
 
 namespace llmcore {

@@ -1,4 +1,4 @@
-#include "io/output_file.hpp"
+#include "io/system/output_file.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -14,7 +14,7 @@
 #include <optional>
 
 #include "base/error.hpp"
-#include "io/system_call.hpp"
+#include "io/system/system_call.hpp"
 
 namespace llmcore {
 namespace {

@@ -1,11 +1,11 @@
-#include "io/safetensors_writer.hpp"
+#include "io/safetensors/safetensors_writer.hpp"
 
 #include <array>
 
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
 #include "io/json.hpp"
-#include "io/safetensors_header.hpp"
+#include "io/safetensors/safetensors_header.hpp"
 
 namespace llmcore {
 

@@ -1,4 +1,4 @@
-#include "io/scratch_space.hpp"
+#include "io/system/scratch_space.hpp"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -9,7 +9,7 @@
 #include <cstring>
 #include <new>
 
-#include "io/system_call.hpp"
+#include "io/system/system_call.hpp"
 
 namespace llmcore {
 namespace {

@@ -1,4 +1,4 @@
-#include "io/safetensors_header.hpp"
+#include "io/safetensors/safetensors_header.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "io/file.hpp"
 #include "io/json.hpp"
 #include "io/naming.hpp"
+#include "io/system/file.hpp"
 
 namespace llmcore {
 namespace {

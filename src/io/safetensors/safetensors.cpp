@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "io/file.hpp"
-#include "io/safetensors_header.hpp"
+#include "io/safetensors/safetensors_header.hpp"
+#include "io/system/file.hpp"
 
 namespace llmcore {
 

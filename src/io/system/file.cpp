@@ -1,4 +1,4 @@
-#include "io/file.hpp"
+#include "io/system/file.hpp"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -9,7 +9,7 @@
 #include <cerrno>
 
 #include "base/error.hpp"
-#include "io/system_call.hpp"
+#include "io/system/system_call.hpp"
 
 namespace llmcore {
 namespace {

@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "io/output_file.hpp"
+#include "io/system/output_file.hpp"
 #include "llmcore/io/safetensors.hpp"
 
 namespace llmcore {

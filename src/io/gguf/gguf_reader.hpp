@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "io/file.hpp"
+#include "io/system/file.hpp"
 #include "llmcore/io/gguf_value.hpp"
 
 namespace llmcore {

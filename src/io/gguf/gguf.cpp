@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "base/error.hpp"
-#include "io/gguf_header.hpp"
+#include "io/gguf/gguf_header.hpp"
 
 namespace llmcore {
 namespace {

@@ -1,11 +1,11 @@
-#include "io/gguf_writer.hpp"
+#include "io/gguf/gguf_writer.hpp"
 
 #include <algorithm>
 #include <utility>
 
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
-#include "io/gguf_header.hpp"
+#include "io/gguf/gguf_header.hpp"
 
 namespace llmcore {
 namespace {

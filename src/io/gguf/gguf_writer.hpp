@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/output_file.hpp"
+#include "io/system/output_file.hpp"
 #include "llmcore/io/gguf.hpp"
 
 namespace llmcore {

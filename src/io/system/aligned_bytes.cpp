@@ -1,4 +1,4 @@
-#include "io/aligned_bytes.hpp"
+#include "io/system/aligned_bytes.hpp"
 
 #include <sys/mman.h>
 
