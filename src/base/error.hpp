@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "base/float_environment.hpp"
 #include "base/text.hpp"
 #include "llmcore/base/result.hpp"
 
@@ -45,9 +46,11 @@ T take(Result<T> result) {
   if constexpr (!std::is_void_v<T>) return *std::move(result);
 }
 
-/// Runs `body`, and returns its value or whatever it threw, with `operation` before the message.
+/// Runs `body` in the default floating-point environment, and returns its value or whatever it threw, with
+/// `operation` before the message.
 template <typename Body>
 Result<std::invoke_result_t<Body>> guarded(std::string_view operation, Body&& body) noexcept {
+  const DefaultFloatEnvironment environment(&body);
   try {
     if constexpr (std::is_void_v<std::invoke_result_t<Body>>) {
       body();

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <exception>
 
+#include "base/float_environment.hpp"
 #include "llmcore/base/executor.hpp"
 
 namespace llmcore {
@@ -23,6 +24,7 @@ void parallel_for(Executor* executor, std::size_t count, const Body& body) {
   std::exception_ptr failure;
   executor->run(count, [&](std::size_t i) {
     if (i > first_failed.load(std::memory_order_relaxed)) return;
+    const DefaultFloatEnvironment environment;
     try {
       body(i);
     } catch (...) {

@@ -204,6 +204,7 @@ std::span<const std::byte> DraftTable::bytes() const noexcept { return table_->b
 Result<std::size_t> DraftTable::draft(std::span<const std::int32_t> history, std::span<std::int32_t> out,
                                       double theta) const {
   if (detail::is_nan(theta)) return detail::nan_theta_error();
+  const DefaultFloatEnvironment environment(&theta);
   return table_->draft(history, out, theta);
 }
 

@@ -83,6 +83,7 @@ std::string_view to_string(GgufType type) {
 
 template <GgufReadable T>
 Result<T> GgufValue::as() const {
+  const DefaultFloatEnvironment environment;
   try {
     GgufReader reader(encoded(), UINT64_MAX);
     return read_as<T>(reader, type_);
