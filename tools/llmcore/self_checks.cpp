@@ -22,6 +22,7 @@
 #include "llmcore/io/gguf.hpp"
 #include "llmcore/io/layout_file.hpp"
 #include "llmcore/quant/encode.hpp"
+#include "llmcore/quant/layouts.hpp"
 #include "sentence_models.hpp"
 
 namespace llmcore::embedded {
@@ -138,12 +139,16 @@ std::string check_products(const Backend& backend) {
     view.bytes = view.bytes.first(view.rows * view.format.row_bytes(view.columns));
     worst = std::max(worst, product_error(backend, view));
   }
-  MatrixView scaled{layouts::q8_2f, 37, 203};
-  std::vector<std::byte> bytes(*scaled.format.matrix_bytes(scaled.rows, scaled.columns));
-  take(encode(scaled.format, scaled.rows, scaled.columns, wave(scaled.rows * scaled.columns), bytes));
-  scaled.bytes = bytes;
-  worst = std::max(worst, product_error(backend, scaled));
-  return formatted("{} formats, at worst {:.0f}% of the allowed error", types.size() + 1, 100 * worst);
+  // Weights of this usual size give q6_K subnormal F16 scales, which some drivers would flush to zero.
+  for (MatrixView view : {MatrixView{layouts::q8_2f, 37, 203}, MatrixView{layouts::q6_K, 4, 256}}) {
+    std::vector<float> weights = wave(view.rows * view.columns);
+    for (float& weight : weights) weight *= 0.05F;
+    std::vector<std::byte> bytes(*view.format.matrix_bytes(view.rows, view.columns));
+    take(encode(view.format, view.rows, view.columns, weights, bytes));
+    view.bytes = bytes;
+    worst = std::max(worst, product_error(backend, view));
+  }
+  return formatted("{} formats, at worst {:.0f}% of the allowed error", types.size() + 2, 100 * worst);
 }
 
 /// Each layout goes through its file, encodes a wave, and is decoded by the backend as by the walker.
