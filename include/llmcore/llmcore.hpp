@@ -13,6 +13,7 @@
 #include "llmcore/compute/matrix.hpp"
 #include "llmcore/compute/precision.hpp"
 #include "llmcore/compute/product.hpp"
+#include "llmcore/compute/split_product.hpp"
 #include "llmcore/draft/builder.hpp"
 #include "llmcore/draft/constants.hpp"
 #include "llmcore/draft/drafter.hpp"

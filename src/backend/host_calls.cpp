@@ -31,22 +31,6 @@ void with_workspace(detail::BackendState& state, const Body& body) {
   state.idle_workspaces.push_back(std::move(workspace));
 }
 
-/// A caller's span as a buffer of a device that computes in host memory.
-class LentSpan {
- public:
-  LentSpan(const Backend& backend, std::span<const float> values)
-      : storage_(device_of(backend), const_cast<std::byte*>(std::as_bytes(values).data())),
-        size_(values.size()) {}
-
-  Buffer<float> buffer() {
-    return detail::Handles::buffer<float>({std::shared_ptr<void>(), &storage_}, 0, size_);
-  }
-
- private:
-  compute::Storage storage_;
-  std::size_t size_;
-};
-
 const Buffer<float>& reserve(const Backend& backend, Buffer<float>& buffer, std::size_t size) {
   if (!buffer || buffer.size() < size) buffer = take(backend.allocate(size));
   return buffer;
@@ -61,9 +45,8 @@ void run_on_spans(const Backend& backend, std::span<const float> input, std::spa
   with_workspace(*detail::Handles::state(backend), [&](Workspace& workspace) {
     compute::Recorder& recorder = workspace.recorder;
     if (device_of(backend)->is_host()) {
-      LentSpan source(backend, input);
-      LentSpan target(backend, output);
-      recorder.record(make_operation(source.buffer(), target.buffer(), Range{0, count}));
+      recorder.record(make_operation(Buffer<float>::borrow_read_only(input), Buffer<float>::borrow(output),
+                                     Range{0, count}));
       return recorder.run();
     }
     const std::size_t input_width = input.size() / count;

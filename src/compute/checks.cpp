@@ -16,7 +16,7 @@ constexpr ErrorCode invalid = ErrorCode::invalid_argument;
 /// The elements that an operation touches in one buffer: `count` runs of `width`, one every `stride`.
 struct Region {
   std::string_view name;
-  const Storage* storage;
+  const Storage* storage;  ///< Null for borrowed memory.
   std::size_t start, count, width, stride;
   bool written;
 
@@ -34,6 +34,18 @@ bool overlap(const Region& a, const Region& b) {
     if (next < b.count && b.start + next * b.stride < begin + a.width) return true;
   }
   return false;
+}
+
+bool same_routes(const Experts& a, const Experts& b) {
+  if (a.count != b.count || a.used != b.used) return false;
+  return a.count == 0 || (&storage_of(a.ids) == &storage_of(b.ids) && a.ids.offset() == b.ids.offset() &&
+                          a.ids.stride() == b.ids.stride());
+}
+
+bool is_set(const FoldedCopy& copy) { return copy.reader || copy.output; }
+
+bool has_copies(const Product& product) {
+  return std::any_of(product.folded_copies.begin(), product.folded_copies.end(), is_set);
 }
 
 class Checker {
@@ -63,6 +75,9 @@ class Checker {
     if (op.gated && (op.first.rows.size() != op.second.rows.size() || op.first.count != op.second.count)) {
       fail(invalid, "the gate has {} vectors of {} rows, the product {} of {}", op.first.count,
            op.first.rows.size(), op.second.count, op.second.rows.size());
+    }
+    if (op.gated && !same_routes(op.first.experts, op.second.experts)) {
+      fail(invalid, "the gate and the product must have the same experts and buffer of ids");
     }
     if (!first_has_work) op.first = std::exchange(op.second, {});
     if (!second_has_work) op.second = {};
@@ -126,8 +141,10 @@ class Checker {
   template <typename T>
   void fits(std::string_view name, Buffer<T>& buffer, std::size_t count, std::size_t width) const {
     if (!buffer) fail(invalid, "the {} buffer is missing", name);
-    if (storage_of(buffer).device() != &device_)
-      fail(invalid, "the {} buffer belongs to another backend", name);
+    if (const Device* owner = storage_of(buffer).device(); owner != &device_) {
+      if (owner) fail(invalid, "the {} buffer belongs to another backend", name);
+      if (!device_.is_host()) fail(invalid, "the {} buffer is borrowed, which only a CPU can use", name);
+    }
     if (buffer.stride() == 0) detail::Handles::set_stride(buffer, width);
     if (count == 0 || width == 0) return;
     if (buffer.stride() < width) {
@@ -146,8 +163,11 @@ class Checker {
   bool uses(std::string_view name, Buffer<T>& buffer, std::size_t count, std::size_t width, bool written,
             const Region* twin = nullptr) {
     fits(name, buffer, count, width);
+    const Storage& storage = storage_of(buffer);
+    if (written && !storage.writable()) fail(invalid, "the {} buffer is read-only", name);
     if (count == 0 || width == 0) return false;
-    const Region region{name, &storage_of(buffer), buffer.offset(), count, width, buffer.stride(), written};
+    const Region region{
+        name, storage.device() ? &storage : nullptr, buffer.offset(), count, width, buffer.stride(), written};
     for (const Region& earlier : std::span(regions_).first(used_)) {
       if (!(written || earlier.written) || (&earlier == twin && region.coincides(earlier))) continue;
       if (overlap(earlier, region)) fail(invalid, "the {} and {} buffers overlap", earlier.name, name);
@@ -178,10 +198,30 @@ class Checker {
     return uses("output", output, count, width, true, twin);
   }
 
+  /// Returns the number of matrices that are stacked.
+  std::size_t experts(Product& p) {
+    Experts& experts = p.experts;
+    if (experts.count == 0) {
+      if (experts.ids || experts.used != 1) fail(invalid, "the number of experts is missing");
+      return 1;
+    }
+    if (p.matrix.rows() % experts.count != 0) {
+      fail(invalid, "{} experts cannot share the matrix's {} rows equally", experts.count, p.matrix.rows());
+    }
+    if (experts.used == 0) fail(invalid, "a token must use at least one expert");
+    if (checked_product(p.count, experts.used, "the output") > INT32_MAX || experts.count > INT32_MAX) {
+      fail(ErrorCode::limit_exceeded, "a product has fewer than 2^31 experts and output vectors");
+    }
+    if (has_copies(p)) fail(invalid, "a product over experts has no folded copies");
+    uses("ids", experts.ids, p.count, experts.used, false);
+    return experts.count;
+  }
+
   /// All of a product but what it writes.
   void operands(Product& p) {
     owned(p.matrix);
-    p.rows = resolve(p.rows, p.matrix.rows(), "rows");
+    const std::size_t stacked = experts(p);
+    p.rows = resolve(p.rows, p.matrix.rows() / stacked, "rows");
     p.columns = resolve(p.columns, p.matrix.columns(), "columns");
     const std::size_t block = p.matrix.format().block_elements();
     if (p.columns.size() == 0) fail(invalid, "a product needs at least one column");
@@ -191,13 +231,12 @@ class Checker {
     if (p.precision < Precision::exact || p.precision > Precision::fast) fail(invalid, "unknown precision");
     if (p.activation < Activation::none || p.activation > Activation::silu)
       fail(invalid, "unknown activation");
-    reads("input", p.input, p.count, p.columns.size());
-    if (p.bias) reads("bias", p.bias, 1, p.rows.size());
+    reads("input", p.input, input_count(p), p.columns.size());
+    if (p.bias) reads("bias", p.bias, stacked, p.rows.size());
   }
 
   bool gate(Product& p) {
-    const auto is_set = [](const FoldedCopy& copy) { return copy.reader || copy.output; };
-    if (p.output || p.residual || std::any_of(p.folded_copies.begin(), p.folded_copies.end(), is_set)) {
+    if (p.output || p.residual || has_copies(p)) {
       fail(invalid, "a gate has no output, residual or folded copies");
     }
     operands(p);
@@ -208,7 +247,7 @@ class Checker {
     operands(p);
     const std::size_t rows = p.rows.size();
     for (FoldedCopy& copy : p.folded_copies) {
-      if (!copy.reader && !copy.output) continue;
+      if (!is_set(copy)) continue;
       owned(copy.reader);
       if (copy.reader.columns() != p.matrix.rows()) {
         fail(invalid, "a folded copy's reader has {} columns; expected the matrix's {} rows",
@@ -216,8 +255,8 @@ class Checker {
       }
       writes("folded copy's", copy.output, p.count, rows);
     }
-    return p.residual ? transforms(p.residual, p.output, p.count, rows, "residual")
-                      : writes("output", p.output, p.count, rows);
+    return p.residual ? transforms(p.residual, p.output, output_count(p), rows, "residual")
+                      : writes("output", p.output, output_count(p), rows);
   }
 
   const Device& device_;

@@ -20,22 +20,25 @@ class Device;
 // The two that public handles point to.
 namespace llmcore::detail {
 
-/// Memory on a device. A device with memory of its own derives from this.
+/// Memory on a device. A device with memory of its own derives from this. Without a device it stands for the
+/// host's whole address space, in which borrowed buffers lie.
 class Storage {
  public:
-  Storage(std::shared_ptr<const compute::Device> device, std::byte* host)
-      : device_(std::move(device)), host_(host) {}
+  Storage(std::shared_ptr<const compute::Device> device, std::byte* host, bool writable = true)
+      : device_(std::move(device)), host_(host), writable_(writable) {}
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
   virtual ~Storage() = default;
 
   const compute::Device* device() const { return device_.get(); }
-  /// The memory's address if the device `is_host`, where it may be a caller's, aligned only as a float.
+  /// The memory's address if the device `is_host`.
   std::byte* host() const { return host_; }
+  bool writable() const { return writable_; }
 
  private:
   std::shared_ptr<const compute::Device> device_;
   std::byte* host_;
+  bool writable_;
 };
 
 /// Weights in whatever form their device keeps them.
@@ -94,7 +97,7 @@ class Device : public std::enable_shared_from_this<Device> {
 
   virtual const DeviceInfo& info() const = 0;
 
-  /// Whether it computes in the host's memory, so that a plain `Storage` can lend it a caller's span.
+  /// Whether it computes in the host's memory, and so takes borrowed buffers.
   virtual bool is_host() const = 0;
 
   /// Zeroed memory of at least one element.

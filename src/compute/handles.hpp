@@ -3,6 +3,7 @@
 // The inside of the public handles.
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <utility>
 
@@ -82,7 +83,9 @@ const Concrete& weights_of(const Matrix& matrix) {
 template <typename T>
 T* host_vector(const Buffer<T>& buffer, std::size_t vector = 0) {
   if (!buffer) return nullptr;
-  return reinterpret_cast<T*>(storage_of(buffer).host()) + buffer.offset() + vector * buffer.stride();
+  // As integers, because borrowed memory counts from null.
+  const auto start = reinterpret_cast<std::uintptr_t>(storage_of(buffer).host());
+  return reinterpret_cast<T*>(start + (buffer.offset() + vector * buffer.stride()) * sizeof(T));
 }
 
 }  // namespace llmcore::compute

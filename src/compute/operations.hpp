@@ -42,8 +42,15 @@ struct Gather {
   bool accumulate = false;
 };
 
+/// The number of vectors that a product reads, and that it writes.
+inline std::size_t input_count(const Product& product) {
+  return product.count * (product.experts.input_per_expert ? product.experts.used : 1);
+}
+inline std::size_t output_count(const Product& product) { return product.count * product.experts.used; }
+
 /// One product, or two if `second` has a matrix.
-/// With `gated`, `first` writes nothing: its activated values multiply those of `second` before the residual.
+/// Without experts, a product's `experts` are the default ones. With `gated`, `first` writes nothing: its
+/// activated values multiply those of `second` before the residual.
 struct Multiply {
   Product first{};
   Product second{};

@@ -21,6 +21,13 @@ std::size_t index_at(const Buffer<std::int32_t>& indices, std::size_t i) {
 
 float* as_floats(std::byte* scratch) { return reinterpret_cast<float*>(scratch); }
 
+void apply_factor(const Matrix& matrix, std::size_t row, float* values) {
+  const auto factors = compute::weights_of(matrix).factors();
+  if (factors.empty()) return;
+  for (std::size_t i = 0; i < matrix.columns(); ++i)
+    values[i] *= factors[row / (matrix.rows() / factors.size())];
+}
+
 }  // namespace
 
 void execute(const compute::Upload& op, Context&) {
@@ -45,6 +52,8 @@ void execute(const compute::Decode& op, Context& context) {
     } else {
       matrix.weights().decode_row(row, output);
     }
+    for (std::size_t r = row; r < std::min(row + run, op.rows.end); ++r)
+      apply_factor(op.matrix, r, output + (r - row) * width);
   });
 }
 
@@ -66,6 +75,7 @@ void execute(const compute::Gather& op, Context& context) {
                               .output = {output}});
     } else {
       weights.decode_row(row, output);
+      apply_factor(op.matrix, row, output);
     }
   });
 }

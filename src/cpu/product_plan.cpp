@@ -72,6 +72,11 @@ Vectors<float> ProductPlan::sums(Range rows, std::byte* scratch) const {
                        .sums_stride = whole.size(),
                        .scratch = scratch});
   }
+  const auto factors = compute::weights_of(product_.matrix).factors();
+  for (std::size_t row = rows.begin; row < rows.end && !factors.empty(); ++row) {
+    const float factor = factors[row / (product_.matrix.rows() / factors.size())];
+    for (std::size_t v = 0; v < slab_.size(); ++v) tile[v * whole.size() + row - whole.begin] *= factor;
+  }
   return {tile + (rows.begin - whole.begin), whole.size()};
 }
 

@@ -70,8 +70,9 @@ struct StoredMatrix {
   std::size_t rows = 0;
   std::size_t columns = 0;
   std::vector<std::byte> bytes{};
+  std::vector<float> factors{};
 
-  MatrixView view() const { return {format, rows, columns, bytes}; }
+  MatrixView view() const { return {format, rows, columns, bytes, factors}; }
 };
 
 /// The values of `view`, by the reference walker.
@@ -120,15 +121,16 @@ inline void put_bits(const Plane& plane, std::byte* block, std::uint32_t index, 
 inline void tame_block(const BlockLayout& layout, std::byte* block, Random& random) {
   if (layout.scale) fill_tame(layout.scale->number, block + layout.scale->byte_offset, 1, random);
   if (layout.min) fill_tame(layout.min->number, block + layout.min->byte_offset, 1, random);
-  const auto tame_code = [&](const Code& code) {
-    for (std::uint32_t group = 0; group < layout.groups() && !code.number.is_integer(); ++group) {
+  const auto tame_code = [&](const Code& code, std::uint32_t items) {
+    for (std::uint32_t item = 0; item < items && !code.number.is_integer(); ++item) {
       const std::uint64_t bits = tame_bits(code.number, random);
-      put_bits(code.low, block, group, bits);
-      if (code.high) put_bits(*code.high, block, group, bits >> code.low.bits);
+      put_bits(code.low, block, item, bits);
+      if (code.high) put_bits(*code.high, block, item, bits >> code.low.bits);
     }
   };
-  if (layout.sub) tame_code(layout.sub->scale);
-  if (layout.sub && layout.sub->min) tame_code(*layout.sub->min);
+  tame_code(layout.element, layout.elements);
+  if (layout.sub) tame_code(layout.sub->scale, layout.groups());
+  if (layout.sub && layout.sub->min) tame_code(*layout.sub->min, layout.groups());
 }
 
 /// A decoder does not say where its scale is. ggml's have it in their first or last bytes, so those are

@@ -49,6 +49,12 @@ class Backend {
   /// Copies a matrix, without loss, into the form that this device multiplies fastest.
   Result<Matrix> prepare(const MatrixView& view) const;
 
+  /// On the CPU: `prepare` into the host's memory, which must outlive the matrix. That has at least
+  /// `prepared_bytes` of the same format and shape, and starts at a multiple of `prepared_alignment`.
+  Result<Matrix> prepare_into(const MatrixView& view, std::span<std::byte> memory) const;
+  Result<std::size_t> prepared_bytes(const Format& format, std::size_t rows, std::size_t columns) const;
+  static constexpr std::size_t prepared_alignment = 64;
+
   /// A matrix that stays as it is stored. The CPU borrows the bytes, which must outlive the matrix. A GPU
   /// has to copy them.
   Result<Matrix> in_place(const MatrixView& view) const;

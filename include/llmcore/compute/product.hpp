@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 
 #include "llmcore/base/range.hpp"
 #include "llmcore/compute/buffer.hpp"
@@ -24,6 +25,23 @@ struct FoldedCopy {
   Matrix reader{};
   /// Shaped like the product's output.
   Buffer<float> output{};
+};
+
+/// Makes a product one over experts, whose matrices are stacked in its `matrix`. The product's `count` is
+/// then that of tokens, and output vector `t * used + k` comes from expert `k` of token `t`.
+///
+/// `rows` counts within one expert, the bias has a vector for each expert, the residual is shaped like the
+/// output, and there are no folded copies. A gate and its product name the same experts.
+struct Experts {
+  /// How many are stacked, each with an equal share of the rows. Zero in an ordinary product.
+  std::size_t count = 0;
+  /// How many each token goes to.
+  std::size_t used = 1;
+  /// A vector of `used` ids for each token. An id out of range gives an output vector of NaN.
+  Buffer<std::int32_t> ids{};
+  /// Whether there is an input vector for each output vector, as for the last product of a feed-forward
+  /// layer. Otherwise there is one for each token.
+  bool input_per_expert = false;
 };
 
 /// `output[v] = activation(matrix × input[v] + bias) + residual[v]` for each of `count` vectors.
@@ -51,6 +69,7 @@ struct Product {
   bool input_is_folded = false;
   /// Empty entries are skipped.
   std::array<FoldedCopy, 4> folded_copies{};
+  Experts experts{};
 };
 
 }  // namespace llmcore
