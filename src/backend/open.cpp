@@ -33,7 +33,9 @@ std::shared_ptr<compute::Device> open_device(std::string_view name, const Backen
 
 }  // namespace
 
-Result<std::vector<DeviceInfo>> Backend::list() { return guarded("Backend::list", list_devices); }
+Result<std::vector<DeviceInfo>> Backend::list() {
+  return guarded("Backend::list", [] { return list_devices(); });
+}
 
 Result<Backend> Backend::open(std::string_view name, const BackendOptions& options) {
   return guarded("", [&] {
