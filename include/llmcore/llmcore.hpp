@@ -31,6 +31,7 @@
 #include "llmcore/io/gguf_value.hpp"
 #include "llmcore/io/layout_file.hpp"
 #include "llmcore/io/safetensors.hpp"
+#include "llmcore/io/tensor_file.hpp"
 #include "llmcore/quant/block_layout.hpp"
 #include "llmcore/quant/encode.hpp"
 #include "llmcore/quant/format.hpp"

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "base/error.hpp"
+#include "io/file_kind.hpp"
 #include "io/system/file.hpp"
 
 namespace llmcore {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/error.hpp"
+#include "io/names.hpp"
 
 namespace llmcore::engram {
 namespace {
@@ -309,13 +310,14 @@ class ModelReader {
                                  : std::string(names_.joint_tensor);
     const GgufTensor* tensor = file_.find_tensor(name);
     if (!tensor) fail(ErrorCode::not_found, "the file lacks the tensor {}", quoted(name));
-    return within(formatted("tensor {}", quoted(name)),
-                  [&] { return table_in(*tensor, first_row, layout_.rows[layer]); });
+    decodable(*tensor);
+    return naming("tensor", name, [&] { return table_in(*tensor, first_row, layout_.rows[layer]); });
   }
 
   EngramTableSource table_in(const GgufTensor& tensor, std::uint64_t first_row, std::uint64_t rows) const {
     const bool packed = keys_.has(ds4.encoding);
-    if (!tensor.format) fail(ErrorCode::unsupported, "unknown type {}", tensor.ggml_id);
+    const std::span<const float> factors = take(file_.factors(tensor.name));
+    if (factors.size() > 1) fail(ErrorCode::unsupported, "expected one scale, found {}", factors.size());
     if (packed && tensor.ggml_id != ggml_i8) {
       fail(ErrorCode::invalid_data, "expected type i8 for {}, found {}", packed_row_encoding,
            tensor.format->name());
@@ -335,7 +337,8 @@ class ModelReader {
             .offset = tensor.offset + first_row * tensor.format->row_bytes(columns),
             .rows = rows,
             .width = width,
-            .format = packed ? std::nullopt : tensor.format};
+            .format = packed ? std::nullopt : tensor.format,
+            .factor = factors.empty() ? 1 : factors[0]};
   }
 
   const GgufFile& file_;

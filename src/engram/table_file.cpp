@@ -77,6 +77,9 @@ class RowJob final : public RecordJob {
   void deliver(std::size_t index, const std::byte* record) noexcept override {
     const std::span<float> row = places_.row(order_[index]);
     if (!decoder_.decode(record, row.data())) return report(index, EDOM);
+    if (const float factor = source_.factor; factor != 1) {
+      for (float& value : row) value *= factor;
+    }
     for (std::size_t copy = index + 1; copy < order_.size() && id_at(copy) == id_at(index); ++copy) {
       std::copy(row.begin(), row.end(), places_.row(order_[copy]).begin());
     }

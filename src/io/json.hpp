@@ -3,17 +3,11 @@
 // Reading and writing JSON, so that only json.cpp has to compile the JSON library.
 
 #include <concepts>
-#include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <initializer_list>
 #include <limits>
 #include <memory>
 #include <optional>
-#include <string>
-#include <string_view>
-#include <type_traits>
-#include <utility>
 #include <vector>
 
 #include "base/text.hpp"
@@ -23,51 +17,35 @@ namespace llmcore {
 /// How much a document may hold. Parsed, a number takes 16 bytes and anything else about 100.
 struct JsonLimits {
   std::size_t values = std::size_t{1} << 21;
-  /// Strings, keys, lists and objects.
-  std::size_t compounds = std::size_t{1} << 17;
+  std::size_t compounds = std::size_t{1} << 17;  ///< Strings, keys, lists and objects.
 };
 
 /// A value in a parsed document, which it keeps alive. Asking for what is not there fails with
 /// `invalid_data` and the value's path, as in "element.low.digits[1].radix: expected an integer, got null".
 class Json {
  public:
-  static constexpr std::size_t max_depth = 64;
+  using UseMember = std::function<void(const std::string& key, const Json& value)>;
 
-  /// Skips a byte-order mark, and refuses repeated keys. Text beyond `limits` or `max_depth` is refused
-  /// before any of it is parsed.
-  static Json parse(std::string_view text, JsonLimits limits = {});
-
-  /// Parses an object a member at a time, keeping none after `use` has seen it. The limits hold for each, and
-  /// it is for `use` to refuse a repeated key.
-  static void parse_members(std::string_view text, JsonLimits limits,
-                            const std::function<void(std::string key, const Json& value)>& use);
+  /// Refuses repeated keys, and stops at the first value beyond `limits`. With `use`, it hands over each
+  /// member of the outermost object and keeps none, and the limits hold for each.
+  static Json parse(std::string_view text, JsonLimits limits = {}, const UseMember& use = {});
 
   bool is_null() const;
-  bool is_boolean() const;
   bool is_number() const;
   bool is_string() const;
   bool is_array() const;
-  bool is_object() const;
-
   bool boolean() const;
   double number() const;
   const std::string& string() const;
-
   /// A whole number from `least` to `most`. `4.0` counts as one.
   template <std::integral T>
   T integer(T least = std::numeric_limits<T>::min(), T most = std::numeric_limits<T>::max()) const {
-    if constexpr (std::is_signed_v<T>) {
-      return static_cast<T>(signed_integer(least, most));
-    } else {
-      return static_cast<T>(unsigned_integer(least, most));
-    }
+    return static_cast<T>(integer_bits(least, most));
   }
 
-  /// The length and the items of an array.
   std::size_t size() const;
   Json at(std::size_t index) const;
   std::vector<Json> items() const;
-
   template <std::integral T>
   std::vector<T> integers(T least = std::numeric_limits<T>::min(),
                           T most = std::numeric_limits<T>::max()) const {
@@ -76,39 +54,35 @@ class Json {
     return values;
   }
 
-  /// The member `key` of an object, which must be there.
+  /// The member `key`, which must be there; or unless it is missing or null; or all, sorted by key.
   Json operator[](std::string_view key) const;
-  /// The member `key`, unless it is missing or null.
   std::optional<Json> find(std::string_view key) const;
-  /// All members, sorted by key.
   std::vector<std::pair<std::string, Json>> members() const;
   /// Fails if the object has any other key.
   void allow_only(std::initializer_list<std::string_view> keys) const;
 
   /// Fails with this value's path and `problem`.
   [[noreturn]] void refuse(std::string_view problem) const;
-
   /// The value as one line of JSON.
   std::string text() const;
 
  private:
-  friend struct JsonNodes;
   Json(std::shared_ptr<const void> root, const void* node) : root_(std::move(root)), node_(node) {}
-
-  std::int64_t signed_integer(std::int64_t least, std::int64_t most) const;
-  std::uint64_t unsigned_integer(std::uint64_t least, std::uint64_t most) const;
+  /// The library's value. Fails unless it `matches` what is `expected`.
+  const auto& node(bool matches = true, std::string_view expected = {}) const;
+  std::uint64_t integer_bits(std::int64_t least, std::uint64_t most) const;
 
   std::shared_ptr<const void> root_;
   const void* node_;
 };
 
-/// Parses a text file of at most `max_bytes`, and passes it to `use`. Every error names the file.
+/// Parses a text file of at most `max_bytes`, and passes it to `use`. Every error names the file. Python's
+/// `NaN`, `Infinity` and `-Infinity` become strings, so they fail only where a number is asked for.
 void read_json_file(const std::string& path, std::uint64_t max_bytes,
-                    const std::function<void(const Json&)>& use);
+                    const std::function<void(const Json&)>& use, JsonLimits limits = {});
 
 /// A JSON string in which no control character is raw. Invalid UTF-8 becomes U+FFFD.
 std::string json_string(std::string_view text);
-
 /// The shortest digits that read back as exactly `value`, or null if it is not finite.
 std::string json_number(double value);
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "io/file_kind.hpp"
 #include "io/json.hpp"
 #include "io/system/file.hpp"
 #include "llmcore/quant/validation.hpp"
@@ -166,7 +167,7 @@ Result<Format> layout_from_file(const std::string& path) {
   return guarded("", [&] {
     const std::string text = read_text_file(path, max_layout_file_bytes);
     return within(input_name(path), [&] {
-      refuse_lookalike(bytes_of(text));
+      refuse_lookalike(bytes_of(text), FileKind::json);
       return parse_layout(text);
     });
   });

@@ -28,7 +28,7 @@ constexpr Entry<const BlockLayout*> block_layouts[] = {
     {"q3_K", 11, &layouts::q3_K},     {"q4_K", 12, &layouts::q4_K},     {"q5_K", 13, &layouts::q5_K},
     {"q6_K", 14, &layouts::q6_K},     {"q8_K", 15, &layouts::q8_K},     {"tq2_0", 35, &layouts::tq2_0},
     {"iq4_nl", 20, &layouts::iq4_nl}, {"iq4_xs", 23, &layouts::iq4_xs}, {"mxfp4", 39, &layouts::mxfp4},
-    {"nvfp4", 40, &layouts::nvfp4},
+    {"nvfp4", 40, &layouts::nvfp4},   {"mxfp8", {}, &layouts::mxfp8},
 };
 
 constexpr Entry<const GridFormat*> grid_formats[] = {
@@ -44,6 +44,8 @@ constexpr Entry<RowScaledLayout> row_scaled[] = {
 };
 
 constexpr Entry<NumberLayout> other_numbers[] = {
+    {"f8_e4m3", 43, numbers::e4m3},
+    {"f8_e5m2", {}, numbers::e5m2},
     {"f64", 28, numbers::f64},
     {"i8", 24, numbers::signed_integer(8)},
     {"i16", 25, numbers::signed_integer(16)},

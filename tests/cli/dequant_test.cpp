@@ -66,7 +66,7 @@ TEST_F(Dequant, BadInputLeavesNoOutput) {
   };
   EXPECT_TRUE(is_refused(run({folder.path("absent"), "w"}), 1, "absent"));
   EXPECT_TRUE(is_refused(run({cut, "w"}), 1, "cut"));
-  EXPECT_TRUE(is_refused(run({model, "v"}), 1, "no tensor 'v'; it has w"));
+  EXPECT_TRUE(is_refused(run({model, "v"}), 1, "no tensor 'v'; it has 'odd\\x1b', 'w'"));
   EXPECT_TRUE(is_refused(run({model, "w", "--rows", "2:4"}), 1, "out of range"));
   EXPECT_TRUE(is_refused(run({model, "w", "--backend", "abacus"}), 1, "cpu:portable"));
   EXPECT_TRUE(is_refused(run({model, "--format", "q9", "--shape", "1x32"}), 1, "q4_K"));

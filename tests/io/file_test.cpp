@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "io/file_kind.hpp"
 #include "io/system/output_file.hpp"
 #include "support/expect.hpp"
 #include "support/files.hpp"
@@ -41,7 +42,7 @@ TEST(Lookalikes, AreCalledWhatTheyAre) {
   EXPECT_TRUE(is_called("", "empty"));
   EXPECT_TRUE(is_called("version https://git-lfs.github.com/spec/v1\n", "Git LFS"));
   EXPECT_TRUE(is_called("\xEF\xBB\xBF\n <!DOCTYPE html>", "HTML"));
-  EXPECT_NO_THROW(refuse_lookalike(bytes_of("GGUF")));
+  EXPECT_NO_THROW(refuse_lookalike(bytes_of("GGUF"), FileKind::gguf));
 }
 
 TEST(OutputFile, LeavesTheEarlierFileUntilItCommits) {

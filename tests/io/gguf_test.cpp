@@ -5,7 +5,6 @@
 #include <filesystem>
 #include <fstream>
 
-#include "io/gguf/gguf_writer.hpp"
 #include "support/expect.hpp"
 #include "support/files.hpp"
 #include "support/gguf_builder.hpp"
@@ -28,25 +27,6 @@ GgufBuilder with_every_kind_of_value() {
   builder.key("f64", 0.1).key("yes", true).key("text", "hi").key("none", std::vector<std::int32_t>{});
   builder.key("ids", std::vector<std::int16_t>{1, -2}).key("words", std::vector<std::string>{"a", "", "bc"});
   return builder.key("nested", std::vector<std::vector<std::uint8_t>>{{1}, {2, 3}});
-}
-
-// [example gguf-row]
-Result<std::vector<float>> embedding_of(const std::string& path, std::size_t token) {
-  const auto file = GgufFile::open(path);
-  if (!file) return file.error();
-  const auto table = file->matrix("token_embd.weight");
-  if (!table) return table.error();
-  std::vector<float> row(table->columns);
-  if (auto done = decode(*table, row, {token, token + 1}); !done) return done.error();
-  return row;
-}
-// [end]
-
-TEST(Gguf, DecodesARowOfAFile) {
-  const TemporaryFolder folder;
-  const std::string bytes =
-      GgufBuilder().tensor("token_embd.weight", {2, 2}, f32, raw_bytes<float>({1, 2, 3, 4})).bytes();
-  EXPECT_EQ(take(embedding_of(folder.write("m.gguf", bytes), 1)), (std::vector<float>{3, 4}));
 }
 
 TEST(Gguf, ConvertsMetadataWithoutLoss) {
@@ -133,6 +113,61 @@ TEST(Gguf, AnExpertIsAMatrix) {
   EXPECT_TRUE(fails_with(file.matrix("experts", 3), ErrorCode::invalid_argument, "3 experts"));
 }
 
+TEST(Gguf, AScaleMultipliesItsWeightFromAnyShard) {
+  const std::string first = GgufBuilder()
+                                .split(0, 2, 9)
+                                .tensor("one.weight", {1, 2}, i8, "\1\2")
+                                .tensor("each.weight", {1, 1, 2}, i8, "\1\2")
+                                .tensor("odd.weight", {1, 2}, i8, "\1\2")
+                                .tensor("blk.0.ffn_gate_inp.weight", {2, 1}, i8, "\1\2")
+                                .bytes();
+  GgufBuilder builder;
+  builder.split(1, 2, 9).align(1).tensor("one.input_scale", {1}, i8, "\7");
+  builder.tensor("one.scale", {1}, f32, raw_bytes<float>({3}));
+  for (const char* name : {"each.scale", "odd.scale", "blk.0.ffn_gate_inp.scale"})
+    builder.tensor(name, {2}, f32, raw_bytes<float>({10, 100}));
+  const std::string second = builder.bytes();
+  const std::span<const std::byte> shards[] = {bytes_of(first), bytes_of(second)};
+  const GgufFile file = take(GgufFile::from_shards(shards));
+  EXPECT_EQ(reference_values(take(file.matrix("one.weight"))), (std::vector<float>{3, 6}));
+  EXPECT_EQ(reference_values(take(file.matrix("each.weight"))), (std::vector<float>{10, 200}));
+  EXPECT_EQ(reference_values(take(file.matrix("each.weight", 1))), std::vector<float>{200});
+  EXPECT_EQ(reference_values(take(file.matrix("blk.0.ffn_gate_inp.weight"))), (std::vector<float>{1, 2}));
+  EXPECT_TRUE(fails_with(file.matrix("odd.weight"), ErrorCode::unsupported, "'odd.scale'"));
+}
+
+TEST(Gguf, TellsTheTwoKindsOfType43ByTheirRoom) {
+  const auto format_of = [](const GgufBuilder& builder) {
+    const std::string bytes = builder.bytes();
+    const GgufFile file = take(parse(bytes));
+    const GgufTensor& tensor = *file.find_tensor("t");
+    return tensor.format ? std::string(tensor.format->name()) : tensor.problem;
+  };
+  for (const auto& [block, name] : {std::pair{32, "f8_e4m3"}, std::pair{33, "mxfp8"}}) {
+    const std::string row(block, '\1');
+    EXPECT_EQ(format_of(GgufBuilder().tensor("t", {32}, 43, row)), name);
+    EXPECT_EQ(format_of(GgufBuilder().tensor("t", {32}, 43, row).tensor("u", {1}, i8, "u")), name);
+    // Padding hides the difference, unless another tensor shows it.
+    GgufBuilder padded;
+    padded.align(64).tensor("t", {32}, 43, row);
+    EXPECT_EQ(format_of(GgufBuilder(padded).tensor("u", {32}, 43, row)), name);
+    EXPECT_TRUE(contains(format_of(padded.tensor("u", {1}, i8, "u")), "does not tell"));
+  }
+}
+
+TEST(Gguf, ATensorThatRunsIntoTheNextSpoilsOnlyItself) {
+  const std::string bytes = GgufBuilder()
+                                .tensor("long", {33}, i8, "x")
+                                .record("alias", {2}, i8, 32)
+                                .record("empty", {0}, i8, 64)
+                                .tensor("next", {40}, i8, std::string(40, 'n'))
+                                .bytes();
+  const GgufFile file = take(parse(bytes));
+  EXPECT_TRUE(fails_with(file.matrix("long"), ErrorCode::unsupported, "'long' runs into 'alias'"));
+  EXPECT_EQ(tensor_text(file, "alias"), "nn");
+  EXPECT_EQ(tensor_text(file, "next").size(), 40U);
+}
+
 TEST(Gguf, ReadsTheEndOfAHugeSparseFile) {
   const TemporaryFolder folder;
   constexpr std::uint64_t size = std::uint64_t{200} << 30;
@@ -210,7 +245,8 @@ TEST(Gguf, RefusesInconsistentFiles) {
       {GgufBuilder().key("general.alignment", 0U).bytes(), "general.alignment"},
       {GgufBuilder().key("general.alignment", 12U).bytes(), "found 12"},
       {GgufBuilder().key("general.alignment", "32").bytes(), "general.alignment"},
-      {GgufBuilder().tensor("t", {1, 1, 1, 1, 1}, i8, "x").bytes(), "tensor 't': expected a rank"},
+      {GgufBuilder().tensor("t", std::vector<std::uint64_t>(33, 1), i8, "x").bytes(),
+       "tensor 't': expected a rank"},
       {GgufBuilder().tensor("t", {16, 2}, q4_0, std::string(18, 'x')).bytes(), "row length 16"},
       {GgufBuilder().record("t", {0, 1ULL << 32, 1ULL << 32}, f32, 0).bytes(), "overflow"},
       {GgufBuilder().tensor("a", {9}, i8, "123456789").record("t", {1}, i8, 8).bytes(), "alignment 32"},
@@ -243,27 +279,6 @@ TEST(Gguf, RefusesEveryTruncationAndSurvivesEveryChangedByte) {
       ASSERT_TRUE(succeeds(validate(take(file->matrix(file->tensors()[0].name))))) << i;
     }
   }
-}
-
-TEST(GgufWriter, WritesWhatTheSpecificationSaysAndPadsTheLastTensor) {
-  const std::string source = with_every_kind_of_value().bytes();
-  const GgufFile original = take(parse(source));
-  const TemporaryFolder folder;
-  GgufWriter writer(folder.path("out.gguf"), 64);
-  for (const GgufValue& value : original.metadata()) writer.add_key(value);
-  writer.add_key("general.alignment", 64);
-  GgufBuilder expected = with_every_kind_of_value().align(64);
-  for (const std::string_view text : {"abc", "", "de"}) {
-    const std::vector<std::uint64_t> extents{text.size()};
-    writer.add_tensor(text, extents, i8, text.size());
-    expected.tensor(text, extents, i8, text);
-  }
-  writer.write(bytes_of("ab"));
-  writer.write(bytes_of("cd"));
-  EXPECT_TRUE(throws([&] { writer.commit(); }, ErrorCode::invalid_argument, "1 of its 2 bytes"));
-  writer.write(bytes_of("e"));
-  writer.commit();
-  EXPECT_EQ(contents_of(folder.path("out.gguf")), expected.bytes() + std::string(62, '\0'));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "support/expect.hpp"
+#include "support/files.hpp"
 
 namespace llmcore::test {
 namespace {
@@ -47,13 +48,23 @@ TEST(Json, CountsOnlyWhatIsOutsideStrings) {
 TEST(Json, ParsesAMemberAtATime) {
   std::string seen;
   const auto parse = [&](std::string_view text) {
-    Json::parse_members(text, {.values = 3},
-                        [&](const std::string& key, const Json& value) { seen += key + value.text(); });
+    Json::parse(text, {.values = 4},
+                [&](const std::string& key, const Json& value) { seen += key + value.text(); });
   };
   parse(R"({"b": [1, 2, {}], "a": null, "c": {"d": [4, 5, 6]}})");
   EXPECT_EQ(seen, R"(b[1,2,{}]anullc{"d":[4,5,6]})");
   EXPECT_TRUE(throws([&] { parse("[{}]"); }, ErrorCode::invalid_data, "an object"));
   EXPECT_TRUE(throws([&] { parse("{} {}"); }, ErrorCode::invalid_data, "invalid JSON"));
+}
+
+TEST(Json, AFileMayHoldPythonsNonFiniteNumbersWhereNoneIsRead) {
+  const TemporaryFolder folder;
+  const std::string path = folder.write("f", R"({"a": [NaN, -Infinity], "b\\": Infinity, "NaN": "\" NaN"})");
+  std::optional<Json> json;
+  read_json_file(path, 100, [&](const Json& parsed) { json = parsed; });
+  EXPECT_EQ((*json)["NaN"].string(), "\" NaN");
+  EXPECT_TRUE(throws([&] { return (*json)["a"].at(1).number(); }, ErrorCode::invalid_data,
+                     "a[1]: expected a number"));
 }
 
 TEST(Json, WritesTextAsText) {

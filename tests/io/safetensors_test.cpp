@@ -2,7 +2,6 @@
 
 #include <filesystem>
 
-#include "io/safetensors/safetensors_writer.hpp"
 #include "support/expect.hpp"
 #include "support/files.hpp"
 
@@ -49,6 +48,26 @@ TEST(Safetensors, ReadsUnalignedTensorsInAnyOrder) {
     EXPECT_EQ(second, -2);
     EXPECT_TRUE(fails_with(file.read("a", 5, out), ErrorCode::invalid_argument, "has 8"));
   }
+}
+
+// The values are those of the OCP's and ONNX's tables: the least above zero, one, and the ends of the range.
+TEST(Safetensors, DecodesEveryNarrowFloat) {
+  const std::tuple<std::string_view, std::string, std::vector<float>> cases[] = {
+      {"F8_E4M3", "\x01\x38\x7E\xFE", {0x1p-9F, 1, 448, -448}},
+      {"F8_E5M2", "\x01\x3C\x7B\xFB", {0x1p-16F, 1, 57344, -57344}},
+      {"F8_E4M3FNUZ", "\x01\x40\x7F\xFF", {0x1p-10F, 1, 240, -240}},
+      {"F8_E5M2FNUZ", "\x01\x40\x7F\xFF", {0x1p-17F, 1, 57344, -57344}},
+      {"F8_E8M0", "\x01\x7F\x80\xFE", {0x1p-126F, 1, 2, 0x1p127F}},
+      {"F6_E2M3", "\x01\xF2\xFD", {0.125, 1, 7.5, -7.5}},
+      {"F6_E3M2", "\x01\xF3\xFD", {0.0625, 1, 28, -28}},
+      {"F4", "\x21\xF7", {0.5, 1, 6, -6}},
+  };
+  for (const auto& [dtype, data, expected] : cases) {
+    const std::string bytes = file_of(one_tensor(dtype, "[4]", formatted("[0, {}]", data.size())), data);
+    EXPECT_EQ(values_of(take(parse(bytes)), "t"), expected) << dtype;
+  }
+  const std::string ragged = file_of(one_tensor("F4", "[2, 1]", "[0, 1]"), "x");
+  EXPECT_TRUE(fails_with(take(parse(ragged)).matrix("t"), ErrorCode::unsupported, "not whole bytes"));
 }
 
 TEST(Safetensors, AnUnknownDtypeSpoilsNothingElse) {
@@ -114,22 +133,6 @@ TEST(Safetensors, RefusesAnOverlongListWithoutParsingItsRest) {
   for (int i = 0; i < 140'000; ++i) shape += "1,";
   EXPECT_TRUE(fails_with(parse(file_of(one_tensor("F32", shape + "not JSON", "[0, 0]"))),
                          ErrorCode::limit_exceeded, "131072 values"));
-}
-
-TEST(SafetensorsWriter, WritesWholeFilesOnly) {
-  const TemporaryFolder folder;
-  const SafetensorsTensor tensors[] = {{.name = "a\"b", .dtype = "F32", .shape = {2}, .size = 8}};
-  const SafetensorsFile::Entry metadata[] = {{"note", "line\n"}};
-  SafetensorsWriter writer(folder.path("out"), tensors, metadata);
-  writer.write(bytes_of(raw_bytes<float>({3})));
-  EXPECT_TRUE(throws([&] { writer.commit(); }, ErrorCode::invalid_argument, "expected 8 bytes"));
-  writer.write(bytes_of(raw_bytes<float>({4})));
-  writer.commit();
-
-  const SafetensorsFile file = take(SafetensorsFile::open(folder.path("out")));
-  EXPECT_EQ(values_of(file, "a\"b"), (std::vector<float>{3, 4}));
-  EXPECT_EQ(file.find("note"), "line\n");
-  EXPECT_EQ(file.tensors()[0].offset % 8, 0U);
 }
 
 }  // namespace

@@ -1,10 +1,10 @@
 #include "base/error.hpp"
 #include "gpt2_checkpoint.hpp"
 #include "io/json.hpp"
-#include "io/safetensors/safetensors_writer.hpp"
 #include "llmcore/quant/encode.hpp"
 #include "support/console.hpp"
 #include "support/options.hpp"
+#include "support/safetensors_writer.hpp"
 
 namespace llmcore::cli {
 namespace {

@@ -3,13 +3,12 @@
 #include <limits>
 
 #include "base/error.hpp"
-#include "compute/checks.hpp"
 #include "io/json.hpp"
-#include "io/safetensors/safetensors_writer.hpp"
 #include "llmcore/backend/backend.hpp"
 #include "support/console.hpp"
 #include "support/floats.hpp"
 #include "support/options.hpp"
+#include "support/safetensors_writer.hpp"
 #include "support/table.hpp"
 #include "support/tensors.hpp"
 
@@ -68,12 +67,12 @@ class Decoder {
   }
 
   void decode(const Selection& selection, const std::function<void(std::span<const float>)>& use) {
-    file_.for_each_piece(*selection.tensor, selection.rows, [&](const MatrixView& piece) {
+    take(file_.for_each_piece(selection.tensor->name, selection.rows, [&](const MatrixView& piece) {
       values_.resize(piece.rows * piece.columns);
       take(backend_.decode(piece, values_));
       use(values_);
       progress_.update(done_ += values_.size(), total_);
-    });
+    }));
   }
 
  private:
@@ -109,10 +108,12 @@ std::vector<Selection> select(const TensorFile& file, const StoredTensor* chosen
     for (const StoredTensor& tensor : file.tensors()) all.push_back(whole(tensor));
     return all;
   }
-  file.format_of(*chosen);
   if (!rows) return {whole(*chosen)};
-  const Range range = within(formatted("{}: tensor {}", file.name(), quoted(chosen->name)),
-                             [&] { return compute::resolve(*rows, chosen->rows, "rows"); });
+  const Range range{rows->begin, rows->end == Range::to_end ? chosen->rows : rows->end};
+  if (range.begin > range.end || range.end > chosen->rows) {
+    fail(ErrorCode::invalid_argument, "{}: tensor {}: rows {}:{} are out of range: the matrix has {}",
+         file.name(), quoted(chosen->name), range.begin, range.end, chosen->rows);
+  }
   return {{chosen, range, {range.size(), chosen->columns}}};
 }
 
@@ -142,8 +143,7 @@ void print_statistics(Decoder& decoder, const std::vector<Selection>& selections
       cells.insert(cells.end(), {formatted("{}", s.non_finite), ""});
       for (const float value : s.first) cells.back() += formatted("{:.4g} ", value);
     } else {
-      note(formatted("llmcore: tensor {} has an unknown type ({}) and is not decoded", quoted(tensor.name),
-                     printable(tensor.type)));
+      note(formatted("llmcore: not decoded: tensor {} {}", quoted(tensor.name), tensor.problem));
     }
     as_json ? print(json.text()) : table.add(std::move(cells));
   }
@@ -176,7 +176,7 @@ int run_dequant(const Arguments& arguments) {
   if (!output) {
     print_statistics(decoder, selections, arguments.has("--json"));
   } else if (has_extension(*output, ".safetensors")) {
-    for (const Selection& selection : selections) file.format_of(*selection.tensor);
+    for (const Selection& selection : selections) take(file.tensor(selection.tensor->name));
     write_safetensors(decoder, selections, *output);
   } else if (selections.size() == 1) {
     FloatWriter writer(*output, selections[0].shape);
@@ -193,7 +193,8 @@ const Registration dequant_command({
     .summary = "Decode tensors to F32, or summarise their values",
     .usage = "FILE [TENSOR] [--rows A:B] [-o OUT]\n"
              "RAW --format FORMAT --shape ROWSxCOLS [--offset BYTES] [--rows A:B] [-o OUT]",
-    .details = "FILE is a GGUF or safetensors file. Without a tensor, all of them are decoded.",
+    .details = "FILE is a GGUF or safetensors file, or a folder of safetensors.\nWithout a tensor, all of "
+               "them are decoded.",
     .example = "llmcore dequant tests/fixtures/scorer/demo.safetensors",
     .least_operands = 1,
     .most_operands = 2,

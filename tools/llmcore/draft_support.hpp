@@ -8,12 +8,12 @@
 #include <string>
 #include <vector>
 
+#include "io/system/input_bytes.hpp"
 #include "io/system/output_file.hpp"
 #include "llmcore/draft/drafter.hpp"
 #include "support/command.hpp"
 #include "support/console.hpp"
 #include "support/facts.hpp"
-#include "support/input_bytes.hpp"
 
 namespace llmcore::cli {
 

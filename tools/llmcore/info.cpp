@@ -1,9 +1,11 @@
+#include <filesystem>
 #include <map>
 
 #include "base/error.hpp"
 #include "describe_engram.hpp"
-#include "draft/table.hpp"
 #include "draft_support.hpp"
+#include "io/file_kind.hpp"
+#include "io/system/input_bytes.hpp"
 #include "scorer/model_file.hpp"
 #include "sentence_models.hpp"
 #include "support/console.hpp"
@@ -52,7 +54,7 @@ void append(std::vector<Fact>& facts, const std::vector<Fact>& more) {
   facts.insert(facts.end(), more.begin(), more.end());
 }
 
-std::vector<Fact> totals(const std::vector<StoredTensor>& tensors) {
+std::vector<Fact> totals(std::span<const StoredTensor> tensors) {
   std::uint64_t values = 0;
   std::uint64_t bytes = 0;
   std::size_t unsized = 0;
@@ -96,25 +98,34 @@ Description describe_safetensors(const SafetensorsFile& file) {
   return description;
 }
 
-void require_known_kind(std::span<const std::byte> start) {
-  if (drafting::looks_like_draft_table(start)) return;
-  require_container(start, "GGUF, safetensors or draft-table");
+Description describe_tensors(const TensorFile& file) {
+  Description description = within(file.name(), [&] {
+    if (file.gguf()) return describe_gguf(*file.gguf());
+    if (file.paths().size() == 1 && file.safetensors().size() == 1)
+      return describe_safetensors(file.safetensors()[0]);
+    return Description{{fact("kind", "safetensors index"), fact("shards", file.safetensors().size())}};
+  });
+  append(description.facts, totals(file.tensors()));
+  description.file = file;
+  return description;
 }
 
-Description describe(const std::string& path) {
-  const auto input = std::make_shared<InputBytes>(path, require_known_kind);
-  if (drafting::looks_like_draft_table(input->start())) {
+/// `input` keeps the bytes of a pipe, which the description borrows.
+Description describe(const std::string& path, std::shared_ptr<InputBytes>& input) {
+  if (std::error_code ignored; path.ends_with(".index.json") || std::filesystem::is_directory(path, ignored))
+    return describe_tensors(take(TensorFile::open(path)));
+  input = std::make_shared<InputBytes>(path, [](std::span<const std::byte> start) {
+    require_kind(start,
+                 {FileKind::gguf, FileKind::safetensors, FileKind::shard_index, FileKind::draft_table});
+  });
+  if (kind_of_file(input->start()) == FileKind::draft_table) {
     Description description{{fact("kind", "draft table")}};
     append(description.facts, describe_draft_table(load_draft_table(input)));
     return description;
   }
-  TensorFile file(path, input);
-  Description description = within(file.name(), [&] {
-    return file.gguf() ? describe_gguf(*file.gguf()) : describe_safetensors(*file.safetensors());
-  });
-  append(description.facts, totals(file.tensors()));
-  description.file = std::move(file);
-  return description;
+  return describe_tensors(take(input->can_be_reopened()
+                                   ? TensorFile::open(path)
+                                   : TensorFile::from_bytes(input->map(), input->name())));
 }
 
 JsonObject object_of(const std::vector<Fact>& facts) {
@@ -133,6 +144,7 @@ void print_description_json(const Description& description) {
           .add("shard", t.shard)
           .add("offset", t.offset)
           .add_json("bytes", t.size_is_exact ? json_text(t.size) : "null");
+      if (!t.problem.empty()) tensors.back().add("problem", t.problem);
     }
     object.add("metadata", object_of(description.metadata)).add("tensors", tensors);
   }
@@ -160,17 +172,18 @@ void print_tables(const Description& description) {
     print_facts(description.metadata, 100);
   }
   if (!description.file || description.file->tensors().empty()) return;
-  Table table({{"tensor"}, {"type"}, {"shape", Align::right}, {"size", Align::right}});
+  Table table({{"tensor"}, {"type"}, {"shape", Align::right}, {"size", Align::right}, {}});
   for (const StoredTensor& t : description.file->tensors()) {
     table.add({t.name, t.type, shape_text(t.shape),
-               formatted("{}{}", t.size_is_exact ? "" : "at most ", size_text(t.size))});
+               formatted("{}{}", t.size_is_exact ? "" : "at most ", size_text(t.size)), t.problem});
   }
   print("");
   table.print();
 }
 
 int run_info(const Arguments& arguments) {
-  (arguments.has("--json") ? print_description_json : print_tables)(describe(arguments.operands()[0]));
+  std::shared_ptr<InputBytes> input;
+  (arguments.has("--json") ? print_description_json : print_tables)(describe(arguments.operands()[0], input));
   return 0;
 }
 

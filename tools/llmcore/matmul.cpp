@@ -92,7 +92,7 @@ int run_matmul(const Arguments& arguments) {
   inputs.push_back(input_path);
   const auto output = output_path(arguments, inputs);
 
-  const MatrixView view = file.view(*tensor);
+  const MatrixView view = take(file.matrix(tensor->name));
   const Floats input = read_floats(input_path);
   const std::vector<std::uint64_t> shape = output_shape(input_path, input, *tensor);
   const Backend backend = open_backend(arguments);
@@ -117,14 +117,14 @@ const Registration matmul_command({
     .summary = "Multiply a stored matrix with vectors",
     .usage = "FILE TENSOR --input X [--in-place] [-o OUT]\n"
              "RAW --format FORMAT --shape ROWSxCOLS [--offset BYTES] --input X [--in-place] [-o OUT]",
-    .details =
-        "FILE is a GGUF or safetensors file. X holds one or more vectors of COLS values, and the output as "
-        "many of ROWS values. With --json and no -o, each is printed as {\"output\": [...]}.",
+    .details = "FILE is a GGUF or safetensors file, or a folder of safetensors.\nX holds one or more vectors "
+               "of COLS values, and the output as "
+               "many of ROWS values. With --json and no -o, each is printed as {\"output\": [...]}.",
     .example = "llmcore dequant tests/fixtures/quant/blocks.gguf f32 --rows 0:2 -o x.npy && "
                "llmcore matmul tests/fixtures/quant/blocks.gguf q4_K --input x.npy",
     .least_operands = 1,
     .most_operands = 2,
-    .options = {{"--input", "X", "The vectors: .npy, or else raw F32"},
+    .options = {{"--input", "X", "The vectors: .npy, text with one a line, or raw F32"},
                 {"--in-place", "", "Multiply the stored bytes, without preparing a copy"},
                 output_option("Write the result: .npy, or else raw F32"),
                 raw_format_option,

@@ -1,10 +1,11 @@
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/error.hpp"
-#include "io/gguf/gguf_writer.hpp"
 #include "io/json.hpp"
 #include "quant/encoder.hpp"
+#include "support/gguf_writer.hpp"
 #include "support/options.hpp"
 #include "support/table.hpp"
 #include "tensor_quantizer.hpp"
@@ -20,7 +21,7 @@ using Losses = std::map<const StoredTensor*, Loss>;
 
 /// Why a matrix is left out when a whole file is encoded. Empty if it is not.
 std::string_view reason_to_skip(const TensorFile& file, const StoredTensor& tensor, const Format& format) {
-  if (!tensor.format) return "their type is unknown";
+  if (!tensor.format) return "their type is unknown or they cannot be decoded";
   if (tensor.rows == 0 || tensor.columns == 0) return "they are empty";
   // In a GGUF model these are indices or packed bytes, and an engine would not take them as F32.
   const NumberLayout* number = tensor.format->number();
@@ -72,7 +73,7 @@ void copy_tensor(const TensorFile& file, const StoredTensor& tensor, GgufWriter&
   std::vector<std::byte> piece;
   for (std::uint64_t done = 0; done < tensor.size; done += piece.size()) {
     piece.resize(std::min(piece_bytes, tensor.size - done));
-    file.read(tensor, done, piece);
+    take(file.read(tensor.name, done, piece));
     writer.write(piece);
   }
 }
@@ -81,16 +82,22 @@ void copy_tensor(const TensorFile& file, const StoredTensor& tensor, GgufWriter&
 void write_copy(TensorQuantizer& quantizer, const TensorFile& file, Losses& losses, GgufWriter& writer) {
   const GgufFile& model = *file.gguf();
   copy_metadata(model, writer);
+  // Decoding applies a tensor's scale, so in the copy that scale is 1.
+  std::set<const GgufTensor*> applied;
+  for (const auto& [stored, loss] : losses) applied.insert(model.find_tensor(stored->name)->scale);
   for (const StoredTensor& stored : file.tensors()) {
     const GgufTensor& tensor = *model.find_tensor(stored.name);
-    const bool chosen = losses.contains(&stored);
+    const bool chosen = losses.contains(&stored) || applied.contains(&tensor);
     writer.add_tensor(tensor.name, tensor.extents, chosen ? ggml_f32 : tensor.ggml_id,
                       chosen ? stored.rows * stored.columns * sizeof(float) : tensor.size);
   }
   const TensorQuantizer::Outputs outputs{
       .decoded = [&](std::span<const std::byte> bytes) { writer.write(bytes); }};
   for (const StoredTensor& stored : file.tensors()) {
-    if (losses.contains(&stored)) {
+    if (applied.contains(model.find_tensor(stored.name))) {
+      const std::vector<float> ones(stored.rows * stored.columns, 1);
+      writer.write(std::as_bytes(std::span(ones)));
+    } else if (losses.contains(&stored)) {
       losses[&stored] = quantize(quantizer, file, stored, outputs);
     } else {
       copy_tensor(file, stored, writer);
@@ -135,10 +142,8 @@ void check_copy(const std::string& path, const TensorFile& file) {
 int run_quantize(const Arguments& arguments) {
   const Format format = format_option_of(arguments);
   Encoder::require_encodable(format);
-  const TensorFile file(arguments.operands()[0]);
-  const StoredTensor* chosen =
-      arguments.operands().size() > 1 ? &file.find(arguments.operands()[1]) : nullptr;
-  if (chosen) file.format_of(*chosen);
+  const TensorFile file = take(TensorFile::open(arguments.operands()[0]));
+  const StoredTensor* chosen = chosen_tensor(arguments, file);
   const auto output = output_path(arguments, input_paths(arguments, file));
   if (output && !chosen) check_copy(*output, file);
 

@@ -1,9 +1,9 @@
 #include "sentence_models.hpp"
 
 #include "base/error.hpp"
-#include "io/safetensors/safetensors_header.hpp"
+#include "io/file_kind.hpp"
+#include "io/system/input_bytes.hpp"
 #include "scorer/model_file.hpp"
-#include "support/input_bytes.hpp"
 #include "support/options.hpp"
 
 namespace llmcore::embedded {
@@ -23,7 +23,7 @@ SentenceModel load_model(const Arguments& arguments) {
   if (!path) return load_demo_model(options);
   if (*path == "-" && (arguments.text("--batch") == "-" || arguments.text("--table") == "-"))
     wrong_usage("--model and another input cannot both read standard input");
-  InputBytes input(*path, require_safetensors);
+  InputBytes input(*path, [](auto start) { require_kind(start, {FileKind::safetensors}); });
   if (input.can_be_reopened()) return take(SentenceModel::load_file(*path, options));
   return within(input.name(), [&] { return take(SentenceModel::load(input.map(), options)); });
 }

@@ -54,14 +54,14 @@ TensorQuantizer::TensorQuantizer(const Arguments& arguments, const TensorFile& f
 void TensorQuantizer::for_each_band(const StoredTensor& tensor,
                                     const std::function<void(std::span<const float>)>& use) {
   std::vector<float> band;
-  file_.for_each_piece(tensor, {0, tensor.rows}, [&](const MatrixView& piece) {
+  take(file_.for_each_piece(tensor.name, {}, [&](const MatrixView& piece) {
     const std::size_t count = piece.rows * piece.columns;
     band.resize(band.size() + count);
     take(backend_.decode(piece, std::span(band).last(count)));
     if (band.size() % tensor.columns != 0) return;
     use(band);
     band.clear();
-  });
+  }));
 }
 
 /// Passes on whole rows, or parts of one if its blocks are too large for that.

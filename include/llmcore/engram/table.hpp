@@ -29,6 +29,8 @@ struct EngramTableSource {
   std::size_t width = EngramRow::width;
   /// Plain numbers or a block format. Without one, each row is an `EngramRow`.
   std::optional<Format> format{};
+  /// Multiplies every decoded value: the table's own scale, if it is stored apart.
+  float factor = 1;
 };
 
 /// How a table reads. The first two give way to what the system allows.

@@ -16,19 +16,25 @@
 
 namespace llmcore {
 
+class InputBytes;
+
 /// What a GGUF file says about a tensor, and where its bytes are.
 struct GgufTensor {
   std::string name{};
-  /// At most four, innermost first as in the file: the first is the length of a row.
+  /// Innermost first as in the file: the first is the length of a row.
   std::vector<std::uint64_t> extents{};
   /// ggml's number for the type.
   std::uint32_t ggml_id = 0;
-  /// Absent if this release does not know the type. `size` then reaches to the next tensor or the file's end.
+  /// Absent if the type is unknown or does not fit. `size` then reaches to the next tensor or the file's end.
   std::optional<Format> format{};
   /// The shard that holds the tensor, and its place in bytes from the start of that file.
   std::size_t shard = 0;
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
+  /// For `X.weight`, the tensor `X.scale` that multiplies it, if any.
+  const GgufTensor* scale = nullptr;
+  /// Why its values cannot be had, in words that follow its name. Empty if they can.
+  std::string problem{};
 
   /// The tensor as one matrix: rows of its innermost extent.
   std::uint64_t columns() const { return extents.empty() ? 1 : extents[0]; }
@@ -55,6 +61,7 @@ class GgufFile {
   static constexpr std::uint64_t max_tensors = std::uint64_t{1} << 20;
   static constexpr std::uint64_t max_name_bytes = 65535;
   static constexpr std::uint64_t max_array_depth = 16;
+  static constexpr std::uint32_t max_rank = 32;
 
   /// Any shard of a split model (`NAME-00002-of-00003.gguf`) opens all of them.
   static Result<GgufFile> open(const std::string& path);
@@ -91,10 +98,12 @@ class GgufFile {
   const GgufTensor* find_tensor(std::string_view name) const;
 
   /// The whole tensor, in place: its shard is mapped on first use, and pages are read when touched.
-  /// Fails with `not_found`, or with `unsupported` if its type is unknown.
+  /// The view has the tensor's `factors`. Fails with `not_found`, or with `unsupported` and its `problem`.
   Result<MatrixView> matrix(std::string_view name) const;
   /// One of the tensor's `experts()`.
   Result<MatrixView> matrix(std::string_view name, std::size_t expert) const;
+  /// The values of the tensor's `scale`: none, one, or one for each expert. Maps nothing, and fails likewise.
+  Result<std::span<const float>> factors(std::string_view name) const;
 
   /// Copies `out.size()` of the tensor's bytes, from `offset` within it, without mapping anything.
   /// The tensor may be of any type.
@@ -102,7 +111,8 @@ class GgufFile {
 
  private:
   class State;
-  explicit GgufFile(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+  friend class TensorFile;
+  explicit GgufFile(std::span<const std::shared_ptr<const InputBytes>> inputs);
   Error missing_key(std::string_view key) const;
 
   std::shared_ptr<const State> state_;

@@ -14,6 +14,8 @@
 
 namespace llmcore {
 
+class InputBytes;
+
 struct SafetensorsTensor {
   std::string name{};
   /// As the file spells it, such as "F16".
@@ -25,6 +27,8 @@ struct SafetensorsTensor {
   /// Where its bytes start in the file, at any alignment, and how many there are.
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
+  /// Without a format, why not, in words that follow its name.
+  std::string problem{};
 
   /// The tensor as one matrix: rows of its innermost extent.
   std::uint64_t columns() const { return shape.empty() ? 1 : shape.back(); }
@@ -68,7 +72,7 @@ class SafetensorsFile {
   const SafetensorsTensor* find_tensor(std::string_view name) const noexcept;
 
   /// A tensor's stored bytes, as a matrix. A file is mapped, so pages are read when they are touched.
-  /// Fails with `not_found`, or with `unsupported` if its dtype is unknown.
+  /// Fails with `not_found`, or with `unsupported` and the tensor's `problem`.
   Result<MatrixView> matrix(std::string_view name) const;
 
   /// Copies the stored bytes of a tensor from `offset` on, until `out` is full. It maps nothing.
@@ -76,8 +80,8 @@ class SafetensorsFile {
 
  private:
   struct State;
-  explicit SafetensorsFile(std::shared_ptr<const State> state);
-  const SafetensorsTensor& require(std::string_view name) const;
+  friend class TensorFile;
+  explicit SafetensorsFile(std::shared_ptr<const InputBytes> input);
 
   std::shared_ptr<const State> state_;
 };

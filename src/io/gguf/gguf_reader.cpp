@@ -45,23 +45,17 @@ void GgufReader::require(std::uint64_t count, std::uint64_t item_bytes, std::str
   }
 }
 
-std::string_view GgufReader::peek(std::uint64_t count, std::string_view what) {
+std::string_view GgufReader::bytes(std::uint64_t count, std::string_view what) {
   require(count, 1, what);
   if (position_ < window_start_ || position_ + count > window_start_ + window_.size()) {
     // Reading ahead in proportion to the header so far keeps both the calls and the surplus few.
     const std::uint64_t ahead = std::clamp(position_ / 4, least_read_ahead, most_read_ahead);
     buffer_.resize(std::min(std::max(count, ahead), size_ - position_));
-    file_->read_at(position_, std::as_writable_bytes(std::span(buffer_)));
+    input_->read(position_, std::as_writable_bytes(std::span(buffer_)));
     window_ = buffer_;
     window_start_ = position_;
   }
-  return window_.substr(position_ - window_start_, count);
-}
-
-std::string_view GgufReader::bytes(std::uint64_t count, std::string_view what) {
-  const std::string_view next = peek(count, what);
-  position_ += count;
-  return next;
+  return window_.substr(std::exchange(position_, position_ + count) - window_start_, count);
 }
 
 std::string GgufReader::name(std::string_view what) {
@@ -84,7 +78,7 @@ GgufType GgufReader::type() {
 
 GgufValue GgufReader::value(std::string key, GgufType type) {
   const std::uint64_t start = position_;
-  skip_value(type);
+  skip_values(type, 1, 0);
   const std::uint64_t end = std::exchange(position_, start);
   std::string encoded;
   encoded.reserve(end - start);

@@ -7,32 +7,29 @@
 #include <string>
 #include <string_view>
 
-#include "io/system/file.hpp"
+#include "base/text.hpp"
+#include "io/system/input_bytes.hpp"
 #include "llmcore/io/gguf_value.hpp"
 
 namespace llmcore {
 
-/// Reads the items of a GGUF header in order, from memory or, a page or so ahead, from a file. Every length
+/// Reads the items of a GGUF header in order, from memory or, a page or so ahead, from an input. Every length
 /// is compared with what remains, and with `limit`, before anything is allocated.
 class GgufReader {
  public:
   GgufReader(std::span<const std::byte> bytes, std::uint64_t limit)
-      : size_(bytes.size()), limit_(limit), window_(as_chars(bytes)) {}
-  GgufReader(const InputFile& file, std::uint64_t limit) : file_(&file), size_(file.size()), limit_(limit) {}
+      : size_(bytes.size()), limit_(limit), window_(as_text(bytes)) {}
+  GgufReader(const InputBytes& input, std::uint64_t limit)
+      : input_(&input), size_(input.size()), limit_(limit) {}
   GgufReader(const GgufReader&) = delete;
   GgufReader& operator=(const GgufReader&) = delete;
 
-  std::uint64_t size() const { return size_; }
   std::uint64_t position() const { return position_; }
-
-  /// Goes to what `position()` once was, in this reader or another of the same bytes.
-  void seek(std::uint64_t position) { position_ = position; }
 
   /// Fails unless `count` items of at least `item_bytes` each can follow.
   void require(std::uint64_t count, std::uint64_t item_bytes, std::string_view what) const;
 
   /// The next `count` bytes, valid until the next call.
-  std::string_view peek(std::uint64_t count, std::string_view what);
   std::string_view bytes(std::uint64_t count, std::string_view what);
 
   template <typename T>
@@ -44,24 +41,14 @@ class GgufReader {
 
   /// A key or a tensor's name.
   std::string name(std::string_view what);
-  std::string name_at(std::uint64_t position) {
-    seek(position);
-    return name("a name");
-  }
   GgufType type();
   GgufValue value(std::string key, GgufType type);
-  /// Checks a value as `value` does, but keeps none of it.
-  void skip_value(GgufType type) { skip_values(type, 1, 0); }
 
  private:
-  static std::string_view as_chars(std::span<const std::byte> bytes) {
-    return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-  }
-
   void skip(std::uint64_t count, std::string_view what);
   void skip_values(GgufType type, std::uint64_t count, std::uint64_t depth);
 
-  const InputFile* file_ = nullptr;
+  const InputBytes* input_ = nullptr;
   std::uint64_t size_;
   std::uint64_t limit_;
   std::uint64_t position_ = 0;
@@ -70,12 +57,6 @@ class GgufReader {
   std::string_view window_;
   std::uint64_t window_start_ = 0;
 };
-
-/// The inverse of `GgufReader::number`.
-template <typename T>
-void append_number(std::string& encoded, T value) {
-  encoded.append(reinterpret_cast<const char*>(&value), sizeof(value));
-}
 
 /// The bytes of a value of this type; for a string or an array, the fewest.
 std::uint64_t least_bytes(GgufType type);

@@ -137,26 +137,4 @@ bool is_same_file(const std::string& a, const std::string& b) {
          first.st_ino == second.st_ino;
 }
 
-void refuse_failed_download(std::span<const std::byte> start) {
-  std::string_view text = as_text(start);
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  text = trimmed(text);
-  if (text.starts_with("version https://git-lfs"))
-    fail(ErrorCode::invalid_data, "the file is a Git LFS pointer; fetch the real file with `git lfs pull`");
-  for (const std::string_view tag : {"<!doctype", "<html", "<head", "<body", "<?xml", "<!-- "}) {
-    if (!equal_ignoring_case(text.substr(0, tag.size()), tag)) continue;
-    fail(ErrorCode::invalid_data,
-         "the file is an HTML page; download the file itself, not the page about it");
-  }
-}
-
-void refuse_lookalike(std::span<const std::byte> start) {
-  if (start.empty()) fail(ErrorCode::invalid_data, "the file is empty");
-  refuse_failed_download(start);
-  if (as_text(start).starts_with("PK\x03\x04"))
-    fail(ErrorCode::invalid_data, "the file is a zip archive or a pickled PyTorch checkpoint");
-  if (as_text(start).starts_with("\x1F\x8B\x08"))
-    fail(ErrorCode::invalid_data, "the file is compressed with gzip; unpack it first");
-}
-
 }  // namespace llmcore

@@ -112,12 +112,4 @@ std::string read_text_file(const std::string& path, std::uint64_t limit);
 /// Whether both paths exist and lead to one file.
 bool is_same_file(const std::string& a, const std::string& b);
 
-/// Fails with `invalid_data` if `start`, the first bytes of something that is not the expected format, shows
-/// what was saved in its place: nothing, a Git LFS pointer, a web page or an archive.
-void refuse_lookalike(std::span<const std::byte> start);
-
-/// The same for a file without a header, which may be empty or start with any few bytes: it refuses only a
-/// Git LFS pointer or a web page.
-void refuse_failed_download(std::span<const std::byte> start);
-
 }  // namespace llmcore

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "io/file_kind.hpp"
 #include "support/console.hpp"
 #include "support/text_reader.hpp"
 
@@ -55,7 +56,7 @@ int serve_batch(const Arguments& arguments, const std::function<void(const Json&
     const auto served = guarded(formatted("{}, line {}", stream.name(), number), [&] {
       if (line.size() > max_line_bytes)
         fail(ErrorCode::limit_exceeded, "over the limit of {} bytes", max_line_bytes);
-      refuse_failed_download(bytes_of(line));
+      require_headerless(bytes_of(line));
       answer(Json::parse(line, line_limits));
     });
     if (!served) {

@@ -1,6 +1,7 @@
 #pragma once
 
-// Files of floats: NumPy arrays if the name ends in .npy, otherwise raw little-endian F32.
+// Files of floats: NumPy arrays if the name ends in .npy, otherwise raw little-endian F32 or, for reading,
+// text.
 
 #include <cstdint>
 #include <optional>
@@ -18,7 +19,8 @@ struct Floats {
   std::optional<std::vector<std::uint64_t>> shape{};
 };
 
-/// Converts a NumPy array of any plain type and order.
+/// Converts a NumPy array of any plain type and order. Text has a vector on each line or in each pair of
+/// brackets.
 Floats read_floats(const std::string& path);
 
 /// Writes an array in pieces. It appears at `commit`.

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.hpp"
+#include "io/file_kind.hpp"
 #include "support/options.hpp"
 
 namespace llmcore::cli {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/arithmetic.hpp"
 #include "base/error.hpp"
+#include "io/file_kind.hpp"
 #include "io/json.hpp"
 #include "support/command.hpp"
 
@@ -56,7 +56,7 @@ std::uint64_t NpyHeader::read_item(const std::byte* bytes) const {
 NpyHeader read_npy_header(InputStream& stream) {
   const std::string start = read_up_to(stream, magic.size());
   if (start != magic) {
-    refuse_lookalike(bytes_of(start + read_up_to(stream, 64)));
+    refuse_lookalike(bytes_of(start + read_up_to(stream, identifying_bytes)));
     fail(ErrorCode::invalid_data, "not a NumPy file, although its name ends in .npy");
   }
   const NpyHeader length_field{.kind = 'u', .item_bytes = read_exactly(stream, 2)[0] == 1 ? 2u : 4u};
@@ -72,8 +72,14 @@ NpyHeader read_npy_header(InputStream& stream) {
   const std::string type = dictionary["descr"].string();
   NpyHeader header{.data_offset = magic.size() + 2 + length_field.item_bytes + length};
   header.item_bytes = type.size() == 3 ? parse_unsigned(type.substr(2)).value_or(0) : 0;
+  if (type.ends_with("V2") || type.ends_with("V1") || type.ends_with("f1")) {
+    fail(ErrorCode::unsupported,
+         "the NumPy type {} is untyped bytes, which is how it saves ml_dtypes' bfloat16 and float8; save the "
+         "array with .astype(numpy.float32)",
+         quoted(type));
+  }
   if (!std::has_single_bit(header.item_bytes) ||
-      std::string_view("fiub").find(type[1]) == std::string_view::npos || type.ends_with("f1")) {
+      std::string_view("fiub").find(type[1]) == std::string_view::npos) {
     fail(ErrorCode::unsupported, "the NumPy type {} is not a plain number", quoted(type));
   }
   header.kind = type[1];
@@ -87,18 +93,12 @@ NpyHeader read_npy_header(InputStream& stream) {
   return header;
 }
 
-void require_headerless(std::span<const std::byte> start) {
-  refuse_failed_download(start);
-  if (as_text(start).starts_with(magic))
-    fail(ErrorCode::invalid_data, "a NumPy file needs a name that ends in .npy");
-}
-
 std::string float_npy_header(std::span<const std::uint64_t> shape) {
   std::string extents;
   for (const std::uint64_t extent : shape) extents += formatted("{}, ", extent);
   std::string text = formatted("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}), }}", extents);
   const std::size_t preamble = magic.size() + 4;
-  text.resize(round_up(preamble + text.size() + 1, 64) - preamble, ' ');
+  text.append(64 - (preamble + text.size()) % 64, ' ');
   text.back() = '\n';
   const char version_and_length[] = {1, 0, static_cast<char>(text.size()),
                                      static_cast<char>(text.size() >> 8)};

@@ -31,9 +31,6 @@ struct NpyHeader {
 /// Reads up to the first item. Fails unless the items are plain numbers.
 NpyHeader read_npy_header(InputStream& stream);
 
-/// Fails if a file of bare numbers starts like a NumPy array, a Git LFS pointer or a web page.
-void require_headerless(std::span<const std::byte> start);
-
 /// What precedes little-endian F32 values of this shape.
 std::string float_npy_header(std::span<const std::uint64_t> shape);
 

@@ -1,16 +1,19 @@
-#include "io/gguf/gguf_writer.hpp"
+#include "support/gguf_writer.hpp"
 
 #include <algorithm>
 #include <utility>
 
-#include "base/arithmetic.hpp"
 #include "base/error.hpp"
-#include "io/gguf/gguf_header.hpp"
 
-namespace llmcore {
+namespace llmcore::cli {
 namespace {
 
 constexpr std::uint32_t written_version = 3;
+
+template <typename T>
+void append_number(std::string& bytes, T value) {
+  bytes.append(reinterpret_cast<const char*>(&value), sizeof(value));
+}
 
 void append_string(std::string& bytes, std::string_view text) {
   append_number<std::uint64_t>(bytes, text.size());
@@ -40,13 +43,13 @@ void GgufWriter::add_tensor(std::string_view name, std::span<const std::uint64_t
   for (const std::uint64_t extent : extents) append_number(records_, extent);
   append_number(records_, type);
   append_number(records_, data_size_);
-  data_size_ = checked_sum(data_size_, round_up(size, alignment_), "the size of the tensors");
+  data_size_ = checked_sum(data_size_, size + padding_after(size), "the size of the tensors");
   sizes_.push_back(size);
 }
 
 void GgufWriter::pad(std::uint64_t length) {
   static constexpr std::byte zeros[4096]{};
-  const std::uint64_t padding = round_up(length, alignment_) - length;
+  const std::uint64_t padding = padding_after(length);
   for (std::uint64_t done = 0; done < padding; done += sizeof(zeros)) {
     file_.write(std::span(zeros, std::min<std::uint64_t>(padding - done, sizeof(zeros))));
   }
@@ -54,7 +57,7 @@ void GgufWriter::pad(std::uint64_t length) {
 
 void GgufWriter::start_data() {
   if (std::exchange(started_, true)) return;
-  std::string start(gguf_magic);
+  std::string start("GGUF");
   append_number(start, written_version);
   append_number<std::uint64_t>(start, sizes_.size());
   append_number(start, key_count_);
@@ -85,4 +88,4 @@ void GgufWriter::commit(const std::function<void()>& last_step) {
   file_.commit(last_step);
 }
 
-}  // namespace llmcore
+}  // namespace llmcore::cli

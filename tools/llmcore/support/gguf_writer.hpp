@@ -10,7 +10,7 @@
 #include "io/system/output_file.hpp"
 #include "llmcore/io/gguf.hpp"
 
-namespace llmcore {
+namespace llmcore::cli {
 
 /// Writes a GGUF file of version 3 as ggml wants it: the tensors in order, each padded to the alignment.
 /// Add the keys and the tensors, then write the tensors' bytes in that order, in pieces of any size, then
@@ -31,6 +31,9 @@ class GgufWriter {
 
  private:
   void start_data();
+  std::uint64_t padding_after(std::uint64_t length) const {
+    return (alignment_ - length % alignment_) % alignment_;
+  }
   void pad(std::uint64_t length);
 
   OutputFile file_;
@@ -46,4 +49,4 @@ class GgufWriter {
   std::uint64_t written_ = 0;
 };
 
-}  // namespace llmcore
+}  // namespace llmcore::cli

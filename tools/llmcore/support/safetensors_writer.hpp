@@ -8,7 +8,7 @@
 #include "io/system/output_file.hpp"
 #include "llmcore/io/safetensors.hpp"
 
-namespace llmcore {
+namespace llmcore::cli {
 
 /// Streams a safetensors file: the header at once, then the tensors' bytes in pieces of any size.
 class SafetensorsWriter {
@@ -28,4 +28,4 @@ class SafetensorsWriter {
   std::uint64_t written_ = 0;
 };
 
-}  // namespace llmcore
+}  // namespace llmcore::cli

@@ -1,13 +1,12 @@
-#include "io/safetensors/safetensors_writer.hpp"
+#include "support/safetensors_writer.hpp"
 
 #include <array>
+#include <set>
 
-#include "base/arithmetic.hpp"
 #include "base/error.hpp"
 #include "io/json.hpp"
-#include "io/safetensors/safetensors_header.hpp"
 
-namespace llmcore {
+namespace llmcore::cli {
 
 SafetensorsWriter::SafetensorsWriter(const std::string& path, std::span<const SafetensorsTensor> tensors,
                                      std::span<const SafetensorsFile::Entry> metadata)
@@ -16,7 +15,12 @@ SafetensorsWriter::SafetensorsWriter(const std::string& path, std::span<const Sa
   JsonObject entries;
   for (const SafetensorsFile::Entry& entry : metadata) entries.add(entry.key, entry.value);
   if (!metadata.empty()) header.add("__metadata__", entries);
+  // Names from another format may be reserved here, or differ only in bytes that JSON cannot hold.
+  std::set<std::string> keys{json_string("__metadata__")};
   for (const SafetensorsTensor& tensor : tensors) {
+    if (!keys.insert(json_string(tensor.name)).second)
+      fail(ErrorCode::invalid_data, "safetensors: the name {} is reserved or would appear twice",
+           quoted(tensor.name));
     const std::array offsets{announced_, checked_sum(announced_, tensor.size, "the file's size")};
     header.add(
         tensor.name,
@@ -25,14 +29,12 @@ SafetensorsWriter::SafetensorsWriter(const std::string& path, std::span<const Sa
   }
 
   std::string text = header.text();
-  text.resize(round_up(text.size(), 8), ' ');  // Some readers want the data aligned.
+  text.append((8 - text.size() % 8) % 8, ' ');  // Some readers want the data aligned.
   const std::uint64_t length = text.size();
   if (length > SafetensorsFile::max_header_bytes) {
     fail(ErrorCode::limit_exceeded, "safetensors: a header of {} bytes would be over the limit of {}", length,
          SafetensorsFile::max_header_bytes);
   }
-  // Names from another format may be no valid keys here: write nothing that cannot be read back.
-  parse_safetensors_header(text, SafetensorsHeader::length_bytes + length + announced_);
   file_.write(std::as_bytes(std::span(&length, 1)));
   file_.write(text);
 }
@@ -50,4 +52,4 @@ void SafetensorsWriter::commit(const std::function<void()>& last_step) {
   file_.commit(last_step);
 }
 
-}  // namespace llmcore
+}  // namespace llmcore::cli
