@@ -130,6 +130,8 @@ std::string small_float_body(const NumberLayout& number, const Dialect& dialect)
               formatted("{}0x7F800000u{}", sign, fraction));
   } else if (number.top == TopExponent::last_is_nan) {
     answer_if(formatted("(bits & 0x{0:X}u) == 0x{0:X}u", mask_of(width)), "0x7FC00000u");
+  } else if (number.top == TopExponent::minus_zero_is_nan) {
+    answer_if(formatted("bits == 0x{:X}u", 1U << width), "0x7FC00000u");
   } else if (number.top == TopExponent::last_is_zero) {
     answer_if(formatted("bits == 0x{:X}u", mask_of(width)), "0u");
   }
@@ -188,8 +190,11 @@ class Emitter {
     if (number.is_integer()) return integer_value(number, bits, 1, bias);
     if (number == numbers::f32) return formatted("{}({})", dialect_.bits_to_float, bits);
     if (number == numbers::bf16) return formatted("{}({} << 16)", dialect_.bits_to_float, bits);
-    const std::string helper = helper_name(formatted("e{}m{}{}", number.exponent_bits, number.mantissa_bits,
-                                                     number.exponent_bias ? "_half" : ""));
+    const char* variant = number.top == TopExponent::minus_zero_is_nan ? "_fnuz"
+                          : number.exponent_bias                       ? "_half"
+                                                                       : "";
+    const std::string helper =
+        helper_name(formatted("e{}m{}{}", number.exponent_bits, number.mantissa_bits, variant));
     if (std::find(converted_.begin(), converted_.end(), number) == converted_.end()) {
       converted_.push_back(number);
       helpers_ += formatted("{}float {}(uint bits) {{\n{}}}\n\n", dialect_.helper_qualifier, helper,
@@ -281,7 +286,8 @@ class Emitter {
     const Code& element = layout_.element;
     open_loop("i", first, end);
     write_code("code", element, layout_.elements, "i");
-    const std::string unscaled = layout_.codebook.empty()
+    const std::string unscaled = !element.number.is_integer() ? number_value(element.number, "code")
+                                 : layout_.codebook.empty()
                                      ? integer_value(element.number, "code", layout_.multiplier, element.bias)
                                      : write_codebook() + "[code]";
     line("{} value = {} * {};", dialect_.rounded_float, unscaled, scale);

@@ -46,6 +46,9 @@ TEST(Program, WrongUsageGivesStatus2) {
   EXPECT_TRUE(is_refused(run_cli({"frobnicate"}), 2, "unknown command 'frobnicate'"));
   EXPECT_TRUE(is_refused(run_cli({"draft"}), 2, "build"));
   EXPECT_TRUE(is_refused(run_cli({"devices", "--jsn"}), 2, "--jsn"));
+  EXPECT_TRUE(is_refused(run_cli({"devices", "--js"}), 2, "--js"));
+  EXPECT_TRUE(is_refused(run_cli({"devices", "--json=no"}), 2, "--json=no"));
+  EXPECT_TRUE(is_refused(run_cli({"devices", "-12"}), 2, "unexpected argument '-12'"));
   EXPECT_TRUE(is_refused(run_cli({"devices", "extra"}), 2, "extra"));
   EXPECT_TRUE(is_refused(run_cli({"info"}), 2, "FILE"));
   EXPECT_TRUE(is_refused(run_cli({"dequant", "x", "--rows"}), 2, "--rows"));
@@ -67,16 +70,13 @@ TEST(Program, ListsThePortableDevice) {
   EXPECT_TRUE(contains(joined(names), "cpu:portable"));
 }
 
-TEST(Program, SelftestChecksEveryPart) {
+TEST(Program, SelftestChecksABackend) {
   std::vector<std::string> checks;
   for (const Json& line : run_cli({"selftest", "--backend", "CPU:portable", "--json"}).json_lines()) {
     EXPECT_EQ(line["backend"].string(), "cpu:portable");
-    EXPECT_FALSE(contains(line["detail"].string(), "skipped"));
     checks.push_back(line["check"].string());
   }
-  EXPECT_EQ(
-      joined(checks),
-      "decoding, products, encoding, scorer, engram hash, engram rows, engram reads, draft table, drafter");
+  EXPECT_EQ(joined(checks), "decoding, products, encoding, scorer");
   EXPECT_TRUE(is_refused(run_cli({"selftest", "--backend", "abacus"}), 1, "cpu:portable"));
 }
 

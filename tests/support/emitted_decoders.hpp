@@ -13,6 +13,7 @@
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
 #include "gpu/api.hpp"
+#include "llmcore/quant/layouts.hpp"
 #include "llmcore/quant/shader_source.hpp"
 #include "llmcore/quant/walker.hpp"
 #include "support/random_layout.hpp"
@@ -20,7 +21,8 @@
 
 namespace llmcore::test {
 
-/// Every named layout; one for each number that a scale may be, the scale crossing a word; and random ones.
+/// Every named layout; one for each number that a scale may be, the scale crossing a word; float elements;
+/// and random ones.
 inline std::vector<Format> formats_to_emit(std::uint32_t longest_random = BlockLayout::max_elements) {
   std::vector<Format> formats;
   for (const NamedFormat& named : named_formats()) {
@@ -31,6 +33,12 @@ inline std::vector<Format> formats_to_emit(std::uint32_t longest_random = BlockL
     const Code code{numbers::signed_integer(3), 0, Plane{3, 6, {{{2, 3}}}}};
     formats.emplace_back(
         BlockLayout{.elements = 2, .block_bytes = 7, .element = code, .scale = Field{number, 3}});
+  }
+  for (const NumberLayout& number : {numbers::e5m2, numbers::e4m3_fnuz, numbers::e5m2_fnuz, numbers::e8m0}) {
+    BlockLayout layout = layouts::mxfp8;
+    layout.element.number = number;
+    layout.scale->number = numbers::ue4m3_half;
+    formats.emplace_back(layout);
   }
   const std::size_t count = formats.size() + 40;
   for (std::uint64_t seed = 0; formats.size() < count; ++seed) {
@@ -45,8 +53,9 @@ inline std::vector<Format> formats_to_emit(std::uint32_t longest_random = BlockL
 inline bool meets_subnormal(const BlockLayout& layout, const std::byte* block, std::uint32_t index) {
   const std::uint32_t group = index / layout.group_elements();
   const float scale = group_scale(layout, block, group);
-  const float scaled = element_value(layout, read_code(layout.element, block, index)) * scale;
-  std::vector<float> steps{scale, scaled};
+  const float element = element_value(layout, read_code(layout.element, block, index));
+  const float scaled = element * scale;
+  std::vector<float> steps{element, scale, scaled};
   if (layout.scale) steps.push_back(detail::read_field(*layout.scale, block));
   const auto add_code = [&](const Code& code) {
     steps.push_back(detail::code_value(code, read_code(code, block, group)));

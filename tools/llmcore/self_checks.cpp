@@ -3,22 +3,10 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstring>
 #include <vector>
 
 #include "base/error.hpp"
-#include "engram/backend_name.hpp"
-#include "engram/owned_layout.hpp"
-#include "engram/row_decoder.hpp"
 #include "io/json.hpp"
-#include "io/system/output_file.hpp"
-#include "io/system/scratch_space.hpp"
-#include "llmcore/draft/builder.hpp"
-#include "llmcore/draft/drafter.hpp"
-#include "llmcore/draft/table.hpp"
-#include "llmcore/engram/hasher.hpp"
-#include "llmcore/engram/row.hpp"
-#include "llmcore/engram/table.hpp"
 #include "llmcore/io/gguf.hpp"
 #include "llmcore/io/layout_file.hpp"
 #include "llmcore/quant/encode.hpp"
@@ -28,10 +16,6 @@
 namespace llmcore::embedded {
 std::span<const std::byte> golden_blocks();
 std::span<const std::byte> golden_scores();
-std::span<const std::byte> golden_hashes();
-std::span<const std::byte> golden_engram_values();
-std::span<const std::byte> golden_draft_table();
-std::span<const std::byte> golden_drafts();
 }  // namespace llmcore::embedded
 
 namespace llmcore::cli {
@@ -168,7 +152,8 @@ std::string check_encoding(const Backend& backend) {
     double errors = 0;
     for (std::size_t i = 0; i < values.size(); ++i) errors += std::pow(decoded[i] - values[i], 2);
     // Rounding to an even grid from -1 to 1 misses by at most half a step.
-    const double half_step = 1.0 / ((1 << named.format.layout()->element.number.bits()) - 1);
+    const NumberLayout& code = named.format.layout()->element.number;
+    const double half_step = 1.0 / ((1 << (code.is_integer() ? code.bits() : code.mantissa_bits + 1U)) - 1);
     expect(std::sqrt(errors / values.size()) <= half_step, "{} loses too much", named.name);
     ++count;
   }
@@ -196,119 +181,11 @@ std::string check_scorer(const Backend& backend) {
   return formatted("{} texts within {:.2g} nats", count, worst);
 }
 
-std::string check_engram_hash(const Backend& backend) {
-  const Json golden = Json::parse(as_text(embedded::golden_hashes()));
-  const engram::OwnedLayout layout = engram::layout_from_json(golden["layout"]);
-  const EngramHasher hasher = take(EngramHasher::create(layout.view(), backend.info().name));
-  for (const Json& sample : golden["cases"].items()) {
-    const auto tokens = sample["tokens"].integers<std::int32_t>();
-    const auto mask =
-        sample.find("mask") ? sample["mask"].integers<std::uint8_t>() : std::vector<std::uint8_t>();
-    const auto before = sample["history_in"].integers<std::int32_t>();
-    EngramHistory history;
-    std::copy(before.begin(), before.end(), history.ids.begin());
-    std::vector<std::uint32_t> ids(tokens.size() * hasher.layout().ids_per_token());
-    const bool accepted = hasher.hash(history, tokens, ids, mask).ok();
-    std::vector<std::uint32_t> expected;
-    for (const Json& token :
-         accepted&& sample.find("row_ids") ? sample["row_ids"].items() : std::vector<Json>()) {
-      for (const std::uint32_t id : token.integers<std::uint32_t>()) expected.push_back(id);
-    }
-    expect(accepted == sample["ok"].boolean() && (!accepted || ids == expected), "case {} differs",
-           sample["name"].string());
-  }
-  return formatted("{} golden cases", golden["cases"].size());
-}
-
-std::string check_engram_rows(const Backend& backend) {
-  constexpr std::uint16_t invalid = 0xFFFF;
-  const engram::RowDecoder decoder(std::nullopt, EngramRow::width,
-                                   engram::isa_of_backend(backend.info().name));
-  for (std::size_t scale = 0; scale < 255; ++scale) {
-    std::uint16_t expected[EngramRow::width];
-    std::memcpy(expected, &embedded::golden_engram_values()[scale * sizeof expected], sizeof expected);
-    std::vector<std::byte> row(EngramRow::bytes, static_cast<std::byte>(scale));
-    for (std::size_t code = 0; code < EngramRow::width; ++code) {
-      row[code] = static_cast<std::byte>(expected[code] == invalid ? 0 : code);
-      if (expected[code] == invalid) expected[code] = 0;
-    }
-    float values[EngramRow::width];
-    expect(decoder.decode(row.data(), values), "a valid row with scale {} is refused", scale);
-    for (std::size_t code = 0; code < EngramRow::width; ++code) {
-      expect(std::bit_cast<std::uint32_t>(values[code]) == std::uint32_t{expected[code]} << 16,
-             "code {} with scale {} gives {}", code, scale, values[code]);
-    }
-  }
-  return "every valid pair of code and scale";
-}
-
-/// Reading past the page cache depends on the kernel and the file system, so this uses a real file.
-std::string check_engram_reads(const Backend& backend) {
-  constexpr std::size_t rows = 64, width = 70;
-  const std::vector<float> stored = wave(rows * width);
-  const Result<Descriptor> file = guarded("", [&] {
-    Descriptor scratch = create_scratch_file();
-    OutputFile writer(scratch.path());
-    writer.write(std::as_bytes(std::span(stored)));
-    writer.commit();
-    return scratch;
-  });
-  if (!file) return formatted("skipped: {}", file.error().message);
-  const std::uint32_t ids[] = {63, 0, 14, 14, 29};
-  bool direct = false;
-  for (const EngramIo io : {EngramIo::direct, EngramIo::pread, EngramIo::page_cache}) {
-    const EngramTable table =
-        take(EngramTable::open({.path = file->path(), .rows = rows, .width = width, .format = numbers::f32},
-                               {.io = io, .backend = backend.info().name}));
-    std::vector<float> values(std::size(ids) * width);
-    take(table.read(ids, values));
-    for (std::size_t i = 0; i < values.size(); ++i)
-      expect(values[i] == stored[ids[i / width] * width + i % width], "row {} differs", ids[i / width]);
-    direct = direct || table.io() == EngramIo::direct;
-  }
-  return formatted("a temporary file, {} direct I/O", direct ? "with and without" : "which has no");
-}
-
-std::string check_drafts(const Backend&) {
-  const DraftTable table = take(DraftTable::from_bytes(embedded::golden_draft_table()));
-  std::size_t count = 0;
-  for (const Json& query : json_lines(embedded::golden_drafts())) {
-    if (query["table"].string() != "o4-pruned.bin") continue;
-    std::vector<std::int32_t> draft(std::max(0, query["k"].integer<int>()));
-    draft.resize(
-        take(table.draft(query["history"].integers<std::int32_t>(), draft, query["theta"].number())));
-    expect(draft == query["draft"].integers<std::int32_t>(), "{} drafts {}", query.text(), json_text(draft));
-    ++count;
-  }
-  return formatted("{} golden queries", count);
-}
-
-/// A table of a cycle must continue it, and so must a drafter that has only seen it go round.
-std::string check_drafter(const Backend&) {
-  constexpr std::size_t period = 7, length = 100 * period;
-  std::vector<std::int32_t> cycle(length + period);
-  for (std::size_t i = 0; i < cycle.size(); ++i) cycle[i] = static_cast<std::int32_t>(i % period * 9000);
-  for (const DraftTableFormat format : {DraftTableFormat::native, DraftTableFormat::ember}) {
-    DraftBuilder builder = take(DraftBuilder::create({.vocab_size = 60000, .format = format}));
-    take(builder.add(cycle));
-    for (const DraftMode mode : {DraftMode::table, DraftMode::lookup, DraftMode::blend}) {
-      Drafter drafter =
-          take(Drafter::create({.table = take(builder.build()), .mode = mode, .max_tokens = period}));
-      take(drafter.append(std::span(cycle).first(length)));
-      const std::span<const std::int32_t> draft = take(drafter.draft()).tokens;
-      expect(std::equal(draft.begin(), draft.end(), cycle.begin() + length, cycle.end()),
-             "a cycle goes on as {}", json_text(draft));
-    }
-  }
-  return "tables built in both formats";
-}
-
 constexpr SelfCheck checks[] = {
-    {"decoding", false, check_decoding},        {"products", false, check_products},
-    {"encoding", true, check_encoding},         {"scorer", false, check_scorer},
-    {"engram hash", true, check_engram_hash},   {"engram rows", true, check_engram_rows},
-    {"engram reads", true, check_engram_reads}, {"draft table", true, check_drafts},
-    {"drafter", true, check_drafter},
+    {"decoding", false, check_decoding},
+    {"products", false, check_products},
+    {"encoding", true, check_encoding},
+    {"scorer", false, check_scorer},
 };
 
 }  // namespace

@@ -71,7 +71,7 @@ int run_selftest(const Arguments& arguments) {
 
 const Registration selftest_command({
     .name = "selftest",
-    .summary = "Check every part of the library on this machine",
+    .summary = "Check the library's arithmetic on each backend of this machine",
     .usage = "[--backend NAME]",
     .details = "The table is fit for a bug report. The exit status is 1 if a check fails.",
     .example = "llmcore selftest --backend cpu",
