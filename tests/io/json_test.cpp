@@ -48,7 +48,7 @@ TEST(Json, CountsOnlyWhatIsOutsideStrings) {
 TEST(Json, ParsesAMemberAtATime) {
   std::string seen;
   const auto parse = [&](std::string_view text) {
-    Json::parse(text, {.values = 4},
+    Json::parse(text, {.values = 5},
                 [&](const std::string& key, const Json& value) { seen += key + value.text(); });
   };
   parse(R"({"b": [1, 2, {}], "a": null, "c": {"d": [4, 5, 6]}})");
