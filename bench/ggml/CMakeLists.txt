@@ -1,4 +1,7 @@
-# Builds the adapter as a module, with ggml from GGML_SOURCE or else an installed one. bench/compare runs this.
+# Builds an adapter as a module. bench/compare runs this, with one of:
+#   GGML_SOURCE                          compiles that ggml into the module
+#   CMAKE_PREFIX_PATH                    uses an installed ggml
+#   GGML_HEADERS and CMAKE_LIBRARY_PATH  uses a build of llama.cpp or, with IK=ON, of ik_llama.cpp
 cmake_minimum_required(VERSION 3.21)
 project(llmcore_ggml_peer C CXX)
 
@@ -7,15 +10,17 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 if(GGML_SOURCE)
   add_subdirectory(${GGML_SOURCE} ggml EXCLUDE_FROM_ALL)
 else()
-  find_library(GGML_LIBRARY ggml REQUIRED)
-  find_library(GGML_BASE_LIBRARY ggml-base REQUIRED)
   find_path(GGML_HEADERS ggml.h REQUIRED)
+  find_library(GGML_LIBRARY ggml REQUIRED)
+  if(NOT IK)
+    find_library(GGML_BASE_LIBRARY ggml-base REQUIRED)
+  endif()
   add_library(ggml INTERFACE)
   target_include_directories(ggml INTERFACE ${GGML_HEADERS})
   target_link_libraries(ggml INTERFACE ${GGML_LIBRARY} ${GGML_BASE_LIBRARY})
 endif()
 
-add_library(adapter MODULE adapter.cpp)
+add_library(adapter MODULE $<IF:$<BOOL:${IK}>,ik_adapter.cpp,adapter.cpp>)
 set_target_properties(adapter PROPERTIES PREFIX "" SUFFIX ".so" CXX_VISIBILITY_PRESET hidden)
 target_compile_features(adapter PRIVATE cxx_std_20)
 target_link_libraries(adapter PRIVATE ggml)

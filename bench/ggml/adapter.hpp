@@ -24,8 +24,8 @@ struct GgmlProductSetup {
   /// How many products, each on the next copy, one run computes as one graph.
   std::size_t products_per_run = 1;
   int threads = 1;
-  /// Lets the CPU backend repack the weights, where it has a kernel for that.
-  bool repack = true;
+  /// Has the CPU backend repack the weights.
+  bool repack = false;
   /// Runs on the first GPU in place of the CPU.
   bool gpu = false;
   /// Each product reads the output of the one before, except every `chain_length`th, which reads `input`.
@@ -39,13 +39,20 @@ class GgmlProduct {
   /// Rounds the input, multiplies, and waits.
   virtual void run() = 0;
   virtual std::vector<float> output() const = 0;
-  virtual bool is_repacked() const = 0;
+  /// Takes another batch, and keeps the weights.
+  virtual void set_input(std::span<const float> input) = 0;
 };
 
-class Ggml {
+class GgmlMultiplier {
  public:
-  virtual ~Ggml() = default;
+  virtual ~GgmlMultiplier() = default;
 
+  /// Null if the device cannot multiply the type, or is asked to repack it and cannot.
+  virtual std::unique_ptr<GgmlProduct> make_product(const GgmlProductSetup& setup) const = 0;
+};
+
+class Ggml : public GgmlMultiplier {
+ public:
   virtual std::string version() const = 0;
 
   using Decoder = void (*)(const void* blocks, float* values, std::int64_t count);
@@ -55,12 +62,10 @@ class Ggml {
   /// With ggml's own quantizer. Types that need an importance matrix get a uniform one.
   virtual std::vector<std::byte> quantize(std::uint32_t type, std::span<const float> values,
                                           std::size_t columns) const = 0;
-
-  /// Null if the device cannot multiply the type.
-  virtual std::unique_ptr<GgmlProduct> make_product(const GgmlProductSetup& setup) const = 0;
 };
 
 }  // namespace llmcore::bench
 
-/// The module's one export.
+/// A module exports one of these.
 extern "C" [[gnu::visibility("default")]] const llmcore::bench::Ggml* llmcore_ggml_adapter();
+extern "C" [[gnu::visibility("default")]] const llmcore::bench::GgmlMultiplier* llmcore_ik_adapter();

@@ -2,52 +2,40 @@
 
 import json
 import math
-import re
 from collections.abc import Iterable, Iterator
 from statistics import geometric_mean
-from typing import NamedTuple
 
-MAIN_LAYOUTS = r"q\d_[01K]"
+from harness.measurement import THE_TEN, Headline
 
-
-class Headline(NamedTuple):
-    label: str
-    suite: str
-    cases: str
-    peer: str
-
-
+CPU_PEERS = ("ggml", "ik")
+#: Each with its suite.
 HEADLINES = (
-    Headline("Decoding in cache / stock ggml", "dequant", rf"{MAIN_LAYOUTS}/cache", "ggml-stock"),
-    Headline("Decoding in cache / native ggml", "dequant", rf"{MAIN_LAYOUTS}/cache", "ggml"),
-    Headline("CPU product, batch 1 / ggml", "matmul", rf"{MAIN_LAYOUTS}/1", "ggml"),
-    Headline("CPU product, batch 32 / ggml", "matmul", rf"{MAIN_LAYOUTS}/32", "ggml"),
-    Headline("CPU product in place / ggml", "matmul", r"\w+/in-place", "ggml"),
-    Headline("Vulkan product, batch 1 / ggml", "gpu", r"\w+/1", "ggml"),
-    Headline("Vulkan product, batch 32 / ggml", "gpu", r"\w+/32", "ggml"),
-    Headline("Scoring / ONNX Runtime F32", "score", r"\w+/(un)?cached", "ort-f32"),
-    Headline("Scoring / ONNX Runtime int8", "score", r"\w+/(un)?cached", "ort-int8"),
-    Headline("Scoring a keystroke / ONNX Runtime int8", "score", r"\w+/typing", "ort-int8"),
-    Headline("Engram token from disk / plain", "engram", "token/cold", "plain"),
-    Headline("Draft from a table / plain", "draft", "next/(o4|o8|large)", "plain"),
+    ("llama", Headline("llama.cpp with the plug-in, prompt / without", r"\w+/prompt", ("llama.cpp",))),
+    ("llama", Headline("llama.cpp with the plug-in, generation / without", r"\w+/generate", ("llama.cpp",))),
+    ("dequant", Headline("Decoding in cache / native ggml", r"q\d_[01K]/cache", ("ggml",))),
+    ("matmul", Headline("CPU product, batch 1 / ggml or ik", rf"{THE_TEN}/1", CPU_PEERS)),
+    ("matmul", Headline("CPU product, batch 32 / ggml or ik", rf"{THE_TEN}/32", CPU_PEERS)),
+    ("matmul", Headline("CPU product, batch 512 / ggml or ik", rf"{THE_TEN}/512", CPU_PEERS)),
+    ("matmul", Headline("CPU product in place / plain ggml", rf"{THE_TEN}/in-place", ("ggml",))),
+    ("gpu", Headline("Vulkan product, batch 1 / ggml", r"\w+/1", ("ggml",))),
+    ("gpu", Headline("Vulkan product, batch 32 / ggml", r"\w+/32", ("ggml",))),
+    ("score", Headline("Scoring / ONNX Runtime int8", r"\w+/(cached|uncached|long)", ("ort-int8",))),
+    ("score", Headline("Scoring a keystroke / ONNX Runtime int8", r"\w+/typing", ("ort-int8",))),
+    ("engram", Headline("Engram token from disk / plain", "token/cold", ("plain",))),
+    ("draft", Headline("Draft from a table / plain", "next/(o4|o8|large)", ("plain",))),
 )
 
-WIDTH, ROW_HEIGHT, LABEL_WIDTH = 720, 24, 290
+WIDTH, ROW_HEIGHT, LABEL_WIDTH = 760, 24, 330
 #: Bars grow from a ratio of 1 on a logarithmic scale, to the left for a loss.
-ORIGIN, PIXELS_PER_DOUBLING = 390, 100
+ORIGIN, PIXELS_PER_DOUBLING = 430, 100
 
 
 def _means(json_lines: Iterable[str]) -> Iterator[tuple[str, float]]:
     results = [json.loads(line) for line in json_lines]
-    for headline in HEADLINES:
-        ratios = [
-            r["ratio"]
-            for r in results
-            if (r["suite"], r["peer"]) == (headline.suite, headline.peer)
-            and re.fullmatch(headline.cases, r["case"])
-        ]
+    for suite, headline in HEADLINES:
+        ratios = headline.ratios((r["case"], r["peer"], r["ratio"]) for r in results if r["suite"] == suite)
         if ratios:
-            yield headline.label, geometric_mean(ratios)
+            yield headline.label, geometric_mean(ratios.values())
 
 
 def _bar(row: int, label: str, ratio: float) -> str:

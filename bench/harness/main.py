@@ -56,13 +56,15 @@ def main() -> int:
     lines: list[str] = []
     status = 0
     for suite in arguments.suites or SUITES:
+        module = importlib.import_module(f"suites.{suite}")
         try:
-            measured: list[Measurement] = list(importlib.import_module(f"suites.{suite}").run(context))
+            measured: list[Measurement] = list(module.run(context))
         except CompareError as error:
             note(f"bench/compare: {suite}: {error}")
             status = 1
             continue
-        print(*report.table(suite, measured), "", *report.summary(measured), "", sep="\n", flush=True)
+        print(*report.table(suite, measured), "", *report.summary(measured), "", sep="\n")
+        print(*report.headlines(getattr(module, "HEADLINES", ()), measured), "", sep="\n", flush=True)
         lines += report.json_lines(suite, measured)
     if arguments.json:
         arguments.json.write_text("".join(f"{line}\n" for line in lines))

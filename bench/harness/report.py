@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 
-from harness.measurement import Measurement, Timing
+from harness.measurement import Headline, Measurement, Timing
 
 
 def duration(seconds: float) -> str:
@@ -50,10 +50,23 @@ def summary(measurements: Sequence[Measurement]) -> Iterator[str]:
     rows = [["cases", "peer", "count", "geometric mean", "lowest"]]
     for (kind, peer), ratios in groups.items():
         if len(ratios) > 2:
-            lowest = min(ratios, key=ratios.__getitem__)
-            mean = f"{geometric_mean(ratios.values()):.2f}"
-            rows.append([f"*/{kind}", peer, str(len(ratios)), mean, f"{ratios[lowest]:.2f} ({lowest})"])
+            rows.append([f"*/{kind}", peer, *_mean_and_lowest(ratios)])
     return _aligned(rows if len(rows) > 1 else [])
+
+
+def headlines(wanted: Sequence[Headline], measurements: Sequence[Measurement]) -> Iterator[str]:
+    comparisons = [(m.case, peer, m.ratio(peer)) for m in measurements for peer in m.peers]
+    rows = [["headline", "fastest of", "count", "geometric mean", "lowest"]]
+    for headline in wanted:
+        if ratios := headline.ratios(comparisons):
+            ran = sorted({peer for case, peer, _ in comparisons if case in ratios and peer in headline.peers})
+            rows.append([headline.label, ", ".join(ran), *_mean_and_lowest(ratios)])
+    return _aligned(rows if len(rows) > 1 else [])
+
+
+def _mean_and_lowest(ratios: dict[str, float]) -> list[str]:
+    lowest = min(ratios, key=ratios.__getitem__)
+    return [str(len(ratios)), f"{geometric_mean(ratios.values()):.2f}", f"{ratios[lowest]:.2f} ({lowest})"]
 
 
 def json_lines(suite: str, measurements: Sequence[Measurement]) -> Iterator[str]:

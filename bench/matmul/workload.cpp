@@ -1,5 +1,7 @@
 #include "matmul/workload.hpp"
 
+#include <benchmark/benchmark.h>
+
 #include <algorithm>
 #include <cstring>
 #include <numeric>
@@ -11,9 +13,15 @@
 namespace llmcore::bench {
 namespace {
 
-constexpr std::size_t rotation_bytes = std::size_t{256} << 20;
+/// 256 MiB, or twice the last cache where that is more.
+std::size_t rotation_bytes() {
+  std::size_t bytes = std::size_t{256} << 20;
+  for (const auto& cache : benchmark::CPUInfo::Get().caches)
+    bytes = std::max(bytes, 2 * static_cast<std::size_t>(cache.size));
+  return bytes;
+}
 
-std::size_t copies_of(std::size_t bytes) { return rotation_bytes / bytes + 1; }
+std::size_t copies_of(std::size_t bytes) { return rotation_bytes() / bytes + 1; }
 
 }  // namespace
 
@@ -63,36 +71,46 @@ std::shared_ptr<Rotation> copies_in_place(const Backend& backend, const test::St
 }
 
 Contender llmcore_product(const Backend& backend, std::shared_ptr<const Rotation> rotation,
-                          const Workload& work) {
+                          const Workload& work, Precision precision) {
   const auto output =
       std::make_shared<std::vector<float>>(work.input.size() / work.stored->columns * work.stored->rows);
   return {.run =
               [=, rotation = std::move(rotation), runs = std::size_t{0}]() mutable {
                 const Matrix& matrix = rotation->matrices[runs++ % rotation->matrices.size()];
-                take(backend.matmul(matrix, work.input, *output, Precision::fast));
+                take(backend.matmul(matrix, work.input, *output, precision));
               },
           .error = [=] { return work.error_of(*output); }};
 }
 
-std::optional<Contender> ggml_product(const Workload& work, int threads, bool repack) {
-  const Ggml* ggml = find_ggml("ggml");
-  const auto named =
-      std::find_if(named_formats().begin(), named_formats().end(),
-                   [&](const NamedFormat& each) { return each.format == work.stored->format; });
-  if (ggml == nullptr || named == named_formats().end() || !named->ggml_id) return std::nullopt;
-  const std::shared_ptr<GgmlProduct> product =
-      ggml->make_product({.type = *named->ggml_id,
-                          .rows = work.stored->rows,
-                          .columns = work.stored->columns,
-                          .weights = work.stored->bytes,
-                          .input = work.input,
-                          .copies = copies_of(work.stored->bytes.size()),
-                          .threads = threads,
-                          .repack = repack});
-  if (!product) return std::nullopt;
-  return Contender{.name = "ggml",
-                   .run = [=] { product->run(); },
-                   .error = [=] { return work.error_of(product->output()); }};
+Contender PeerRotation::contender(const Workload& work) const {
+  product->set_input(work.input);
+  return {.name = peer,
+          .run = [product = product] { product->run(); },
+          .error = [work, product = product] { return work.error_of(product->output()); },
+          .form = form};
+}
+
+std::vector<PeerRotation> peer_copies(const test::StoredMatrix& stored, int threads, bool repack) {
+  const auto named = std::find_if(named_formats().begin(), named_formats().end(),
+                                  [&](const NamedFormat& each) { return each.format == stored.format; });
+  if (named == named_formats().end() || !named->ggml_id) return {};
+  const std::vector<float> input(stored.columns);
+  const GgmlProductSetup setup{.type = *named->ggml_id,
+                               .rows = stored.rows,
+                               .columns = stored.columns,
+                               .weights = stored.bytes,
+                               .input = input,
+                               .copies = copies_of(stored.bytes.size()),
+                               .threads = threads,
+                               .repack = repack};
+  const std::pair<const char*, const GgmlMultiplier*> peers[] = {{"ggml", find_ggml("ggml")},
+                                                                 {"ik", find_ik()}};
+  std::vector<PeerRotation> rotations;
+  for (const auto& [name, peer] : peers) {
+    if (auto product = peer ? peer->make_product(setup) : nullptr)
+      rotations.push_back({name, repack ? "repacked" : "plain", std::move(product)});
+  }
+  return rotations;
 }
 
 Contender read_peer(std::size_t bytes) {

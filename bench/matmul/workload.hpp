@@ -2,9 +2,10 @@
 
 #include <cstddef>
 #include <memory>
-#include <optional>
+#include <string>
 #include <vector>
 
+#include "ggml/adapter.hpp"
 #include "llmcore/backend/backend.hpp"
 #include "support/contest.hpp"
 #include "support/random_matrix.hpp"
@@ -35,12 +36,22 @@ std::shared_ptr<Rotation> copies_in_place(const Backend& backend, const test::St
 /// The median time to allocate and fill one prepared copy.
 double seconds_to_prepare(const Backend& backend, const test::StoredMatrix& stored);
 
-/// llmcore at `fast`, with the rounding of the input included.
+/// With the rounding of the input included.
 Contender llmcore_product(const Backend& backend, std::shared_ptr<const Rotation> rotation,
-                          const Workload& work);
+                          const Workload& work, Precision precision = Precision::fast);
 
-/// Null if ggml is not built.
-std::optional<Contender> ggml_product(const Workload& work, int threads, bool repack);
+/// A peer's copies of a matrix, in one of its forms.
+struct PeerRotation {
+  std::string peer;
+  std::string form;
+  std::shared_ptr<GgmlProduct> product;
+
+  /// Ends any earlier contender of these copies.
+  Contender contender(const Workload& work) const;
+};
+
+/// Of those of ggml and ik_llama.cpp that are built and have the form.
+std::vector<PeerRotation> peer_copies(const test::StoredMatrix& stored, int threads, bool repack);
 
 /// Only reads as many bytes as the stored matrix has.
 Contender read_peer(std::size_t bytes);

@@ -4,12 +4,12 @@ from statistics import geometric_mean
 
 from harness.context import Context, note
 from harness.measurement import Measurement
-from harness.peers import GGML_BUILDS, set_up_ggml
+from harness.peers import set_up_ggml, set_up_native
 
 
 def run(context: Context) -> list[Measurement]:
-    for build in GGML_BUILDS:
-        set_up_ggml(context, build)
+    set_up_ggml(context, "ggml-stock")
+    set_up_native(context, "ggml")
     measurements = context.run_contests("dequant")
     _note_main_layouts(measurements)
     return measurements
@@ -18,7 +18,7 @@ def run(context: Context) -> list[Measurement]:
 def _note_main_layouts(measurements: list[Measurement]) -> None:
     """The summary's mean in cache covers every type. This one covers the layouts that have all cases."""
     main = {m.case.replace("/json", "/cache") for m in measurements if m.case.endswith("/json")}
-    for peer in GGML_BUILDS:
+    for peer in ("ggml-stock", "ggml"):
         ratios = [m.ratio(peer) for m in measurements if m.case in main and peer in m.peers]
         if ratios:
             note(

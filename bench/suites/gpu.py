@@ -1,37 +1,29 @@
 """Products on a GPU beside ggml's backend for it, and the scorer beside one CPU thread."""
 
-import shutil
 import sys
 
-from harness.context import ROOT, CompareError, Context, call, cmake_build, note
+from harness.context import CompareError, Context, call, note
 from harness.measurement import Measurement
-from harness.peers import set_up_ggml
+from harness.peers import build_adapter, conda_llama, find_conda, set_up_ggml
 
 PEER = "ggml-gpu"
-#: The build of conda-forge's llama.cpp that has the Vulkan backend.
-CONDA_PACKAGE = "llama.cpp=9222=cpu_mkl*"
 
 
-def set_up_conda_ggml(context: Context, conda: str) -> None:
-    prefix = context.peers / "llama-vulkan"
+def set_up_conda_ggml(context: Context) -> None:
     try:
-        if not prefix.exists():
-            note(f"Installing {CONDA_PACKAGE} into {prefix}")
-            call(conda, "create", "--yes", "--prefix", prefix, "--channel", "conda-forge", CONDA_PACKAGE)
-        cmake_build(ROOT / "bench" / "ggml", context.peers / PEER, "adapter", f"-DCMAKE_PREFIX_PATH={prefix}")
+        build_adapter(context, PEER, f"-DCMAKE_PREFIX_PATH={conda_llama(context.peers)}")
     except CompareError as error:
         note(f"{PEER} is left out: {error}")
 
 
 def set_up_peer(context: Context) -> None:
     """On Linux, conda-forge's build comes first: its shaders are from a glslc that knows every extension."""
-    conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
     if sys.platform == "darwin":
         set_up_ggml(context, PEER, "-DGGML_METAL=ON", "-DGGML_METAL_EMBED_LIBRARY=ON")
-    elif conda is None:
+    elif find_conda() is None:
         set_up_ggml(context, PEER, "-DGGML_VULKAN=ON")
-    elif context.rebuild or not (context.peers / PEER / "adapter.so").exists():
-        set_up_conda_ggml(context, conda)
+    else:
+        set_up_conda_ggml(context)
 
 
 def run(context: Context) -> list[Measurement]:

@@ -1,8 +1,8 @@
 """The scorer beside ONNX Runtime, its loading beside reading the file, and two threads beside one.
 
 cached.jsonl and uncached.jsonl hold 20 seeded calls of 9 texts of 10 random characters, after one context of
-32 characters or after a new one each. long.jsonl joins the cached calls in pairs, for texts that `high`
-scores in F32; a quick run leaves it out. The keystrokes of `typing` come from $LLMCORE_DATA.
+32 characters or after a new one each. long.jsonl joins the cached calls in pairs, for texts of 20
+characters. The keystrokes of `typing` come from $LLMCORE_DATA.
 """
 
 import json
@@ -14,11 +14,16 @@ from pathlib import Path
 from typing import Any
 
 from harness.context import ROOT, CompareError, Context, call, cmake_build, note
-from harness.measurement import Measurement, Timing
+from harness.measurement import Headline, Measurement, Timing
 from harness.peers import python_with
 
 SHAPES = ("4m", "8m", "25m")
 FOLDER = ROOT / "bench" / "score"
+HEADLINES = (
+    Headline("Scoring", r"\w+/(cached|uncached|long)", ("ort-int8",)),
+    Headline("Scoring long texts", r"\w+/long", ("ort-int8",)),
+    Headline("Scoring a keystroke", r"\w+/typing", ("ort-int8",)),
+)
 
 
 def run(context: Context) -> Iterator[Measurement]:
@@ -35,7 +40,7 @@ def run(context: Context) -> Iterator[Measurement]:
         return
     if context.rebuild:
         cmake_build(ROOT, context.build, "llmcore_cli")
-    files = call_files(context.quick)
+    files = call_files()
     for shape in SHAPES:
         wanted = [f for f in files if selected(f"{shape}/{f.stem}") or selected(f"{shape}/{f.stem}/fast")]
         if wanted:
@@ -46,10 +51,8 @@ def run(context: Context) -> Iterator[Measurement]:
         yield from replace(context, pattern="|".join(threaded), rebuild=False).run_contests("score")
 
 
-def call_files(quick: bool) -> list[Path]:
-    files = [FOLDER / "cached.jsonl", FOLDER / "uncached.jsonl"]
-    if not quick:
-        files.append(FOLDER / "long.jsonl")
+def call_files() -> list[Path]:
+    files = [FOLDER / f"{calls}.jsonl" for calls in ("cached", "uncached", "long")]
     if data := os.environ.get("LLMCORE_DATA"):
         return [*files, Path(data) / "scorer" / "cases" / "typing.jsonl"]
     note("The typing cases are skipped: LLMCORE_DATA is not set")

@@ -71,15 +71,13 @@ class Entrant {
 void hold(const Contest& contest, benchmark::State& state) {
   std::vector<const Contender*> contenders{&contest.llmcore};
   for (const Contender& peer : contest.peers) contenders.push_back(&peer);
-  const auto key = [&](std::size_t i, std::string_view figure) {
-    return i == 0 ? std::string(figure) : formatted("{}/{}", contenders[i]->name, figure);
-  };
 
   std::vector<Entrant> entrants;
-  for (std::size_t i = 0; i < contenders.size(); ++i) {
-    entrants.emplace_back(*contenders[i]);
+  std::vector<std::optional<double>> errors;
+  for (const Contender* contender : contenders) {
+    entrants.emplace_back(*contender);
     // Before the next contender runs, in case they share an output.
-    if (contenders[i]->error) state.counters[key(i, "error")] = contenders[i]->error();
+    errors.push_back(contender->error ? std::optional(contender->error()) : std::nullopt);
   }
   const int least_turns = settings().quick ? std::min(3, contest.least_turns) : contest.least_turns;
   double seconds_left = (settings().quick ? quick_seconds_each : full_seconds_each) * entrants.size();
@@ -90,9 +88,15 @@ void hold(const Contest& contest, benchmark::State& state) {
 
   const double seconds = entrants[0].median();
   state.SetIterationTime(seconds);
+  if (errors[0]) state.counters["error"] = *errors[0];
   for (std::size_t i = 1; i < entrants.size(); ++i) {
-    state.counters[key(i, "seconds")] = entrants[i].median();
-    state.counters[key(i, "ratio")] = entrants[i].median() / seconds;
+    const std::string& peer = contenders[i]->name;
+    const double ratio = entrants[i].median() / seconds;
+    if (!contenders[i]->form.empty()) state.counters[peer + "_" + contenders[i]->form] = ratio;
+    if (state.counters.contains(peer + "/ratio") && state.counters[peer + "/ratio"] < ratio) continue;
+    state.counters[peer + "/seconds"] = entrants[i].median();
+    state.counters[peer + "/ratio"] = ratio;
+    if (errors[i]) state.counters[peer + "/error"] = *errors[i];
   }
   if (contest.items > 0) state.counters["per_second"] = contest.items / seconds;
   for (const auto& [name, value] : contest.figures) state.counters[name] = value;
@@ -159,7 +163,7 @@ int main(int argc, char** argv) {
   argc = static_cast<int>(std::remove_if(argv + 1, argv + argc, bench::read_setting) - argv);
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
-  if (const auto added = guarded("", bench::add_cases); !added) {
+  if (const auto added = guarded("", [] { bench::add_cases(); }); !added) {
     std::fprintf(stderr, "%s\n", added.error().message.c_str());
     return 1;
   }

@@ -24,6 +24,9 @@ struct Contender {
   std::function<void()> before_run{};
   /// How many times one run does the work. Times are divided by it.
   double repeats = 1;
+  /// A peer may enter in several forms under one name, such as "plain" and "repacked". Its fastest counts,
+  /// and the ratio to each is the figure `PEER_FORM`.
+  std::string form{};
 };
 
 struct Contest {

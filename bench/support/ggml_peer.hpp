@@ -10,4 +10,7 @@ namespace llmcore::bench {
 /// "ggml-stock" has its released settings, and only decodes and quantizes.
 const Ggml* find_ggml(std::string_view build);
 
+/// ik_llama.cpp's fork of ggml, with native flags, or null.
+const GgmlMultiplier* find_ik();
+
 }  // namespace llmcore::bench
