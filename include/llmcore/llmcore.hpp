@@ -43,6 +43,7 @@
 #include "llmcore/quant/validation.hpp"
 #include "llmcore/quant/walker.hpp"
 #include "llmcore/scorer/config.hpp"
+#include "llmcore/scorer/convert.hpp"
 #include "llmcore/scorer/rules.hpp"
 #include "llmcore/scorer/scorer.hpp"
 #include "llmcore/scorer/sentence_model.hpp"

@@ -1,5 +1,8 @@
 #include "scorer/model.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 #include "backend/state.hpp"
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
@@ -54,11 +57,41 @@ class Loader {
   Buffer<float> floats_;
 };
 
+/// Whether a few channels would set the scale of the head's rounded input, and leave the others few bits.
+/// GPT-2's greatest gain is 15 times the median. Column scales cancel such gains.
+bool has_outliers(const Matrix& head, std::vector<float> gains) {
+  if (head.format().row_scaled() == nullptr || head.format().row_scaled()->column_field) return false;
+  for (float& gain : gains) gain = std::abs(gain);
+  std::sort(gains.begin(), gains.end());
+  return gains.back() > 4 * gains[gains.size() / 2];
+}
+
+/// Spends bits where the error of a score comes from. The choice depends on the model alone, so that a
+/// position has one result and one cost in every text.
+void assign_precisions(Model& model, std::vector<float> last_gains, Precision asked) {
+  // A GPU's `high` may be F16, which has 11 bits. Its kernels for the head also vary with the batch, so only
+  // in F32 does a target's logit agree with the one in the normaliser.
+  const bool on_gpu = !model.backend.info().name.starts_with("cpu");
+  const Precision usual = on_gpu && asked == Precision::high ? Precision::exact : asked;
+  const Precision finer = usual == Precision::fast ? Precision::high : Precision::exact;
+  for (Block& block : model.blocks) {
+    for (Linear* linear : {&block.qkv, &block.proj, &block.fc, &block.out}) linear->precision = usual;
+  }
+  model.head_precision = has_outliers(model.tokens, std::move(last_gains)) ? finer : usual;
+  if (on_gpu) model.head_precision = Precision::exact;
+  if (usual != Precision::high) return;
+
+  // The residual stream starts small, so what is added first weighs most, and GELU makes the input of `out`
+  // spiky. These four products would make two thirds of a score's variance.
+  Block& first = model.blocks.front();
+  first.qkv.precision = first.fc.precision = first.out.precision = Precision::exact;
+  if (model.blocks.size() > 1) model.blocks[1].out.precision = Precision::exact;
+}
+
 }  // namespace
 
 Model load_model(const ModelFile& file, const Backend& backend, Precision precision) {
   Model model{.backend = backend,
-              .precision = precision,
               .config = file.config(),
               .vocabulary = file.read_vocabulary(),
               .license = std::string(file.license()),
@@ -71,6 +104,7 @@ Model load_model(const ModelFile& file, const Backend& backend, Precision precis
   }
   model.ln_f = loader.norm("ln_f");
   loader.finish();
+  assign_precisions(model, file.read_floats("ln_f.weight"), precision);
   return model;
 }
 

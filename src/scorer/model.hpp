@@ -17,6 +17,7 @@ struct Norm {
 struct Linear {
   Matrix weight{};
   Buffer<float> bias{};
+  Precision precision{};
 };
 
 struct Block {
@@ -31,13 +32,13 @@ struct Block {
 /// A model on its device, shared by all its scorers and never changed.
 struct Model {
   Backend backend;
-  Precision precision = Precision::high;
   SentenceModelConfig config{};
   Vocabulary vocabulary{};
   std::string license{};
   std::string attribution{};
 
   Matrix tokens{};  ///< The embeddings, and also the head.
+  Precision head_precision{};
   Buffer<float> positions{};
   std::vector<Block> blocks{};
   Norm ln_f{};

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "io/json.hpp"
+#include "llmcore/scorer/sentence_model.hpp"
 
 namespace llmcore::scorer {
 namespace {
@@ -24,10 +25,11 @@ void check_format(const SafetensorsFile& file) {
     fail(invalid, "not a sentence model: expected the format {} or {}, found {}", character_format,
          gpt2_format, quoted(format));
   }
-  if (const auto version = required_metadata(file, "version"); version != format_version) {
-    fail(ErrorCode::unsupported, "expected version {} of the format, found {}", format_version,
+  const std::string_view version = required_metadata(file, "version");
+  const std::string_view latest = format == gpt2_format ? column_scales_version : first_version;
+  if (version != first_version && version != latest)
+    fail(ErrorCode::unsupported, "expected at most version {} of the format, found {}", latest,
          quoted(version));
-  }
   if (file.find("tied_embeddings").value_or("true") != "true" || file.find_tensor("head.weight")) {
     fail(ErrorCode::unsupported, "expected tied_embeddings, with tok.weight as the head and no head.weight");
   }
@@ -75,12 +77,18 @@ const SafetensorsTensor& checked_tensor(const SafetensorsFile& file, const std::
   return *tensor;
 }
 
+bool has_column_scales(const SafetensorsFile& file, const Parameter& matrix) {
+  return file.find("version") == column_scales_version && file.find_tensor(matrix.column_scales_name());
+}
+
 void check_tensors(const SafetensorsFile& file, const SentenceModelConfig& config) {
   for (const Parameter& parameter : parameters_of(config)) {
     if (!parameter.is_matrix) {
       checked_tensor(file, parameter.name, parameter.shape, {"F32"});
     } else if (checked_tensor(file, parameter.name, parameter.shape, {"I8", "F16", "F32"}).dtype == "I8") {
       checked_tensor(file, parameter.scales_name(), {parameter.shape[0]}, {"F32"});
+      if (has_column_scales(file, parameter))
+        checked_tensor(file, parameter.column_scales_name(), {parameter.shape[1]}, {"F16"});
     }
   }
   if (const std::string surplus = formatted("blocks.{}.qkv.weight", config.layers);
@@ -135,13 +143,19 @@ std::vector<Parameter> parameters_of(const SentenceModelConfig& config) {
   return list;
 }
 
+std::uint64_t count_parameters(const SentenceModelConfig& config) {
+  std::uint64_t total = 0;
+  for (const Parameter& parameter : parameters_of(config)) total += parameter.values();
+  return total;
+}
+
 void check_config(const SentenceModelConfig& config) {
   const auto within_limits = [](std::string_view key, std::size_t value, std::size_t least,
                                 std::size_t most) {
     if (value < least) fail(invalid, "{} must be at least {}, found {}", key, least, value);
     if (value > most) fail(ErrorCode::limit_exceeded, "{} is {}, over the limit of {}", key, value, most);
   };
-  within_limits("vocab", config.vocab_size, Vocabulary::reserved_ids, SentenceModelConfig::max_vocab_size);
+  within_limits("vocab", config.vocab_size, SentenceModel::reserved_ids, SentenceModelConfig::max_vocab_size);
   within_limits("n_layer", config.layers, 1, SentenceModelConfig::max_layers);
   within_limits("n_embd", config.width, 1, SentenceModelConfig::max_width);
   within_limits("n_head", config.heads, 1, SentenceModelConfig::max_width);
@@ -164,12 +178,6 @@ ModelFile::ModelFile(const SafetensorsFile& file) : file_(file) {
   check_tensors(file_, config_);
 }
 
-std::uint64_t ModelFile::parameters() const {
-  std::uint64_t total = 0;
-  for (const Parameter& parameter : parameters_of(config_)) total += parameter.values();
-  return total;
-}
-
 Vocabulary ModelFile::read_vocabulary() const {
   if (format() != character_format) return {};
   return within("vocab", [&] { return Vocabulary(metadata("vocab"), config_.vocab_size); });
@@ -184,14 +192,22 @@ std::vector<float> ModelFile::read_floats(const std::string& name) const {
 
 MatrixView ModelFile::read_matrix(const std::string& name, AlignedBytes& staging) const {
   const SafetensorsTensor& tensor = *file_.find_tensor(name);
-  const Format format = tensor.dtype == "I8" ? layouts::q8_row_f32 : *tensor.format;
+  const std::string column_scales = Parameter{name}.column_scales_name();
+  const RowScaledLayout& int8 =
+      has_column_scales(file_, {name}) ? int8_with_column_scales : layouts::q8_row_f32;
+  const Format format = tensor.dtype == "I8" ? int8 : *tensor.format;
   const std::size_t size = *format.matrix_bytes(tensor.rows(), tensor.columns());
   if (staging.size() < size) staging = AlignedBytes(size);
   const std::span<std::byte> bytes(staging.data(), size);
   take(file_.read(name, 0, bytes.first(tensor.size)));
   if (format.row_scaled()) {
     const std::vector<float> scales = read_floats(Parameter{name}.scales_name());
-    std::memcpy(bytes.data() + tensor.size, scales.data(), size - tensor.size);
+    std::memcpy(bytes.data() + tensor.size, scales.data(), scales.size() * sizeof(float));
+    if (int8.column_field) {
+      const auto field = bytes.subspan(int8.column_field_offset(tensor.rows(), tensor.columns()));
+      take(file_.read(column_scales, 0, field));
+      check_finite_f16(column_scales, field);
+    }
   } else {
     (format == numbers::f16 ? check_finite_f16 : check_finite_f32)(name, bytes);
   }

@@ -16,7 +16,11 @@ namespace llmcore::scorer {
 /// The values of `format` in a model's metadata: with a character for each token, and with ids only.
 inline constexpr std::string_view character_format = "chinese-ime-lm";
 inline constexpr std::string_view gpt2_format = "llmcore-gpt2";
-inline constexpr std::string_view format_version = "1";
+
+/// The values of `version`. The second adds column scales, which a reader of the first would ignore.
+inline constexpr std::string_view first_version = "1";
+inline constexpr std::string_view column_scales_version = "2";
+inline constexpr RowScaledLayout int8_with_column_scales{numbers::f32, true};
 
 /// A tensor that a model must have.
 struct Parameter {
@@ -28,9 +32,14 @@ struct Parameter {
   std::uint64_t values() const { return shape.size() == 1 ? shape[0] : shape[0] * shape[1]; }
   /// The tensor with a scale for each row, which goes with an I8 matrix.
   std::string scales_name() const { return name + ".scale"; }
+  /// The one with a scale for each column, which it may have too.
+  std::string column_scales_name() const { return name + ".column_scale"; }
 };
 
 std::vector<Parameter> parameters_of(const SentenceModelConfig& config);
+
+/// How many numbers the model has learnt.
+std::uint64_t count_parameters(const SentenceModelConfig& config);
 
 /// Fails unless the extents are within their limits and the heads divide the width.
 void check_config(const SentenceModelConfig& config);
@@ -47,8 +56,6 @@ class ModelFile {
   std::string_view format() const { return metadata("format"); }
   std::string_view license() const { return metadata("license"); }
   std::string_view attribution() const { return metadata("attribution"); }
-  /// How many numbers the model has learnt.
-  std::uint64_t parameters() const;
 
   Vocabulary read_vocabulary() const;
 

@@ -20,18 +20,20 @@ bool sorts_before(const Candidate& a, const Candidate& b) noexcept {
 
 }  // namespace
 
-Planner::Planner(std::size_t slots, std::size_t rows_per_pass)
-    : tree_(slots), entries_(slots), rows_per_pass_(rows_per_pass) {}
+Planner::Planner(CacheSize size, std::size_t rows_per_pass)
+    : tree_(size.most), entries_(size.most), rows_per_pass_(rows_per_pass) {
+  tree_.open_slots(size.usual);
+}
 
-const Plan& Planner::plan_scores(Ids lead_in, std::span<Candidate> candidates, Stage goal, bool exact) {
+const Plan& Planner::plan_scores(Ids lead_in, std::span<Candidate> candidates, Stage goal) {
   // In sorted order a shared prefix is computed once, however small the cache. The direction alternates
   // so that a batch larger than the cache starts with what the previous keystroke left in it.
   std::sort(candidates.begin(), candidates.end(), sorts_before);
-  bool& ascending = ascending_[exact];
-  ascending = !ascending;
-  if (!ascending) std::reverse(candidates.begin(), candidates.end());
+  ascending_ = !ascending_;
+  if (!ascending_) std::reverse(candidates.begin(), candidates.end());
 
-  begin(lead_in, 1, goal, exact);
+  make_room(lead_in, candidates);
+  begin(lead_in, 1, goal);
   Ids previous;
   for (const Candidate& candidate : candidates) {
     const std::size_t shared = shared_length(previous, candidate.ids);
@@ -52,7 +54,7 @@ void Planner::finish_scores(Ids lead_in, std::span<const Candidate> candidates,
 
     Slot node = path_[lead_in.size() - 1];
     for (std::size_t i = 0; i < candidate.ids.size(); ++i) {
-      node = tree_.follow(node, label(candidate.ids[i]));
+      node = tree_.follow(node, candidate.ids[i]);
       if (node == no_slot) break;
       entry(node).term = candidate.terms[i];
     }
@@ -60,7 +62,7 @@ void Planner::finish_scores(Ids lead_in, std::span<const Candidate> candidates,
 }
 
 const Plan& Planner::plan_predictions(Ids ids, std::size_t count) {
-  begin(ids, count, Stage::hidden, false);
+  begin(ids, count, Stage::hidden);
   return plan_;
 }
 
@@ -70,8 +72,27 @@ void Planner::abandon() noexcept {
 
 void Planner::clear() noexcept { std::fill(entries_.begin(), entries_.end(), Entry{}); }
 
+/// Opens slots for all the nodes of a call. If they fit, it marks those that are cached as used, or a new
+/// node of one text could evict an old one of the next.
+void Planner::make_room(Ids lead_in, std::span<const Candidate> candidates) noexcept {
+  std::size_t nodes = lead_in.size();
+  Ids previous;
+  for (const Candidate& candidate : candidates) {
+    nodes += candidate.ids.size() - shared_length(previous, candidate.ids);
+    previous = candidate.ids;
+  }
+  tree_.open_slots(nodes);
+  if (nodes > tree_.capacity()) return;
+  const auto follow_all = [&](Slot node, Ids ids) {
+    for (std::size_t i = 0; i < ids.size() && node != no_slot; ++i) node = tree_.follow(node, ids[i]);
+    return node;
+  };
+  const Slot fork = follow_all(tree_.root(), lead_in);
+  for (const Candidate& candidate : candidates) follow_all(fork, candidate.ids);
+}
+
 /// Starts a plan with the path of `ids`, of which only the last few predict anything.
-void Planner::begin(Ids ids, std::size_t predictions, Stage goal, bool exact) {
+void Planner::begin(Ids ids, std::size_t predictions, Stage goal) {
   for (auto* list : {&plan_.tokens, &plan_.positions, &plan_.slots, &plan_.path_bounds, &plan_.paths,
                      &plan_.target_slots, &plan_.target_tokens, &path_}) {
     list->clear();
@@ -79,7 +100,6 @@ void Planner::begin(Ids ids, std::size_t predictions, Stage goal, bool exact) {
   target_terms_.clear();
   plan_.passes.clear();
   plan_.goal = goal;
-  plan_.exact = exact;
   open_pass();
   for (std::size_t i = 0; i < ids.size(); ++i)
     step(ids[i], i + predictions < ids.size() ? Stage::keys : goal);
@@ -98,7 +118,7 @@ void Planner::walk_text(const Candidate& candidate, std::size_t walked, std::siz
 
 /// Fills in the log-probability of `token` after the path if it is known, and otherwise asks for it.
 void Planner::find_term(std::int32_t token, float& term) {
-  const Slot node = tree_.follow(tip(), label(token));
+  const Slot node = tree_.follow(tip(), token);
   if (node != no_slot && entry(node).term) {
     term = *entry(node).term;
     return;
@@ -112,10 +132,10 @@ void Planner::find_term(std::int32_t token, float& term) {
 
 /// Extends the path by a token, whose node is brought to the needed stage.
 void Planner::step(std::int32_t token, Stage needed) {
-  Slot node = tree_.follow(tip(), label(token));
+  Slot node = tree_.follow(tip(), token);
   if (node == no_slot) {
     if (entry(tree_.next_free()).last_pass == pass_number_) open_pass();
-    node = tree_.add(tip(), label(token));
+    node = tree_.add(tip(), token);
     entry(node) = {};
   }
   path_.push_back(node);

@@ -31,7 +31,6 @@ struct Plan {
   };
 
   Stage goal = Stage::hidden;  ///< Where the other rows stop.
-  bool exact = false;          ///< Whether the rows run in F32, whatever the model's precision.
   std::vector<Pass> passes{};
 
   // A row is a node to compute. It attends to the slots in `paths` between its two `path_bounds`.
@@ -48,18 +47,22 @@ struct Candidate {
   std::span<float> terms{};
 };
 
+/// In slots. Either is at least the longest lead-in and text together.
+struct CacheSize {
+  std::size_t usual = 0;
+  std::size_t most = 0;  ///< Those beyond the usual are used once a single call needs them.
+};
+
 /// Keeps track of what the device's cache holds, and plans the least work that answers a call. A batch
 /// that does not fit the cache or the scratch rows becomes several passes, the later reusing slots.
 ///
 /// After each plan comes either `abandon` or, once the device has run it, `finish_scores` if it scores.
 class Planner {
  public:
-  /// `slots` is at least the longest lead-in and text together.
-  Planner(std::size_t slots, std::size_t rows_per_pass);
+  Planner(CacheSize size, std::size_t rows_per_pass);
 
-  /// Plans the terms of `candidates`, none of them empty, and reorders them. Exact plans share no node with
-  /// the others.
-  const Plan& plan_scores(Ids lead_in, std::span<Candidate> candidates, Stage goal, bool exact);
+  /// Plans the terms of `candidates`, none of them empty, and reorders them.
+  const Plan& plan_scores(Ids lead_in, std::span<Candidate> candidates, Stage goal);
 
   /// Completes the terms of the same candidates from the values of the plan's targets.
   void finish_scores(Ids lead_in, std::span<const Candidate> candidates, std::span<const float> values);
@@ -85,10 +88,9 @@ class Planner {
 
   Entry& entry(Slot slot) noexcept { return entries_[static_cast<std::size_t>(slot)]; }
   Slot tip() const noexcept { return path_.empty() ? tree_.root() : path_.back(); }
-  /// What the tree knows a token by in the current plan.
-  std::int32_t label(std::int32_t token) const noexcept { return plan_.exact ? ~token : token; }
 
-  void begin(Ids ids, std::size_t predictions, Stage goal, bool exact);
+  void make_room(Ids lead_in, std::span<const Candidate> candidates) noexcept;
+  void begin(Ids ids, std::size_t predictions, Stage goal);
   void walk_text(const Candidate& candidate, std::size_t walked, std::size_t shared);
   void find_term(std::int32_t token, float& term);
   void step(std::int32_t token, Stage needed);
@@ -100,7 +102,7 @@ class Planner {
   std::vector<Entry> entries_;
   std::size_t rows_per_pass_;
   std::uint64_t pass_number_ = 0;
-  bool ascending_[2] = {};  ///< For the others and for exact plans.
+  bool ascending_ = false;
   Plan plan_;
   std::vector<Slot> path_;            ///< From position 0 to the node being visited.
   std::vector<float*> target_terms_;  ///< Where each target's value goes.

@@ -1,12 +1,20 @@
 #include "scorer/prefix_tree.hpp"
 
+#include <algorithm>
 #include <iterator>
 
 namespace llmcore::scorer {
 
 PrefixTree::PrefixTree(std::size_t capacity) : nodes_(capacity + 1) {
-  // Slot 0 is handed out first, so that a lightly used cache touches little of its memory.
-  for (Slot slot = root(); slot >= 0; --slot) at(slot).place = order_.insert(order_.end(), slot);
+  at(root()).place = order_.insert(order_.end(), root());
+  for (Slot slot = 0; slot < root(); ++slot) at(slot).place = closed_.insert(closed_.begin(), slot);
+}
+
+void PrefixTree::open_slots(std::size_t count) noexcept {
+  // The lowest slot is handed out first, so that a lightly used cache touches little of its memory.
+  const auto still_closed = static_cast<std::ptrdiff_t>(capacity() - std::min(count, capacity()));
+  if (still_closed >= std::ssize(closed_)) return;
+  order_.splice(order_.end(), closed_, std::next(closed_.begin(), still_closed), closed_.end());
 }
 
 Slot PrefixTree::follow(Slot parent, std::int32_t token) noexcept {

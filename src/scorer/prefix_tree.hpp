@@ -18,9 +18,13 @@ inline constexpr Slot no_slot = -1;
 /// and it is the one whose slot is taken when none is free. Nothing allocates after construction.
 class PrefixTree {
  public:
+  /// No slot is open at first.
   explicit PrefixTree(std::size_t capacity);
 
   std::size_t capacity() const noexcept { return nodes_.size() - 1; }
+
+  /// Lets `add` use at least this many slots, or all. The others cost the device no page of memory.
+  void open_slots(std::size_t count) noexcept;
 
   /// The empty sequence. It has no row in the cache.
   Slot root() const noexcept { return static_cast<Slot>(capacity()); }
@@ -32,7 +36,7 @@ class PrefixTree {
   /// The slot that the next `add` will take, evicting what it holds.
   Slot next_free() const noexcept { return order_.back(); }
 
-  /// Adds a child that `follow` did not find. The path to it must be at most `capacity()` long.
+  /// Adds a child that `follow` did not find. The path to it must be no longer than the open slots.
   Slot add(Slot parent, std::int32_t token) noexcept;
 
  private:
@@ -50,6 +54,7 @@ class PrefixTree {
 
   std::vector<Node> nodes_;
   std::list<Slot> order_;  ///< The root, the most recently used nodes, and at the end the free slots.
+  std::list<Slot> closed_;
 };
 
 }  // namespace llmcore::scorer

@@ -43,6 +43,20 @@ Result<SentenceModel> SentenceModel::load(std::span<const std::byte> bytes,
   });
 }
 
+Result<std::optional<SentenceModelSummary>> SentenceModel::summarize(const SafetensorsFile& file) {
+  return guarded("", [&]() -> std::optional<SentenceModelSummary> {
+    if (!scorer::is_sentence_model(file)) return std::nullopt;
+    const scorer::ModelFile model(file);
+    return SentenceModelSummary{.format = std::string(model.format()),
+                                .config = model.config(),
+                                .parameters = scorer::count_parameters(model.config()),
+                                .weights = file.find_tensor("tok.weight")->dtype,
+                                .has_vocabulary = !model.read_vocabulary().empty(),
+                                .license = std::string(model.license()),
+                                .attribution = std::string(model.attribution())};
+  });
+}
+
 const SentenceModelConfig& SentenceModel::config() const noexcept { return state_->model->config; }
 std::string_view SentenceModel::license() const noexcept { return state_->model->license; }
 std::string_view SentenceModel::attribution() const noexcept { return state_->model->attribution; }
@@ -86,7 +100,7 @@ Result<std::vector<float>> SentenceModel::next_log_probabilities(std::string_vie
     state_->model->vocabulary.encode(text, ids);
     ids.erase(ids.begin(),
               ids.end() - static_cast<std::ptrdiff_t>(std::min(ids.size(), context_length() - 1)));
-    ids.insert(ids.begin(), scorer::Vocabulary::bos_id);
+    ids.insert(ids.begin(), bos_id);
 
     std::vector<float> values(config().vocab_size);
     const std::lock_guard lock(state_->mutex);

@@ -11,10 +11,16 @@
 namespace llmcore::scorer {
 namespace {
 
-std::size_t slots_within(std::size_t memory_limit, const SentenceModelConfig& config) {
+CacheSize cache_size_for(std::size_t memory_limit, const SentenceModelConfig& config) {
   constexpr std::size_t most_useful = 4096;  // Finding a child takes a walk along its siblings.
-  return std::max(config.context_length,
-                  std::min(memory_limit / Transformer::slot_bytes(config), most_useful));
+  const auto slots_within = [&](std::size_t bytes) {
+    return std::max(config.context_length, std::min(bytes / Transformer::slot_bytes(config), most_useful));
+  };
+  if (memory_limit != ScorerOptions::automatic)
+    return {slots_within(memory_limit), slots_within(memory_limit)};
+  const std::size_t usual = slots_within(std::size_t{5} << 20);
+  constexpr std::size_t large_call = 32 * 64;  // 32 candidates that fill an input method's window.
+  return {usual, std::max(usual, std::min(large_call, slots_within(std::size_t{64} << 20)))};
 }
 
 void check_output(std::size_t expected, std::size_t actual) {
@@ -30,17 +36,6 @@ void check_not_cancelled(Session::Cancel cancel) {
 void check_finite(std::span<const float> values) {
   if (std::all_of(values.begin(), values.end(), detail::is_finite)) return;
   fail(ErrorCode::invalid_data, "the model's weights overflow: a log-probability is not finite");
-}
-
-/// Whether 16-bit activations could cost a text 0.01 nats. No one product is to blame. Each character adds an
-/// error of its own, and equal characters add the same one, as they attend alike to the same rounded
-/// positions.
-bool errors_could_add_up(Ids text) {
-  constexpr std::size_t longest = 16;
-  constexpr std::ptrdiff_t most_equal = 4;
-  return text.size() > longest || std::any_of(text.begin(), text.end(), [&](std::int32_t id) {
-           return std::count(text.begin(), text.end(), id) > most_equal;
-         });
 }
 
 /// Runs `body`, naming the text in its error. Unlike `within`, it formats nothing unless there is one.
@@ -76,9 +71,9 @@ Session::Session(std::shared_ptr<const Model> model, const ScorerOptions& option
     : model_(std::move(model)),
       rules_(options.rules),
       window_(model_->config.context_length, model_->config.context_chars, rules_),
-      slots_(slots_within(options.memory_limit, model_->config)),
-      planner_(slots_, Transformer::rows_per_pass),
-      transformer_(*model_, slots_) {
+      cache_size_(cache_size_for(options.memory_limit, model_->config)),
+      planner_(cache_size_, Transformer::rows_per_pass),
+      transformer_(*model_, cache_size_.most) {
   if (rules_.context_step == 0) fail(ErrorCode::invalid_argument, "context_step must be at least 1");
 }
 
@@ -103,7 +98,7 @@ void Session::score(std::string_view context, const TextList& texts, std::span<d
     for_text(i, [&] { vocabulary.encode(texts[i], ids_); });
     batch_.add(window_.cut_text(ids_));
   }
-  score_batch(context_, Vocabulary::bos_id, scores, cancel);
+  score_batch(context_, SentenceModel::bos_id, scores, cancel);
 }
 
 void Session::score_ids(Ids context, std::span<const std::vector<std::int32_t>> texts,
@@ -162,28 +157,33 @@ void Session::score_batch(Ids context, std::optional<std::int32_t> bos, std::spa
   }
   lead_in_.clear();
   if (longest > 0) window_.cut_context(context, bos, longest, lead_in_);
-  // A text's precision depends on that text alone, like its bits.
-  const auto first_exact = std::partition(candidates_.begin(), candidates_.end(), [&](const Candidate& text) {
-    return model_->precision != Precision::high || !errors_could_add_up(text.ids);
-  });
-  attempt(cancel, [&] {
-    const std::size_t rows = compute_terms({candidates_.begin(), first_exact}, false, cancel);
-    return rows + compute_terms({first_exact, candidates_.end()}, true, cancel);
-  });
+  attempt(cancel, [&] { return compute_terms(cancel); });
+  if (rules_.share_unknown && model_->vocabulary.missing_characters() > 0) share_unknown_terms();
 
   for (std::size_t i = 0; i < batch_.size(); ++i) scores[i] = total(batch_[i].terms);
   std::swap(batch_, scored_);
 }
 
-std::size_t Session::compute_terms(std::span<Candidate> candidates, bool exact, Cancel cancel) {
-  if (candidates.empty()) return 0;
+std::size_t Session::compute_terms(Cancel cancel) {
+  if (candidates_.empty()) return 0;
   const Stage goal = model_->config.self_normalized ? Stage::hidden : Stage::normalized;
-  const Plan& plan = planner_.plan_scores(lead_in_, candidates, goal, exact);
+  const Plan& plan = planner_.plan_scores(lead_in_, candidates_, goal);
   values_.resize(plan.target_tokens.size());
   transformer_.score(plan, values_, cancel);
   check_finite(values_);
-  planner_.finish_scores(lead_in_, candidates, values_);
+  if (goal == Stage::normalized) {
+    // In F32, a logit and the denominator sum the same terms in different orders, so their last bits differ.
+    for (float& value : values_) value = std::min(value, 0.0F);
+  }
+  planner_.finish_scores(lead_in_, candidates_, values_);
   return plan.slots.size();
+}
+
+void Session::share_unknown_terms() noexcept {
+  const float log_shares = std::log(static_cast<float>(model_->vocabulary.missing_characters()));
+  for (std::size_t i = 0; i < batch_.ids.size(); ++i) {
+    if (batch_.ids[i] == SentenceModel::unknown_id) batch_.terms[i] -= log_shares;
+  }
 }
 
 double Session::total(std::span<const float> terms) const noexcept {

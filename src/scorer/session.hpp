@@ -31,7 +31,9 @@ class Session {
 
   std::span<const float> log_probabilities(std::size_t text) const noexcept;
   std::size_t computed_positions() const noexcept { return computed_positions_; }
-  std::size_t cache_bytes() const noexcept { return slots_ * Transformer::slot_bytes(model_->config); }
+  std::size_t cache_bytes() const noexcept {
+    return cache_size_.most * Transformer::slot_bytes(model_->config);
+  }
   void clear() noexcept { planner_.clear(); }
 
  private:
@@ -49,7 +51,8 @@ class Session {
 
   void score_batch(Ids context, std::optional<std::int32_t> bos, std::span<double> scores, Cancel cancel);
   /// Returns how many positions it ran.
-  std::size_t compute_terms(std::span<Candidate> candidates, bool exact, Cancel cancel);
+  std::size_t compute_terms(Cancel cancel);
+  void share_unknown_terms() noexcept;
   double total(std::span<const float> terms) const noexcept;
   void check_ids(Ids ids) const;
   void check_sequence(Ids ids) const;
@@ -62,7 +65,7 @@ class Session {
   std::shared_ptr<const Model> model_;
   ScoreRules rules_;
   Window window_;
-  std::size_t slots_;
+  CacheSize cache_size_;
   Planner planner_;
   Transformer transformer_;
 

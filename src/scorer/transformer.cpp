@@ -13,6 +13,7 @@ namespace {
 
 /// Bounds the memory of the recorded operations when a batch is huge.
 constexpr std::size_t passes_per_submission = 16;
+constexpr std::size_t rounded_targets_per_submission = 64;
 
 /// A slot's key and value, padded to an odd number of cache lines: one head's keys in successive slots would
 /// otherwise compete for a few sets of the processor's cache.
@@ -44,16 +45,21 @@ Transformer::Transformer(const Model& model, std::size_t slots)
 void Transformer::score(const Plan& plan, std::span<float> values, Cancel cancel) {
   if (values.empty() && plan.slots.empty()) return;
   reserve(values_, values.size());
+  reserve(target_normalizers_, values.size());
   record_plan(plan, {}, cancel);
   recorder_.download(values_, values);
+  normalizers_.resize(plan.goal == Stage::normalized ? values.size() : 0);
+  recorder_.download(target_normalizers_, normalizers_);
   recorder_.run(cancel);
+  for (std::size_t i = 0; i < normalizers_.size(); ++i) values[i] -= normalizers_[i];
 }
 
 void Transformer::distribution(const Plan& plan, Slot slot, std::span<float> values, Cancel cancel) {
   reserve(values_, values.size());
   record_plan(plan, {&slot, 1}, cancel);
   fetch_hidden(plan_.wanted_slots, 1);
-  recorder_.record(compute::Multiply{product({model_.tokens}, narrow_, values_, 1)});
+  recorder_.record(
+      compute::Multiply{product({model_.tokens, {}, model_.head_precision}, narrow_, values_, 1)});
   if (!model_.config.self_normalized) {
     recorder_.record(
         compute::LogSoftmax{.input = values_, .output = values_, .count = 1, .width = values.size()});
@@ -73,7 +79,7 @@ void Transformer::best_tokens(const Plan& plan, std::span<const Slot> slots, std
     recorder_.record(compute::ReduceLogits{.head = model_.tokens,
                                            .input = narrow_,
                                            .count = count,
-                                           .precision = precision_,
+                                           .precision = model_.head_precision,
                                            .log_normalizers = values_.view(first),
                                            .best_tokens = best_tokens_.view(first)});
   }
@@ -89,12 +95,11 @@ void Transformer::reserve(Buffer<T>& buffer, std::size_t size) const {
 
 void Transformer::record_plan(const Plan& plan, std::span<const Slot> wanted_slots, Cancel cancel) {
   recorder_.clear();  // A call that failed while recording left its operations.
-  precision_ = plan.exact ? Precision::exact : model_.precision;
   upload(plan, wanted_slots);
   for (std::size_t i = 0; i < plan.passes.size(); ++i) {
     if (i > 0 && i % passes_per_submission == 0) recorder_.run(cancel);
     record_rows(plan, plan.passes[i]);
-    record_targets(plan, plan.passes[i]);
+    record_targets(plan, plan.passes[i], cancel);
   }
 }
 
@@ -147,16 +152,39 @@ void Transformer::record_rows(const Plan& plan, const Plan::Pass& pass) {
   store_hidden(predicting, plan.goal);
 }
 
-void Transformer::record_targets(const Plan& plan, const Plan::Pass& pass) {
+/// Gives each target its logit and, if the plan has them, its node's normaliser.
+void Transformer::record_targets(const Plan& plan, const Plan::Pass& pass, Cancel cancel) {
   if (pass.targets == 0) return;
-  recorder_.record(compute::TargetLogProbabilities{
-      .head = model_.tokens,
-      .hidden = hidden_,
-      .log_normalizers = plan.goal == Stage::normalized ? log_normalizers_ : Buffer<float>(),
-      .slots = plan_.target_slots.view(pass.first_target),
-      .targets = plan_.target_tokens.view(pass.first_target),
-      .count = pass.targets,
-      .output = values_.view(pass.first_target)});
+  const Indices slots = plan_.target_slots.view(pass.first_target);
+  if (plan.goal == Stage::normalized) {
+    recorder_.record(compute::CopyRows{.input = log_normalizers_,
+                                       .output = target_normalizers_.view(pass.first_target),
+                                       .count = pass.targets,
+                                       .width = 1,
+                                       .from = slots});
+    if (model_.head_precision != Precision::exact) return record_rounded_targets(plan, pass, cancel);
+  }
+  recorder_.record(compute::TargetLogProbabilities{.head = model_.tokens,
+                                                   .hidden = hidden_,
+                                                   .slots = slots,
+                                                   .targets = plan_.target_tokens.view(pass.first_target),
+                                                   .count = pass.targets,
+                                                   .output = values_.view(pass.first_target)});
+}
+
+/// A logit must be the very one that went into the normaliser, or a probability could exceed 1. On the CPU,
+/// which alone rounds the head's input, a product of one row gives the same bits as one of all.
+void Transformer::record_rounded_targets(const Plan& plan, const Plan::Pass& pass, Cancel cancel) {
+  for (std::size_t i = pass.first_target; i < pass.first_target + pass.targets; ++i) {
+    const auto slot = static_cast<std::size_t>(plan.target_slots[i]);
+    const auto token = static_cast<std::size_t>(plan.target_tokens[i]);
+    recorder_.record(compute::Multiply{{.matrix = model_.tokens,
+                                        .input = hidden_.view(slot * width_),
+                                        .output = values_.view(i),
+                                        .rows = {token, token + 1},
+                                        .precision = model_.head_precision}});
+    if ((i + 1) % rounded_targets_per_submission == 0) recorder_.run(cancel);
+  }
 }
 
 void Transformer::embed(const Rows& rows) {
@@ -223,7 +251,7 @@ void Transformer::store_hidden(const Rows& rows, Stage goal) {
   recorder_.record(compute::ReduceLogits{.head = model_.tokens,
                                          .input = narrow_,
                                          .count = rows.count,
-                                         .precision = precision_,
+                                         .precision = model_.head_precision,
                                          .log_normalizers = wide_});
   recorder_.record(compute::CopyRows{
       .input = wide_, .output = log_normalizers_, .count = rows.count, .width = 1, .to = slots});
@@ -249,7 +277,7 @@ Product Transformer::product(const Linear& linear, const Buffer<float>& input, c
           .input = input,
           .output = output,
           .count = count,
-          .precision = precision_,
+          .precision = linear.precision,
           .bias = linear.bias};
 }
 

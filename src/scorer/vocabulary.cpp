@@ -2,9 +2,14 @@
 
 #include "base/error.hpp"
 #include "io/json.hpp"
+#include "llmcore/scorer/sentence_model.hpp"
 
 namespace llmcore::scorer {
 namespace {
+
+constexpr std::int32_t unknown_id = SentenceModel::unknown_id;
+/// All code points but the surrogates.
+constexpr std::size_t unicode_characters = 0x110000 - 0x800;
 
 /// Walks a JSON list of strings in valid UTF-8. Building a document of the tens of thousands in a vocabulary
 /// would take longer than reading the weights, so only a string with an escape goes to the JSON parser.
@@ -58,7 +63,8 @@ class StringList {
 
 }  // namespace
 
-Vocabulary::Vocabulary(std::string_view json, std::size_t size) : page_numbers_(page_count), pages_(1) {
+Vocabulary::Vocabulary(std::string_view json, std::size_t size)
+    : page_numbers_(page_count), pages_(1), missing_characters_(unicode_characters) {
   pages_[0].fill(unknown_id);
   ends_.reserve(size);
   StringList(json).for_each([&](std::string_view token) { add_token(token); });
@@ -66,8 +72,8 @@ Vocabulary::Vocabulary(std::string_view json, std::size_t size) : page_numbers_(
     fail(ErrorCode::invalid_data, "expected the {} tokens that the config announces, found {}", size,
          ends_.size());
   }
-  constexpr std::string_view reserved[reserved_ids] = {"<pad>", "<unk>", "<bos>"};
-  for (std::int32_t id = 0; id < reserved_ids; ++id) {
+  constexpr std::string_view reserved[SentenceModel::reserved_ids] = {"<pad>", "<unk>", "<bos>"};
+  for (std::int32_t id = 0; id < SentenceModel::reserved_ids; ++id) {
     if (token(id) == reserved[id]) continue;
     fail(ErrorCode::invalid_data, "expected {} as token {}, found {}", reserved[id], id, quoted(token(id)));
   }
@@ -113,7 +119,9 @@ void Vocabulary::add_token(std::string_view token) {
     number = static_cast<std::uint16_t>(pages_.size());
     pages_.emplace_back().fill(unknown_id);
   }
-  pages_[number][character % page_size] = id;
+  std::int32_t& known_id = pages_[number][character % page_size];
+  if (known_id == unknown_id) --missing_characters_;
+  known_id = id;
 }
 
 std::int32_t Vocabulary::id_of(char32_t character) const noexcept {

@@ -13,10 +13,6 @@ namespace llmcore::scorer {
 /// The tokens of a character-level model. Default-constructed, it stands for a model that has none.
 class Vocabulary {
  public:
-  static constexpr std::int32_t unknown_id = 1;
-  static constexpr std::int32_t bos_id = 2;
-  static constexpr std::int32_t reserved_ids = 3;
-
   Vocabulary() = default;
 
   /// From a JSON list of exactly `size` strings, the reserved ones first. Those of one code point are
@@ -24,6 +20,9 @@ class Vocabulary {
   Vocabulary(std::string_view json, std::size_t size);
 
   bool empty() const noexcept { return ends_.empty(); }
+
+  /// How many of Unicode's characters become `<unk>`: none if the vocabulary is empty.
+  std::size_t missing_characters() const noexcept { return missing_characters_; }
 
   /// Empty if there is no such id.
   std::string_view token(std::int32_t id) const noexcept;
@@ -55,6 +54,7 @@ class Vocabulary {
   // A table of two levels from code point to id. Page 0 serves all ranges without a known character.
   std::vector<std::uint16_t> page_numbers_;
   std::vector<Page> pages_;
+  std::size_t missing_characters_ = 0;
 };
 
 }  // namespace llmcore::scorer

@@ -1,8 +1,13 @@
 #include <gmock/gmock.h>
 
+#include <cmath>
+#include <cstring>
+
+#include "llmcore/io/safetensors.hpp"
 #include "support/expect.hpp"
 #include "support/files.hpp"
 #include "support/locations.hpp"
+#include "support/random_model.hpp"
 #include "support/run_cli.hpp"
 
 namespace llmcore::test {
@@ -31,6 +36,34 @@ void expect_golden(const std::string& model, const std::string& cases, double to
                 Pointwise(DoubleNear(tolerance), numbers(golden[i]["scores"])));
   }
 }
+
+/// The tiny checkpoint, to be edited and converted.
+struct Checkpoint {
+  Checkpoint() {
+    const SafetensorsFile file = take(SafetensorsFile::open(checkpoint + "/model.safetensors"));
+    for (const SafetensorsTensor& tensor : file.tensors()) {
+      std::string data(tensor.size, '\0');
+      take(file.read(tensor.name, 0, std::as_writable_bytes(std::span(data))));
+      weights.tensors[tensor.name] = {tensor.dtype, {tensor.shape.begin(), tensor.shape.end()}, data};
+    }
+  }
+
+  void set(const std::string& name, std::size_t index, float value) {
+    std::memcpy(&weights.tensors.at(name).data.at(index * sizeof value), &value, sizeof value);
+  }
+
+  CliRun convert(const std::string& type = "int8") const {
+    const TemporaryFolder folder;
+    folder.write("config.json", config);
+    folder.write("model.safetensors", weights.bytes());
+    return run_cli({"convert", folder.path(), "-o", "-", "--weights", type});
+  }
+
+  std::string config = contents_of(checkpoint + "/config.json");
+  ModelContents weights{};
+};
+
+std::string clean_model() { return run_cli({"convert", checkpoint, "-o", "-"}).out; }
 
 TEST(Score, RanksTextsWithTheBuiltInModel) {
   EXPECT_EQ(run_cli({"score", "--context", "It is hard to ", "wreck a nice beach", "recognize speech"}).out,
@@ -71,6 +104,38 @@ TEST(Score, TakesTheOtherRules) {
   EXPECT_EQ(reply["log_probabilities"].at(0).size(), 16U);
 }
 
+TEST(Score, CountsUnknownCharacters) {
+  EXPECT_EQ(run_cli({"score", "--context", "我想去北京", "旅游", "𠮷🦩", "--json"})
+                .json_lines()[0]["unknown"]
+                .text(),
+            "[0,2]");
+  EXPECT_THAT(run_cli({"score", "--context", "😀", "a", "b😀"}).out,
+              testing::ContainsRegex("text +unknown\n.* a +0\n.* b😀 +1\n"));
+}
+
+TEST(Score, TypingGivesAnUnknownCharacterItsShareOfUnk) {
+  const auto scores = [](const std::string& rule) {
+    return numbers(
+        run_cli({"score", rule, "--context", "我想去", "😀", "爵", "--json"}).json_lines()[0]["scores"]);
+  };
+  const std::vector<double> plain = scores("--keep-bos");
+  const std::vector<double> typing = scores("--typing");
+  EXPECT_THAT(typing, ElementsAre(DoubleNear(plain[0] - std::log(1112064 - 3507), 1e-4), plain[1]));
+  EXPECT_GT(typing[1], typing[0]);
+}
+
+TEST(Score, NotesATextThatIsCutButNotAContext) {
+  const std::string fits(63, 'a');
+  EXPECT_EQ(run_cli({"score", "--context", fits + fits, fits}).err, "");
+  const CliRun cut = run_cli({"score", "b", fits + "a", "--keep-start"});
+  EXPECT_EQ(cut.status, 0);
+  EXPECT_TRUE(contains(cut.err, "texts[1] was cut to the model's window: only the first 63 characters"));
+  const std::string ids = json_text(std::vector(64, 5));
+  EXPECT_TRUE(contains(
+      run_cli({"score", "--batch", "-"}, formatted(R"({{"context_ids": [2], "ids": [{0}, {0}]}})", ids)).err,
+      "ids[0] and 1 more were cut"));
+}
+
 TEST(Score, RefusesBadInputAndWrongUsage) {
   EXPECT_TRUE(is_refused(run_cli({"score", "ab\xff"}), 1, "byte offset 2"));
   EXPECT_TRUE(is_refused(run_cli({"score", "--model", checkpoint + "/model.safetensors", "a"}), 1,
@@ -95,9 +160,60 @@ TEST(Convert, FollowsAnIndexOfShards) {
   folder.write("config.json", contents_of(checkpoint + "/config.json"));
   folder.write("model.safetensors.index.json", R"({"weight_map": {"transformer.wte.weight": "part 1"}})");
   const std::string shard = folder.write("part 1", contents_of(checkpoint + "/model.safetensors"));
-  EXPECT_EQ(run_cli({"convert", folder.path(), "-o", "-"}).out,
-            run_cli({"convert", checkpoint, "-o", "-"}).out);
+  EXPECT_EQ(run_cli({"convert", folder.path(), "-o", "-"}).out, clean_model());
   EXPECT_TRUE(is_refused(run_cli({"convert", folder.path(), "-o", shard}), 1, "would replace"));
+}
+
+TEST(Convert, TakesOtherNamesForExtentsAndInfinityWhereItIsNotUsed) {
+  Checkpoint edited;
+  edited.config =
+      R"({"vocab_size": 50, "max_position_embeddings": 24, "hidden_size": 12, "num_hidden_layers": 2,
+                      "num_attention_heads": 3, "limits": [NaN, Infinity, -Infinity]})";
+  EXPECT_EQ(edited.convert().out, clean_model());
+}
+
+TEST(Convert, SeesThroughTheNamesOfWrappers) {
+  Checkpoint edited;
+  for (const auto& [name, tensor] : std::exchange(edited.weights.tensors, {})) {
+    std::string wrapped = formatted("module._orig_mod.{}", name);
+    if (const std::size_t at = wrapped.find("h.1."); at != std::string::npos)
+      wrapped.insert(at + 4, "_orig_mod.");
+    edited.weights.tensors[wrapped] = tensor;
+  }
+  EXPECT_EQ(edited.convert().out, clean_model());
+}
+
+TEST(Convert, TakesATiedHeadUnderEitherNameAndRefusesAnother) {
+  Checkpoint both;
+  both.weights.tensors["lm_head.weight"] = both.weights.tensors.at("transformer.wte.weight");
+  EXPECT_EQ(both.convert().out, clean_model());
+  Checkpoint head_only = both;
+  head_only.weights.tensors.erase("transformer.wte.weight");
+  EXPECT_EQ(head_only.convert().out, clean_model());
+
+  both.set("lm_head.weight", 599, 7);
+  const CliRun untied = both.convert();
+  EXPECT_EQ(untied.status, 1);
+  EXPECT_THAT(untied.err, testing::ContainsRegex("lm_head.weight.*differ"));
+}
+
+// GPT-2 has such columns: nearly or wholly constant, and multiplied by an input in the hundreds.
+TEST(Convert, Int8KeepsAHeadWithOutliers) {
+  Checkpoint edited;
+  for (std::size_t row = 0; row < 50; ++row) {
+    edited.set("transformer.wte.weight", row * 12, -0.25F + 0.0005F * static_cast<float>(row % 7));
+    edited.set("transformer.wte.weight", row * 12 + 1, 0.5F);
+  }
+  edited.set("transformer.ln_f.bias", 0, 500);
+  edited.set("transformer.ln_f.bias", 1, 500);
+  const TemporaryFolder folder;
+  const auto scores = [&](const std::string& type) {
+    const std::string model = folder.write(type, edited.convert(type).out);
+    return numbers(run_cli({"score", "--model", model, "--batch", "-", "--json"},
+                           R"({"context_ids": [14], "ids": [[1], [9], [17], [25], [33], [41]]})")
+                       .json_lines()[0]["scores"]);
+  };
+  EXPECT_THAT(scores("int8"), Pointwise(DoubleNear(0.1), scores("f32")));
 }
 
 TEST(Convert, RefusesWhatItCannotExpressAndWritesNothing) {
@@ -110,6 +226,9 @@ TEST(Convert, RefusesWhatItCannotExpressAndWritesNothing) {
       {R"("activation_function": "relu")", "relu"},
       {R"("layer_norm_epsilon": 1e-6)", "layer_norm_epsilon"},
       {R"("n_inner": 24)", "n_inner"},
+      {R"("hidden_size": 24)", "hidden_size"},
+      {R"("n_head": NaN)", "n_head"},
+      {R"("layer_norm_epsilon": Infinity)", "layer_norm_epsilon"},
       {R"("tie_word_embeddings": false)", "tie_word_embeddings"},
       {R"("scale_attn_by_inverse_layer_idx": true)", "scale_attn_by_inverse_layer_idx"},
   };

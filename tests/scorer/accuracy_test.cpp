@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <sstream>
 
 #include "scorer/small_model.hpp"
@@ -68,8 +69,46 @@ TEST_P(Accuracy, GoldenScoresOfATrainedModel) {
 
 TEST_P(Accuracy, LongOrRepetitiveTextsKeepTheirBound) {
   if (is_emulated()) GTEST_SKIP() << "too slow on a GPU in software";
-  expect_golden("demo", Precision::high, 0.001, "-long");
-  expect_golden("demo", Precision::high, 0.01, "-short");
+  expect_golden("demo", Precision::high, 0.01, "-hard");
+}
+
+/// A random model whose last norm multiplies every `step`th channel by `gain`.
+ModelContents with_last_gains(float gain, std::size_t step) {
+  std::vector<float> gains(small_config.width, 1);
+  for (std::size_t i = 0; i < gains.size(); i += step) gains[i] = gain;
+  ModelContents contents = random_model(small_config);
+  contents.tensors["ln_f.weight"].data = raw_bytes(gains);
+  return contents;
+}
+
+// Large logits leave one token nearly all the probability, and magnify any mismatch with the denominator.
+TEST_P(Accuracy, TheProbabilitiesOfAllTokensSumToOneAtEveryPrecision) {
+  std::vector<Ids> tokens;
+  for (const std::int32_t id : run_of(0, 150)) tokens.push_back({id});
+  for (const Precision precision : {Precision::exact, Precision::high, Precision::fast}) {
+    Scorer scorer = SmallModel(with_last_gains(20, 1), small_config, options(precision)).scorer();
+    for (std::int32_t last = 3; last < (is_emulated() ? 5 : 12); ++last) {
+      const std::vector<double> scores = score_ids(scorer, {bos, last}, tokens);
+      EXPECT_THAT(scores, testing::Each(testing::Le(0)));
+      double sum = 0;
+      for (const double score : scores) sum += std::exp(score);
+      EXPECT_NEAR(sum, 1, 1e-4);
+    }
+  }
+}
+
+// As in GPT-2, one huge input of the head, which tells no tokens apart, would set the scale of all the
+// others.
+TEST_P(Accuracy, AnOutlierInTheLastNormCostsNothing) {
+  ModelContents contents = with_last_gains(1000, small_config.width);
+  for (std::size_t row = 0; row < small_config.vocab_size; ++row)
+    contents.tensors["tok.weight"].data[row * small_config.width] = 0;
+  for (const auto& [precision, tolerance] : {std::pair{Precision::high, 0.002}, {Precision::fast, 0.3}}) {
+    const SmallModel small(contents, small_config, options(precision));
+    Scorer scorer = small.scorer();
+    for (const Ids& text : {run_of(3, 18), run_of(50, 65)})
+      EXPECT_NEAR(score_ids(scorer, {bos}, {text})[0], small.reference.score({bos}, text), tolerance);
+  }
 }
 
 TEST_P(Accuracy, DistributionsAndBestTokens) {

@@ -78,24 +78,29 @@ TEST(Cache, OnlyNewPositionsAreComputed) {
   EXPECT_EQ(computed({bos, 3}, {{7}}), 2U);
 }
 
-TEST(Cache, LongOrRepetitiveTextsHaveExactPositionsOfTheirOwn) {
-  SentenceModelConfig config = small_config;
-  config.context_length = 32;
-  Scorer high = SmallModel(config).scorer();
-  Scorer exact = SmallModel(config, {.precision = Precision::exact}).scorer();
-  Scorer tight = SmallModel(config).scorer({.memory_limit = 0});
-  const Ids context{bos, 3};
-  const std::vector<Ids> texts{run_of(3, 20), run_of(3, 19), Ids(5, 4), Ids(4, 4)};
-  const std::vector<double> scores = score_ids(high, context, texts);
-  EXPECT_EQ(high.computed_positions(), (2U + 16 + 4) + (2 + 15 + 3));
-  EXPECT_EQ(score_ids(tight, context, texts), scores);
-  for (std::size_t i = 0; i < texts.size(); ++i) {
-    EXPECT_EQ(score_ids(exact, context, {texts[i]})[0] == scores[i], i % 2 == 0) << i;
-    tight.clear();
-    EXPECT_EQ(score_ids(tight, context, {texts[i]})[0], scores[i]) << i;
+TEST(Cache, EveryKeystrokeCostsOnePositionForEachOf32Candidates) {
+  // So deep that 5 MiB hold only 211 positions.
+  const SentenceModelConfig config{
+      .vocab_size = 40, .layers = 128, .heads = 1, .width = 16, .context_length = 32};
+  Scorer scorer = SmallModel(config).scorer();
+  std::vector<Ids> texts;
+  for (const std::int32_t id : run_of(3, 35)) texts.push_back({id});
+  score_ids(scorer, {bos, 3}, texts);
+  for (int length = 2; length <= 20; ++length) {
+    for (Ids& text : texts) text.push_back(4);
+    score_ids(scorer, {bos, 3}, texts);
+    EXPECT_EQ(scorer.computed_positions(), 32U) << length;
   }
-  score_ids(high, context, {run_of(3, 21), Ids(6, 4), run_of(3, 10)});
-  EXPECT_EQ(high.computed_positions(), 2U);
+}
+
+TEST(Cache, ACallEvictsNothingThatItNeeds) {
+  for (const std::int32_t other : {3, 20}) {  // It sorts before the kept text, and then after it.
+    Scorer scorer = SmallModel().scorer({.memory_limit = 0});
+    score_ids(scorer, {bos}, {run_of(10, 16)});
+    score_ids(scorer, {bos}, {run_of(30, 41)});
+    score_ids(scorer, {bos}, {run_of(10, 16), run_of(other, other + 6)});
+    EXPECT_EQ(scorer.computed_positions(), 5U);
+  }
 }
 
 TEST(Cache, SharedPrefixesAreComputedOnceEvenWhenTheBatchDoesNotFit) {

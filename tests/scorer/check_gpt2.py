@@ -1,6 +1,7 @@
 """Checks `llmcore convert`, `score` and `generate` against `transformers` on a real GPT-2. Run on request.
 
-Fails unless F32 weights agree within 0.002 nats a token, greedy decoding agrees, and drafts change no token.
+Fails unless F32 weights agree within 0.002 nats a token, texts of 16 tokens lose at most 0.8 nats to int8
+weights and 0.01 to the default precision, greedy decoding agrees, and drafts change no token.
 """
 
 import argparse
@@ -17,6 +18,9 @@ from huggingface_hub import snapshot_download
 from transformers import AutoTokenizer, GPT2LMHeadModel
 
 TOLERANCE = 0.002
+TEXT_TOKENS = 16
+WEIGHTS_TOLERANCE = 0.8
+PRECISION_TOLERANCE = 0.01
 NEW_TOKENS = 64
 
 # Public-domain openings: Austen, Lincoln, Melville, Carroll, and the Declaration of Independence.
@@ -101,6 +105,23 @@ def check_scores(
     return passed
 
 
+def check_short_texts(llmcore: Path, models: dict[str, Path], sequences: list[list[int]]) -> bool:
+    starts = ((ids, start) for ids in sequences for start in range(0, len(ids) - TEXT_TOKENS, 8))
+    texts = [ids[start : start + TEXT_TOKENS + 1] for ids, start in starts]
+
+    def scores(weights: str, precision: str) -> list[float]:
+        terms = our_terms(llmcore, models[weights], texts, precision)
+        return [sum(terms[i : i + TEXT_TOKENS]) for i in range(0, len(terms), TEXT_TOKENS)]
+
+    exact = scores("int8", "exact")
+    by_weights, by_precision = (
+        max(abs(a - b) for a, b in zip(exact, other, strict=True))
+        for other in (scores("f32", "exact"), scores("int8", "high"))
+    )
+    print(f"worst of {len(texts)} short texts: {by_weights:.2g} nats by int8, {by_precision:.2g} by high")
+    return by_weights <= WEIGHTS_TOLERANCE and by_precision <= PRECISION_TOLERANCE
+
+
 def check_greedy(llmcore: Path, model: Path, reference: GPT2LMHeadModel, prompt: list[int]) -> bool:
     ids = generate(llmcore, model, prompt)[0]
     logits = reference(torch.tensor([prompt + ids[:-1]])).logits[0, len(prompt) - 1 :]
@@ -147,6 +168,7 @@ def main() -> int:
             run(llmcore, "convert", folder, "-o", path, "--weights", weights)
         results = [
             check_scores(llmcore, models, sequences, expected),
+            check_short_texts(llmcore, models, sequences),
             check_greedy(llmcore, models["f32"], reference, prompts[0]),
             check_drafts(llmcore, models["int8"], prompts),
         ]

@@ -6,7 +6,6 @@
 #include "draft_support.hpp"
 #include "io/json.hpp"
 #include "llmcore/scorer/scorer.hpp"
-#include "scorer/vocabulary.hpp"
 #include "sentence_models.hpp"
 #include "support/console.hpp"
 #include "support/ids.hpp"
@@ -14,8 +13,6 @@
 
 namespace llmcore::cli {
 namespace {
-
-using scorer::Vocabulary;
 
 constexpr std::size_t default_count = 64;
 
@@ -27,7 +24,7 @@ struct Generation {
 std::vector<std::int32_t> read_prompt(const Arguments& arguments, const SentenceModel& model) {
   if (const auto text = arguments.text("--prompt")) {
     std::vector<std::int32_t> ids = within("--prompt", [&] { return take(model.encode(*text)); });
-    ids.insert(ids.begin(), Vocabulary::bos_id);
+    ids.insert(ids.begin(), SentenceModel::bos_id);
     return ids;
   }
   return within("--ids", [&] {
@@ -81,7 +78,7 @@ Generation generate(const SentenceModel& model, std::vector<std::int32_t> ids, s
     ids.resize(known);
     best.erase(std::mismatch(draft.begin(), draft.end(), best.begin()).second + 1, best.end());
     for (const std::int32_t id : best) {
-      if (model.has_vocabulary() && id < Vocabulary::reserved_ids) return generation;
+      if (model.has_vocabulary() && id < SentenceModel::reserved_ids) return generation;
       ids.push_back(id);
       generation.ids.push_back(id);
     }

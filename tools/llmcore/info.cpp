@@ -6,7 +6,6 @@
 #include "draft_support.hpp"
 #include "io/file_kind.hpp"
 #include "io/system/input_bytes.hpp"
-#include "scorer/model_file.hpp"
 #include "sentence_models.hpp"
 #include "support/console.hpp"
 #include "support/facts.hpp"
@@ -88,10 +87,10 @@ Description describe_gguf(const GgufFile& file) {
 }
 
 Description describe_safetensors(const SafetensorsFile& file) {
-  const bool is_model = scorer::is_sentence_model(file);
-  Description description{{fact("kind", is_model ? "sentence model" : "safetensors")}};
-  if (is_model) {
-    append(description.facts, describe_sentence_model(file));
+  const auto model = take(SentenceModel::summarize(file));
+  Description description{{fact("kind", model ? "sentence model" : "safetensors")}};
+  if (model) {
+    append(description.facts, describe_sentence_model(*model));
     return description;
   }
   for (const auto& entry : file.metadata()) description.metadata.push_back(fact(entry.key, entry.value));

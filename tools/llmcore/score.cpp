@@ -24,27 +24,36 @@ ScorerOptions scorer_options(const Arguments& arguments) {
   return options;
 }
 
+using Ids = std::vector<std::int32_t>;
+
 /// Scores requests and prints the replies.
 class Service {
  public:
   Service(const Arguments& arguments, const ScorerOptions& options)
       : json_(arguments.has("--json")),
         per_character_(arguments.has("--per-character")),
-        scorer_(take(Scorer::create(load_model(arguments), options))) {}
+        kept_part_(options.rules.keep_text_start ? "first" : "last"),
+        model_(load_model(arguments)),
+        scorer_(take(Scorer::create(model_, options))) {}
 
   void answer(std::string_view context, const std::vector<std::string>& texts) {
-    reply(take(scorer_.score(context, texts)), [&](std::size_t i) { return texts[i]; });
+    const std::vector<double> scores = take(scorer_.score(context, texts));
+    std::vector<Ids> ids;
+    for (const std::string& text : texts) ids.push_back(take(model_.encode(text)));
+    note_cuts(ids, "texts", "characters");
+    reply(scores, count_unknown(ids), [&](std::size_t i) { return texts[i]; });
   }
 
   void answer(const Json& request) {
     if (!request.find("ids")) return answer_texts(request);
     if (request.find("texts")) request.refuse("expected either texts or ids, got both");
     const auto context = request["context_ids"].integers<std::int32_t>();
-    std::vector<std::vector<std::int32_t>> texts;
+    std::vector<Ids> texts;
     for (const Json& text : request["ids"].items()) texts.push_back(text.integers<std::int32_t>());
     std::vector<double> scores(texts.size());
     take(scorer_.score_ids(context, texts, scores));
-    reply(scores, [&](std::size_t i) { return json_text(texts[i]); });
+    note_cuts(texts, "ids", "ids");
+    reply(scores, count_unknown(texts), [&](std::size_t i) { return json_text(texts[i]); });
   }
 
  private:
@@ -56,19 +65,44 @@ class Service {
     answer(context ? context->string() : "", texts);
   }
 
+  void note_cuts(const std::vector<Ids>& texts, std::string_view list, std::string_view units) const {
+    const std::size_t room = model_.context_length() - 1;
+    const auto is_cut = [&](const Ids& text) { return text.size() > room; };
+    const auto first = std::find_if(texts.begin(), texts.end(), is_cut);
+    if (first == texts.end()) return;
+    const auto others = std::count_if(first + 1, texts.end(), is_cut);
+    note(formatted("llmcore: {}[{}] {} cut to the model's window: only the {} {} {} count", list,
+                   first - texts.begin(), others > 0 ? formatted("and {} more were", others) : "was",
+                   kept_part_, room, units));
+  }
+
+  /// For each text. Empty if the model has no characters.
+  std::vector<std::ptrdiff_t> count_unknown(const std::vector<Ids>& texts) const {
+    if (!model_.has_vocabulary()) return {};
+    std::vector<std::ptrdiff_t> counts;
+    for (const Ids& text : texts)
+      counts.push_back(std::count(text.begin(), text.end(), SentenceModel::unknown_id));
+    return counts;
+  }
+
   template <typename Label>
-  void reply(const std::vector<double>& scores, const Label& label_of) {
-    if (json_) return print_json(scores);
+  void reply(const std::vector<double>& scores, const std::vector<std::ptrdiff_t>& unknown,
+             const Label& label_of) {
+    if (json_) return print_json(scores, unknown);
     std::vector<std::size_t> order(scores.size());
     std::iota(order.begin(), order.end(), 0);
     std::stable_sort(order.begin(), order.end(), [&](auto a, auto b) { return scores[a] > scores[b]; });
 
     std::vector<Column> columns{{"rank", Align::right}, {"score", Align::right}, {"text"}};
+    const bool any_unknown =
+        std::any_of(unknown.begin(), unknown.end(), [](auto count) { return count > 0; });
+    if (any_unknown) columns.push_back({"unknown", Align::right});
     if (per_character_) columns.push_back({"per character"});
     Table table(columns);
     for (std::size_t rank = 0; rank < order.size(); ++rank) {
       const std::size_t i = order[rank];
       std::vector<std::string> cells{formatted("{}", rank + 1), formatted("{:.2f}", scores[i]), label_of(i)};
+      if (any_unknown) cells.push_back(formatted("{}", unknown[i]));
       if (per_character_) cells.push_back(terms_text(i));
       table.add(std::move(cells));
     }
@@ -76,9 +110,10 @@ class Service {
     table.print();
   }
 
-  void print_json(const std::vector<double>& scores) const {
+  void print_json(const std::vector<double>& scores, const std::vector<std::ptrdiff_t>& unknown) const {
     JsonObject object;
     object.add("scores", scores);
+    if (model_.has_vocabulary()) object.add("unknown", unknown);
     if (per_character_) {
       std::vector<std::span<const float>> terms;
       for (std::size_t i = 0; i < scores.size(); ++i) terms.push_back(scorer_.log_probabilities(i));
@@ -96,6 +131,8 @@ class Service {
   bool json_;
   bool per_character_;
   bool has_replied_ = false;
+  std::string_view kept_part_;
+  SentenceModel model_;
   Scorer scorer_;
 };
 
@@ -124,13 +161,13 @@ const Registration score_command({
     .options = {model_option,
                 {"--context", "TEXT", "What comes before each text"},
                 {"--batch", "FILE", "Requests, one JSON object a line; - is standard input"},
-                {"--typing", "", "Trim a long context in steps, so that keystrokes can reuse it"},
+                {"--typing", "", "Trim a long context in steps, for reuse, and mark down unknown characters"},
                 {"--mean", "", "Give the mean per character instead of the sum"},
                 {"--keep-bos", "", "Keep <bos> before a context that has to be cut"},
                 {"--keep-start", "", "Cut an overlong text to its start instead of its end"},
                 {"--empty-last", "", "Score an empty text as -inf (null in JSON) instead of 0"},
                 {"--per-character", "", "Also give the log-probability of each character"},
-                {"--memory", "SIZE", "Memory for cached positions (default: 5M, or one window)"},
+                {"--memory", "SIZE", "Memory for cached positions (default: 5M, or what a call needs)"},
                 backend_option,
                 threads_option,
                 precision_option,

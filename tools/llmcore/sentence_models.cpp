@@ -3,7 +3,6 @@
 #include "base/error.hpp"
 #include "io/file_kind.hpp"
 #include "io/system/input_bytes.hpp"
-#include "scorer/model_file.hpp"
 #include "support/options.hpp"
 
 namespace llmcore::embedded {
@@ -28,15 +27,14 @@ SentenceModel load_model(const Arguments& arguments) {
   return within(input.name(), [&] { return take(SentenceModel::load(input.map(), options)); });
 }
 
-std::vector<Fact> describe_sentence_model(const SafetensorsFile& file) {
-  const scorer::ModelFile model(file);
-  const SentenceModelConfig& config = model.config();
+std::vector<Fact> describe_sentence_model(const SentenceModelSummary& model) {
+  const SentenceModelConfig& config = model.config;
   std::vector<Fact> facts{
-      fact("model_format", model.format()),
-      fact("parameters", model.parameters()),
-      fact("weights", file.find_tensor("tok.weight")->dtype),
+      fact("model_format", model.format),
+      fact("parameters", model.parameters),
+      fact("weights", model.weights),
       fact("vocab_size", config.vocab_size),
-      fact("takes_text", !model.read_vocabulary().empty()),
+      fact("takes_text", model.has_vocabulary),
       fact("layers", config.layers),
       fact("heads", config.heads),
       fact("width", config.width),
@@ -45,8 +43,8 @@ std::vector<Fact> describe_sentence_model(const SafetensorsFile& file) {
       fact("self_normalized", config.self_normalized),
   };
   if (config.context_chars > 0) facts.push_back(fact("context_chars", config.context_chars));
-  if (!model.license().empty()) facts.push_back(fact("license", model.license()));
-  if (!model.attribution().empty()) facts.push_back(fact("attribution", model.attribution()));
+  if (!model.license.empty()) facts.push_back(fact("license", model.license));
+  if (!model.attribution.empty()) facts.push_back(fact("attribution", model.attribution));
   return facts;
 }
 

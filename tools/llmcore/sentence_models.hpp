@@ -4,7 +4,6 @@
 
 #include <vector>
 
-#include "llmcore/io/safetensors.hpp"
 #include "llmcore/scorer/sentence_model.hpp"
 #include "support/command.hpp"
 #include "support/facts.hpp"
@@ -20,7 +19,6 @@ SentenceModel load_demo_model(const SentenceModelOptions& options);
 /// The model that `--model`, `--backend`, `--threads` and `--precision` ask for.
 SentenceModel load_model(const Arguments& arguments);
 
-/// For a file that `scorer::is_sentence_model`. Checks its header, and reads no weights.
-std::vector<Fact> describe_sentence_model(const SafetensorsFile& file);
+std::vector<Fact> describe_sentence_model(const SentenceModelSummary& model);
 
 }  // namespace llmcore::cli

@@ -22,10 +22,14 @@ struct ScoreRules {
   /// positions, and its cached results, while the texts or the context grow. The step is halved as needed
   /// to keep at least half of what would fit. At least 1.
   std::size_t context_step = 1;
+  /// Give an unknown character an equal share of the probability of `<unk>`, which stands for all the Unicode
+  /// characters that the model lacks, instead of the whole. That costs it about 13.9 nats.
+  bool share_unknown = false;
 
-  /// The preset for scoring on every keystroke: a long context is trimmed in steps.
+  /// The preset for scoring on every keystroke: a long context is trimmed in steps, and unknown characters
+  /// get only their share.
   static constexpr ScoreRules typing() noexcept {
-    return {.keep_bos = true, .honor_context_chars = true, .context_step = 16};
+    return {.keep_bos = true, .honor_context_chars = true, .context_step = 16, .share_unknown = true};
   }
 
   /// The rules of the Rust reference implementation, chinese-ime-lm.

@@ -19,11 +19,14 @@ struct ScorerState;
 }  // namespace detail
 
 struct ScorerOptions {
+  static constexpr std::size_t automatic = SIZE_MAX;
+
   /// Use `ScoreRules::typing()` to score on every keystroke.
   ScoreRules rules{};
   /// The most bytes for cached positions, of which up to 4,096 are kept, and never fewer than one whole
-  /// window. It changes the speed, and no result.
-  std::size_t memory_limit = std::size_t{5} << 20;
+  /// window. It changes the speed, and no result. `automatic` is 5 MiB, and more once a single call needs it:
+  /// up to 2,048 positions or 64 MiB.
+  std::size_t memory_limit = automatic;
 };
 
 /// Scores texts for one input field. It keeps the positions of earlier calls in a prefix tree and computes

@@ -11,6 +11,7 @@
 
 #include "llmcore/backend/backend.hpp"
 #include "llmcore/base/result.hpp"
+#include "llmcore/io/safetensors.hpp"
 #include "llmcore/scorer/config.hpp"
 #include "llmcore/scorer/text_list.hpp"
 
@@ -25,6 +26,17 @@ struct SentenceModelOptions {
   Precision precision = Precision::high;
 };
 
+/// What the header of a model file says.
+struct SentenceModelSummary {
+  std::string format{};
+  SentenceModelConfig config{};
+  std::uint64_t parameters = 0;
+  std::string weights{};  ///< The dtype of the embeddings.
+  bool has_vocabulary = false;
+  std::string license{};
+  std::string attribution{};
+};
+
 /// A small Transformer language model with a token for each character, or a converted GPT-2 that takes ids.
 /// Copies share the weights, and every method is thread-safe. Scores are natural logarithms.
 ///
@@ -32,11 +44,19 @@ struct SentenceModelOptions {
 /// vocabulary refuses text with `unsupported`.
 class SentenceModel {
  public:
+  /// In a model with a vocabulary: the ids of `<unk>` and `<bos>`, and the first that is not reserved.
+  static constexpr std::int32_t unknown_id = 1;
+  static constexpr std::int32_t bos_id = 2;
+  static constexpr std::int32_t reserved_ids = 3;
+
   /// Checks the whole file, and copies the weights, so that neither the file nor `bytes` is needed
   /// afterwards.
   static Result<SentenceModel> load_file(const std::string& path, const SentenceModelOptions& options = {});
   static Result<SentenceModel> load(std::span<const std::byte> bytes,
                                     const SentenceModelOptions& options = {});
+
+  /// Checks the header and reads no weights. Nothing if the metadata names no model format.
+  static Result<std::optional<SentenceModelSummary>> summarize(const SafetensorsFile& file);
 
   // Moving would leave an object without a model, so a move copies.
   SentenceModel(const SentenceModel&) = default;
@@ -59,7 +79,7 @@ class SentenceModel {
   Result<std::vector<std::int32_t>> encode(std::string_view text) const;
 
   /// Whether every character has an id of its own, and how many do. A text that the model would refuse has
-  /// none. Check this before trusting a self-normalised model, which may rate `<unk>` above rare characters.
+  /// none.
   bool knows(std::string_view text) const noexcept;
   std::size_t known_characters(std::string_view text) const noexcept;
 
