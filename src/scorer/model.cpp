@@ -57,10 +57,9 @@ class Loader {
   Buffer<float> floats_;
 };
 
-/// Whether a few channels would set the scale of the head's rounded input, and leave the others few bits.
-/// GPT-2's greatest gain is 15 times the median. Column scales cancel such gains.
-bool has_outliers(const Matrix& head, std::vector<float> gains) {
-  if (head.format().row_scaled() == nullptr || head.format().row_scaled()->column_field) return false;
+/// Whether the last norm betrays outlier channels, which set the scale of a rounded input and leave the
+/// others few bits. GPT-2's greatest gain is 15 times the median.
+bool has_outliers(std::vector<float> gains) {
   for (float& gain : gains) gain = std::abs(gain);
   std::sort(gains.begin(), gains.end());
   return gains.back() > 4 * gains[gains.size() / 2];
@@ -77,10 +76,16 @@ void assign_precisions(Model& model, std::vector<float> last_gains, Precision as
   for (Block& block : model.blocks) {
     for (Linear* linear : {&block.qkv, &block.proj, &block.fc, &block.out}) linear->precision = usual;
   }
-  model.head_precision = has_outliers(model.tokens, std::move(last_gains)) ? finer : usual;
+  const bool outliers = has_outliers(std::move(last_gains));
+  const RowScaledLayout* int8_head = model.tokens.format().row_scaled();
+  const bool head_meets_outliers = outliers && int8_head && !int8_head->column_field;
+  model.head_precision = head_meets_outliers ? finer : usual;
   if (on_gpu) model.head_precision = Precision::exact;
   if (usual != Precision::high) return;
 
+  if (outliers) {  // They come through every norm.
+    for (Block& block : model.blocks) block.qkv.precision = block.fc.precision = Precision::exact;
+  }
   // The residual stream starts small, so what is added first weighs most, and GELU makes the input of `out`
   // spiky. These four products would make two thirds of a score's variance.
   Block& first = model.blocks.front();
