@@ -29,7 +29,7 @@ target_include_directories(llmcore PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(llmcore PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
-foreach(part base quant io compute cpu gpu backend scorer engram draft)
+foreach(part base quant io compute cpu encode gpu backend scorer engram draft)
   if(part MATCHES "^(cpu|gpu)$") # Their subfolders depend on the instruction set and the GPU API.
     llmcore_add_part(${part} src/${part}/*.cpp)
   else()
@@ -38,7 +38,7 @@ foreach(part base quant io compute cpu gpu backend scorer engram draft)
   llmcore_precompile(llmcore_${part} library)
 endforeach()
 # Parts of which a program may need only a piece stay in pieces.
-llmcore_unite(llmcore_quant llmcore_compute llmcore_gpu llmcore_scorer llmcore_engram llmcore_draft)
+llmcore_unite(llmcore_quant llmcore_encode llmcore_compute llmcore_gpu llmcore_scorer llmcore_engram llmcore_draft)
 # The Metal tests replace this file.
 set_source_files_properties(src/gpu/devices.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(llmcore_base PRIVATE ${LLMCORE_UTF8_TARGET})

@@ -27,10 +27,10 @@ function(llmcore_add_tests part)
   set_tests_properties(${part} PROPERTIES LABELS ${part})
 endfunction()
 
-foreach(part base quant io compute cpu gpu backend scorer engram draft docs)
+foreach(part base quant io compute cpu encode gpu backend scorer engram draft docs)
   llmcore_add_tests(${part})
 endforeach()
-llmcore_unite(test_quant test_backend test_scorer test_engram)
+llmcore_unite(test_quant test_encode test_backend test_scorer test_engram)
 # The Metal tests replace this file.
 set_source_files_properties(backend/backends_under_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # The float64 references are too slow unoptimised.

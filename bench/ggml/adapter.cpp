@@ -51,11 +51,12 @@ class Adapter final : public Ggml {
     return type < GGML_TYPE_COUNT ? ggml_get_type_traits(static_cast<ggml_type>(type))->to_float : nullptr;
   }
 
-  std::vector<std::byte> quantize(std::uint32_t type, std::span<const float> values,
-                                  std::size_t columns) const override {
+  std::vector<std::byte> quantize(std::uint32_t type, std::span<const float> values, std::size_t columns,
+                                  std::span<const float> importances) const override {
     const auto kind = static_cast<ggml_type>(type);
     const std::size_t rows = values.size() / columns;
-    const std::vector<float> importance(columns, 1);
+    const std::vector<float> uniform(columns, 1);
+    if (importances.empty() && ggml_quantize_requires_imatrix(kind)) importances = uniform;
     std::vector<std::byte> blocks(rows * ggml_row_size(kind, columns));
     if (kind == GGML_TYPE_Q8_1 || kind == GGML_TYPE_Q8_K) {
       const auto quantize_row = kind == GGML_TYPE_Q8_1 ? quantize_row_q8_1_ref : quantize_row_q8_K_ref;
@@ -63,7 +64,7 @@ class Adapter final : public Ggml {
       return blocks;
     }
     ggml_quantize_chunk(kind, values.data(), blocks.data(), 0, rows, columns,
-                        ggml_quantize_requires_imatrix(kind) ? importance.data() : nullptr);
+                        importances.empty() ? nullptr : importances.data());
     return blocks;
   }
 

@@ -59,9 +59,11 @@ class Ggml : public GgmlMultiplier {
   /// Null if ggml cannot decode the type.
   virtual Decoder decoder(std::uint32_t type) const = 0;
 
-  /// With ggml's own quantizer. Types that need an importance matrix get a uniform one.
+  /// With ggml's own quantizer. There is an importance for each column or none, and then types that need
+  /// them get uniform ones.
   virtual std::vector<std::byte> quantize(std::uint32_t type, std::span<const float> values,
-                                          std::size_t columns) const = 0;
+                                          std::size_t columns,
+                                          std::span<const float> importances = {}) const = 0;
 };
 
 }  // namespace llmcore::bench

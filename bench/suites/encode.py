@@ -1,4 +1,4 @@
-"""The error and the time of `encode` on Gaussian weights, beside ggml's own quantizers."""
+"""The error and the time of `encode` on Gaussian weights, with and without importances, beside ggml's."""
 
 from harness.context import Context
 from harness.measurement import Measurement

@@ -1,8 +1,11 @@
 #include "quant/block_writer.hpp"
 
 #include <algorithm>
+#include <cstring>
+#include <numeric>
 
 #include "base/error.hpp"
+#include "llmcore/quant/walker.hpp"
 
 namespace llmcore {
 
@@ -14,9 +17,9 @@ BlockBits::BlockBits(const BlockLayout& layout) {
 }
 
 BlockWriter::BlockWriter(const BlockLayout& layout)
-    : block_bytes_(layout.block_bytes), sums_(code_sums_of(layout)), parts_(parts_of(layout)) {
+    : layout_(layout), sums_(code_sums_of(layout)), parts_(parts_of(layout)) {
   // For each bit, the number of the part that has it, from 1.
-  std::vector<std::uint8_t> owners(std::size_t{8} * block_bytes_);
+  std::vector<std::uint8_t> owners(std::size_t{8} * layout.block_bytes);
   for (std::size_t index = 0; index < parts_.size(); ++index) {
     const BlockPart& part = parts_[index];
     PlaneCursor cursor(part.plane);
@@ -33,29 +36,25 @@ BlockWriter::BlockWriter(const BlockLayout& layout)
   }
 }
 
-void BlockWriter::add_sums(BlockBits& bits) const {
-  const std::vector<std::uint32_t>& codes = bits[BlockPart::Role::element];
-  const std::size_t length = codes.size() / sums_->count;
-  bits[BlockPart::Role::sums].clear();
-  for (std::size_t first = 0; first < codes.size(); first += length) {
-    int sum = 0;
-    for (std::size_t i = first; i < first + length; ++i) sum += static_cast<std::int8_t>(codes[i]);
-    if (sums_->field.number.is_integer()) {
-      bits[BlockPart::Role::sums].push_back(static_cast<std::uint32_t>(sum));
-      continue;
+void BlockWriter::fill_sums(std::byte* block) const {
+  if (!sums_) return;
+  const auto* code = reinterpret_cast<const std::int8_t*>(block + layout_.element.low.base_bits / 8);
+  const std::size_t length = layout_.elements / sums_->count;
+  for (std::size_t i = 0; i < sums_->count; ++i, code += length) {
+    const int sum = std::accumulate(code, code + length, 0);
+    auto bits = static_cast<std::uint16_t>(sum);
+    if (!sums_->field.number.is_integer()) {
+      const float scaled = detail::read_field(*layout_.scale, block) * static_cast<float>(sum);
+      bits = float_to_f16(scaled);
+      if (!detail::is_finite(f16_to_float(bits)))
+        fail(ErrorCode::invalid_argument, "the block's scaled sum {:g} does not fit F16", scaled);
     }
-    const float scaled =
-        f16_to_float(static_cast<std::uint16_t>(bits[BlockPart::Role::scale][0])) * static_cast<float>(sum);
-    if (!detail::is_finite(f16_to_float(float_to_f16(scaled)))) {
-      fail(ErrorCode::invalid_argument, "the block's scaled sum {:g} does not fit F16", scaled);
-    }
-    bits[BlockPart::Role::sums].push_back(float_to_f16(scaled));
+    std::memcpy(block + sums_->field.byte_offset + i * sizeof(bits), &bits, sizeof(bits));
   }
 }
 
-void BlockWriter::write(BlockBits& bits, std::byte* block) const {
-  if (sums_) add_sums(bits);
-  std::fill_n(block, block_bytes_, std::byte{0});
+void BlockWriter::write(const BlockBits& bits, std::byte* block) const {
+  std::fill_n(block, layout_.block_bytes, std::byte{0});
   const std::uint32_t* address = addresses_.data();
   for (const BlockPart& part : parts_) {
     const std::uint64_t mask = (std::uint64_t{1} << part.plane.bits) - 1;
@@ -67,6 +66,7 @@ void BlockWriter::write(BlockBits& bits, std::byte* block) const {
       while ((rest >>= 8) != 0) *++byte |= static_cast<std::byte>(rest);
     }
   }
+  fill_sums(block);
 }
 
 }  // namespace llmcore

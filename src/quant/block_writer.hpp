@@ -18,6 +18,9 @@ class BlockBits {
   std::vector<std::uint32_t>& operator[](BlockPart::Role role) {
     return roles_[static_cast<std::size_t>(role)];
   }
+  const std::vector<std::uint32_t>& operator[](BlockPart::Role role) const {
+    return roles_[static_cast<std::size_t>(role)];
+  }
 
  private:
   std::array<std::vector<std::uint32_t>, static_cast<std::size_t>(BlockPart::Role::sums) + 1> roles_;
@@ -29,13 +32,13 @@ class BlockWriter {
   /// Takes a valid layout, and fails if two of its items share a bit.
   explicit BlockWriter(const BlockLayout& layout);
 
-  /// Works out the sums, if the format has any, and writes all of the block's bytes.
-  void write(BlockBits& bits, std::byte* block) const;
+  /// Writes all of the block's bytes.
+  void write(const BlockBits& bits, std::byte* block) const;
+  /// Completes a block whose other numbers are in place, if its format has sums.
+  void fill_sums(std::byte* block) const;
 
  private:
-  void add_sums(BlockBits& bits) const;
-
-  std::uint32_t block_bytes_;
+  BlockLayout layout_;
   std::optional<CodeSums> sums_;
   std::vector<BlockPart> parts_;
   /// Of every item of every part, in order.

@@ -15,6 +15,9 @@ constexpr std::pair<std::string_view, NumberLayout> named_floats[] = {
     {"BF16", numbers::bf16},
     {"F32", numbers::f32},
     {"E4M3", numbers::e4m3},
+    {"E5M2", numbers::e5m2},
+    {"E4M3_FNUZ", numbers::e4m3_fnuz},
+    {"E5M2_FNUZ", numbers::e5m2_fnuz},
     {"E8M0", numbers::e8m0},
     {"E8M0_HALF", numbers::e8m0_half},
     {"UE4M3_HALF", numbers::ue4m3_half},
@@ -39,6 +42,10 @@ Levels::Levels(std::vector<Stored> levels) : levels_(std::move(levels)) {
   });
   const auto same = [](const Stored& a, const Stored& b) { return a.value == b.value; };
   levels_.erase(std::unique(levels_.begin(), levels_.end(), same), levels_.end());
+  if (size() > 1) spacing_ = (highest() - lowest()) / static_cast<double>(size() - 1);
+  inverse_spacing_ = 1 / spacing_;
+  for (std::size_t i = 1; i < size(); ++i)
+    is_even_ &= double{levels_[i].value} - levels_[i - 1].value == spacing_;
 }
 
 Levels Levels::of_code(const Code& code) {
@@ -48,28 +55,33 @@ Levels Levels::of_code(const Code& code) {
   return Levels(std::move(levels));
 }
 
-Levels Levels::of_elements(const BlockLayout& layout) {
+Levels Levels::of_elements(const BlockLayout& layout, bool without_least_int8) {
   const Code& code = layout.element;
-  // -128 is left out, as by ggml: its products negate int8 codes.
   const bool plain_int8 =
       code.number == numbers::signed_integer(8) && code.bias == 0 && layout.codebook.empty();
   std::vector<Stored> levels;
   for (std::uint32_t bits = 0; bits < 1U << code.number.bits(); ++bits) {
-    if (!plain_int8 || bits != 0x80) levels.push_back({element_value(layout, bits), bits});
+    if (!(plain_int8 && without_least_int8) || bits != 0x80)
+      levels.push_back({element_value(layout, bits), bits});
   }
   return Levels(std::move(levels));
 }
 
 std::size_t Levels::nearest(double value) const {
-  const auto above = std::partition_point(levels_.begin(), levels_.end() - 1,
-                                          [&](const Stored& level) { return level.value < value; });
+  const auto is_below = [&](const Stored& level) { return level.value < value; };
+  const auto last = static_cast<double>(size() - 1);
+  const auto above =
+      is_even_ ? levels_.begin() + static_cast<std::ptrdiff_t>(std::min(
+                                       last, std::max(0.0, (value - lowest()) * inverse_spacing_ + 1)))
+               : std::partition_point(levels_.begin(), levels_.end() - 1, is_below);
   const auto index = static_cast<std::size_t>(above - levels_.begin());
   if (index == 0) return 0;
   const double middle = (double{above[-1].value} + above->value) / 2;
   return value < middle || (value == middle && above->bits % 2 != 0) ? index - 1 : index;
 }
 
-FieldValues::FieldValues(const NumberLayout& number) : has_minus_zero_(number.sign == Sign::sign_bit) {
+FieldValues::FieldValues(const NumberLayout& number)
+    : has_minus_zero_(number.sign == Sign::sign_bit && number.top != TopExponent::minus_zero_is_nan) {
   if (number.bits() > 8) {
     wide_ = number;
   } else {

@@ -85,16 +85,16 @@ TEST(QuantizeCommand, CopiesASplitModelWithOnlyItsMatricesChanged) {
   const std::string model = folder.write("m-00001-of-00002.gguf", first.bytes());
 
   const CliRun run =
-      run_cli({"quantize", model, "--format", "q4_0", "--json", "-o", folder.path("copy.gguf")});
-  ASSERT_EQ(run.json_lines().size(), 2U);
-  EXPECT_EQ(run.json_lines()[1]["error"].number(), 0);
+      run_cli({"quantize", model, "--format", "q4_0", "--decoded", "--json", "-o", folder.path("copy.gguf")});
+  ASSERT_EQ(run.json_lines().size(), 3U);
+  EXPECT_EQ(run.json_lines()[2]["error"].number(), 0);
   EXPECT_TRUE(contains(run.err, "'narrow'") && contains(run.err, "'ids'") && contains(run.err, "'foreign'"));
 
   const GgufFile copy = take(GgufFile::open(folder.path("copy.gguf")));
   EXPECT_EQ(copy.alignment(), 64U);
   EXPECT_EQ(take(copy.get<std::uint32_t>("general.file_type")), 0U);
   EXPECT_EQ(take(copy.get<std::vector<std::string>>("tokens")), (std::vector<std::string>{"a", "b"}));
-  for (const char* name : {"norm", "foreign", "ids", "narrow"}) {
+  for (const char* name : {"norm", "foreign", "ids"}) {
     const GgufTensor& tensor = *copy.find_tensor(name);
     EXPECT_TRUE(contents_of(folder.path("copy.gguf")).substr(tensor.offset, tensor.size) == raw) << name;
   }
@@ -111,7 +111,7 @@ TEST(QuantizeCommand, EncodesATrainedModel) {
   if (!model) GTEST_SKIP() << needs_data;
   const auto lines =
       run_cli({"quantize", *model, "--format", fixture_path("quant/nf4.json"), "--json"}).json_lines();
-  EXPECT_EQ(lines.size(), 32U);
+  EXPECT_EQ(lines.size(), 37U);
   for (const Json& line : lines) EXPECT_LT(line["error"].number(), 0.12) << line.text();
 }
 
@@ -132,7 +132,7 @@ TEST(QuantizeCommand, RefusesBadInputAndLeavesNoFile) {
   EXPECT_TRUE(is_refused(run({"--format", "q4_0"}), 1, "tensor 'nan': row 1, column 8"));
   EXPECT_TRUE(is_refused(run({"large", "--format", "q4_0"}), 1, "does not fit F16"));
   EXPECT_TRUE(is_refused(run({"good", "--format", "q4_K"}), 1, "row length 32"));
-  EXPECT_TRUE(is_refused(run({"--format", "q4_K"}), 1, "no matrix fits q4_K"));
+  EXPECT_TRUE(is_refused(run({"--format", "q4_K", "--skip", "*"}), 1, "no matrix of weights"));
   EXPECT_TRUE(is_refused(run({"--format", "iq2_s"}), 1, "not encoded"));
   EXPECT_TRUE(is_refused(run({"absent", "--format", "q4_0"}), 1, "good"));
   EXPECT_TRUE(is_refused(run({"good", "--format", "q4_0"}, "m.gguf"), 1, "m.gguf"));

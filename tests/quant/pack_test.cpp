@@ -38,7 +38,7 @@ std::vector<std::byte> repacked(const BlockLayout& layout, std::span<const std::
 TEST(Pack, ReproducesTheGoldenBlocksWithTheirSums) {
   const GgufFile file = take(GgufFile::open(fixture_path("quant/blocks.gguf")));
   for (const NamedFormat& named : named_formats()) {
-    if (!named.format.layout()) continue;
+    if (!named.format.layout() || named.name == "mxfp8") continue;  // ggml lacks it
     // The later rows have scales whose Q8_1 sums overflow.
     const std::size_t rows = named.name == "q8_1" ? 5 : 7;
     const auto golden = take(file.matrix(named.name)).bytes.first(rows * named.format.row_bytes(768));
@@ -62,6 +62,18 @@ TEST(Pack, KeepsTheSignOfAZeroScale) {
   std::vector<std::byte> block(17);
   block[0] = std::byte{0x80};
   EXPECT_EQ(repacked(layout, block), block);
+}
+
+TEST(Pack, TakesFloatElementsByTheirBitsAndMakesNoNanOfMinusZero) {
+  BlockLayout layout = layouts::mxfp8;
+  layout.scale->number = numbers::e4m3_fnuz;
+  const std::vector<std::int16_t> codes(64, 0xB8);  // -1 in E4M3
+  const float scales[] = {0.5F, -0.0F};
+  std::vector<std::byte> blocks(66);
+  ASSERT_TRUE(succeeds(pack(layout, {codes, scales}, blocks)));
+  const std::vector<float> values = reference_values({layout, 2, 32, blocks});
+  EXPECT_EQ(values.front(), -0.5F);
+  EXPECT_EQ(values.back(), 0);
 }
 
 TEST(Pack, RefusesWhatDoesNotFit) {

@@ -2,7 +2,7 @@
 
 # The kernels see LLMCORE_ISA, their namespace, and the primitives in src/cpu/NAME.
 function(llmcore_add_instruction_set name)
-  llmcore_add_part(${name} src/cpu/kernels/*.cpp)
+  llmcore_add_part(${name} src/cpu/kernels/*.cpp src/encode/*.simd.cpp)
   target_compile_definitions(llmcore_${name} PRIVATE LLMCORE_ISA=${name})
   target_include_directories(llmcore_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src/cpu/${name})
   target_compile_options(llmcore_${name} PRIVATE ${ARGN})

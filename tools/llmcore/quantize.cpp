@@ -1,176 +1,181 @@
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "base/error.hpp"
 #include "io/json.hpp"
-#include "quant/encoder.hpp"
-#include "support/gguf_writer.hpp"
+#include "io/system/output_file.hpp"
+#include "llmcore/quant/encode.hpp"
+#include "matrix_choice.hpp"
+#include "model_copy.hpp"
 #include "support/options.hpp"
 #include "support/table.hpp"
-#include "tensor_quantizer.hpp"
+#include "support/tensors.hpp"
 
 namespace llmcore::cli {
 namespace {
 
-constexpr std::uint32_t ggml_f32 = 0;
-constexpr std::uint32_t file_type_f32 = 0;
+/// What `-o` receives.
+enum class Written { nothing, raw_blocks, gguf_blocks, gguf_decoded, safetensors_decoded };
 
-/// The tensors to encode, which sort in file order, and what each lost.
-using Losses = std::map<const StoredTensor*, Loss>;
-
-/// Why a matrix is left out when a whole file is encoded. Empty if it is not.
-std::string_view reason_to_skip(const TensorFile& file, const StoredTensor& tensor, const Format& format) {
-  if (!tensor.format) return "their type is unknown or they cannot be decoded";
-  if (tensor.rows == 0 || tensor.columns == 0) return "they are empty";
-  // In a GGUF model these are indices or packed bytes, and an engine would not take them as F32.
-  const NumberLayout* number = tensor.format->number();
-  if (file.gguf() && number && number->is_integer()) return "they hold integers";
-  return tensor.columns % format.block_elements() == 0 ? "" : "their rows are not whole blocks";
+Written written_by(const Arguments& arguments, const TensorFile& file, const Format& format) {
+  const auto path = arguments.text("-o");
+  if (!path) return Written::nothing;
+  if (arguments.operands().size() > 1) return Written::raw_blocks;
+  if (!has_extension(*path, ".gguf") && !has_extension(*path, ".safetensors") && path != "-")
+    wrong_usage(
+        "without a tensor, -o writes a copy of the model, so its name must end in .gguf or .safetensors");
+  if (has_extension(*path, file.gguf() ? ".safetensors" : ".gguf")) {
+    fail(ErrorCode::invalid_argument, "{} is {}, so the name of its copy must end in {}",
+         printable(file.name()), file.gguf() ? "GGUF" : "safetensors",
+         file.gguf() ? ".gguf" : ".safetensors");
+  }
+  if (!file.gguf()) return Written::safetensors_decoded;
+  return arguments.has("--decoded") || !llama_cpp_runs(format) ? Written::gguf_decoded : Written::gguf_blocks;
 }
 
-/// Picks the matrices, and describes in `notes` those that it leaves out.
-Losses select_matrices(const TensorFile& file, const Format& format, std::vector<std::string>& notes) {
-  Losses losses;
-  std::map<std::string_view, std::vector<const StoredTensor*>> skipped;
-  for (const StoredTensor& tensor : file.tensors()) {
-    if (tensor.shape.size() < 2) continue;
-    const std::string_view reason = reason_to_skip(file, tensor, format);
-    if (reason.empty()) losses[&tensor] = {};
-    if (!reason.empty()) skipped[reason].push_back(&tensor);
-  }
-  for (const auto& [reason, tensors] : skipped) {
-    notes.push_back(formatted("matrices left out because {}: {}, such as {} ({})", reason, tensors.size(),
-                              quoted(tensors[0]->name), shape_text(tensors[0]->shape)));
-  }
-  if (losses.empty()) {
-    fail(ErrorCode::invalid_data, "{}: no matrix fits {}, whose blocks have {} elements{}{}",
-         printable(file.name()), printable(format.name()), format.block_elements(), notes.empty() ? "" : "; ",
-         joined(notes, "; "));
-  }
-  return losses;
+/// How many factors the tensor can have without their being lost.
+std::size_t factor_count(Written written, const TensorFile& file, const Encoding& encoding) {
+  if (written == Written::raw_blocks) return 0;
+  const bool stores_blocks = written == Written::gguf_blocks && llama_cpp_runs(encoding.format);
+  return stores_blocks ? room_for_factors(*file.gguf(), *encoding.tensor) : experts_of(*encoding.tensor);
 }
 
-Loss quantize(TensorQuantizer& quantizer, const TensorFile& file, const StoredTensor& tensor,
-              const TensorQuantizer::Outputs& outputs) {
-  return within(formatted("{}: tensor {}", printable(file.name()), quoted(tensor.name)),
-                [&] { return quantizer.quantize(tensor, outputs); });
-}
-
-void copy_metadata(const GgufFile& model, GgufWriter& writer) {
-  for (const GgufValue& value : model.metadata()) {
-    const std::string& key = value.key();
-    if (key == "general.file_type") {
-      writer.add_key(key, file_type_f32);
-    } else if (key != "split.no" && key != "split.count" && key != "split.tensors.count") {
-      writer.add_key(value);
-    }
-  }
-}
-
-void copy_tensor(const TensorFile& file, const StoredTensor& tensor, GgufWriter& writer) {
-  constexpr std::uint64_t piece_bytes = 1 << 22;
-  std::vector<std::byte> piece;
-  for (std::uint64_t done = 0; done < tensor.size; done += piece.size()) {
-    piece.resize(std::min(piece_bytes, tensor.size - done));
-    take(file.read(tensor.name, done, piece));
-    writer.write(piece);
-  }
-}
-
-/// Writes the model as one file, with the chosen tensors as F32 and the others as they are.
-void write_copy(TensorQuantizer& quantizer, const TensorFile& file, Losses& losses, GgufWriter& writer) {
-  const GgufFile& model = *file.gguf();
-  copy_metadata(model, writer);
-  // Decoding applies a tensor's scale, so in the copy that scale is 1.
-  std::set<const GgufTensor*> applied;
-  for (const auto& [stored, loss] : losses) applied.insert(model.find_tensor(stored->name)->scale);
-  for (const StoredTensor& stored : file.tensors()) {
-    const GgufTensor& tensor = *model.find_tensor(stored.name);
-    const bool chosen = losses.contains(&stored) || applied.contains(&tensor);
-    writer.add_tensor(tensor.name, tensor.extents, chosen ? ggml_f32 : tensor.ggml_id,
-                      chosen ? stored.rows * stored.columns * sizeof(float) : tensor.size);
-  }
-  const TensorQuantizer::Outputs outputs{
-      .decoded = [&](std::span<const std::byte> bytes) { writer.write(bytes); }};
-  for (const StoredTensor& stored : file.tensors()) {
-    if (applied.contains(model.find_tensor(stored.name))) {
-      const std::vector<float> ones(stored.rows * stored.columns, 1);
-      writer.write(std::as_bytes(std::span(ones)));
-    } else if (losses.contains(&stored)) {
-      losses[&stored] = quantize(quantizer, file, stored, outputs);
-    } else {
-      copy_tensor(file, stored, writer);
-    }
-  }
-}
-
-void print_losses(const Arguments& arguments, const Losses& losses) {
+void print_losses(const Arguments& arguments, std::span<const Encoding> encodings,
+                  std::span<const StoredTensor* const> kept) {
   constexpr Align right = Align::right;
-  Table table({{"tensor"}, {"type"}, {"shape", right}, {"bits/weight", right}, {"error", right}});
-  const auto add_row = [&](const std::string& name, const std::string& type, const std::string& shape,
-                           const Loss& loss) {
-    table.add({name, type, shape, formatted("{:.4f}", loss.bits_per_weight()),
-               formatted("{:.6f}", loss.relative_error())});
+  Table table({{"tensor"}, {"type"}, {"shape", right}, {"format"}, {"bits/weight", right}, {"error", right}});
+  const auto add_row = [&](std::vector<std::string> cells, const Loss& loss, bool has_error = true) {
+    cells.resize(4);
+    cells.push_back(formatted("{:.4f}", loss.bits_per_weight()));
+    cells.push_back(has_error ? formatted("{:.6f}", loss.relative_error()) : "");
+    table.add(std::move(cells));
   };
   Loss total;
   std::vector<std::string> json_lines;
-  for (const auto& [tensor, loss] : losses) {
+  for (const Encoding& encoding : encodings) {
+    const StoredTensor& tensor = *encoding.tensor;
+    const Loss& loss = encoding.loss;
+    const std::string format(encoding.format.name());
     JsonObject json;
-    json.add("name", tensor->name)
-        .add("bits_per_weight", loss.bits_per_weight())
-        .add("error", loss.relative_error());
-    json_lines.push_back(
-        json.add("type", tensor->type).add("shape", tensor->shape).add("bytes", loss.bytes).text());
-    add_row(tensor->name, tensor->type, shape_text(tensor->shape), loss);
+    json.add("name", tensor.name).add("bits_per_weight", loss.bits_per_weight());
+    json.add("error", loss.relative_error()).add("type", tensor.type).add("shape", tensor.shape);
+    json_lines.push_back(json.add("bytes", loss.bytes).add("format", format).text());
+    add_row({tensor.name, tensor.type, shape_text(tensor.shape), format}, loss);
     total += loss;
   }
-  if (losses.size() > 1) add_row(formatted("all {} matrices", losses.size()), "", "", total);
+  if (encodings.size() + kept.size() > 1)
+    add_row({kept.empty() ? formatted("all {} matrices", encodings.size())
+                          : formatted("{} encoded", encodings.size())},
+            total);
+  for (const StoredTensor* tensor : kept) total += {tensor->rows * tensor->columns, tensor->size};
+  if (!kept.empty()) add_row({formatted("all {} matrices", encodings.size() + kept.size())}, total, false);
   for (const std::string& line : arguments.has("--json") ? json_lines : table.lines())
     report(arguments, line);
 }
 
-void check_copy(const std::string& path, const TensorFile& file) {
-  if (!has_extension(path, ".gguf") && path != "-")
-    wrong_usage("without a tensor, -o writes a copy of the model, so its name must end in .gguf");
-  if (!file.gguf()) {
-    fail(ErrorCode::invalid_argument,
-         "{}: only a GGUF model can be copied; name a tensor to write its blocks", printable(file.name()));
+/// A line for each way in which matrices did not get what was asked for.
+std::vector<std::string> remarks_on(std::span<const Encoding> encodings, const Format& format,
+                                    bool wants_importances) {
+  std::map<std::string, std::vector<const StoredTensor*>> remarks;
+  for (const Encoding& encoding : encodings) {
+    const auto remark = [&](const std::string& text) { remarks[text].push_back(encoding.tensor); };
+    if (encoding.format != format) {
+      remark(formatted("in {}, because their rows are not whole blocks of {}", encoding.format.name(),
+                       format.block_elements()));
+    }
+    if (wants_importances && encoding.importances.empty()) remark("that --imatrix has no entry for");
+    if (encoding.scales_underflow) {
+      const bool lacks_factor = encoding.factors.empty() && take(scale_range(encoding.format)).is_narrow;
+      remark(formatted("so small that the scales of {} underflow{}", encoding.format.name(),
+                       lacks_factor ? ", and whose output has no place for a scale of the tensor" : ""));
+    }
   }
+  std::vector<std::string> lines;
+  for (const auto& [text, tensors] : remarks)
+    lines.push_back(formatted("matrices {}: {}", text, count_with_example(tensors)));
+  return lines;
+}
+
+std::optional<Format> fallback_of(const Arguments& arguments) {
+  if (!arguments.has("--fallback")) return std::nullopt;
+  const Format fallback = load_format(arguments.required("--fallback"));
+  take(scale_range(fallback));
+  return fallback;
+}
+
+std::vector<std::string> quantize_inputs(const Arguments& arguments, const TensorFile& file) {
+  std::vector<std::string> paths = input_paths(arguments, file);
+  if (const auto path = arguments.text("--imatrix")) paths.push_back(*path);
+  if (const auto path = arguments.text("--fallback"); path && !Format::from_name(trimmed(*path)))
+    paths.push_back(*path);
+  return paths;
 }
 
 int run_quantize(const Arguments& arguments) {
+  for (const char* option : {"--fallback", "--skip", "--decoded"}) {
+    if (arguments.operands().size() > 1 && arguments.has(option))
+      wrong_usage("{} is for a whole model, not for one tensor", option);
+  }
   const Format format = format_option_of(arguments);
-  Encoder::require_encodable(format);
+  take(scale_range(format));
+  const std::optional<Format> fallback = fallback_of(arguments);
   const TensorFile file = take(TensorFile::open(arguments.operands()[0]));
   const StoredTensor* chosen = chosen_tensor(arguments, file);
-  const auto output = output_path(arguments, input_paths(arguments, file));
-  if (output && !chosen) check_copy(*output, file);
+  const auto output = output_path(arguments, quantize_inputs(arguments, file));
+  const Written written = written_by(arguments, file, format);
+  const bool has_importances = arguments.has("--imatrix");
+  const ImportanceFile importances =
+      has_importances ? ImportanceFile(arguments.required("--imatrix")) : ImportanceFile();
 
-  std::vector<std::string> notes;
-  Losses losses = chosen ? Losses{{chosen, {}}} : select_matrices(file, format, notes);
-  std::optional<OutputFile> blocks;
-  std::optional<GgufWriter> copy;
-  {
-    std::uint64_t values = 0;
-    for (const auto& [tensor, loss] : losses) values += tensor->rows * tensor->columns;
-    TensorQuantizer quantizer(arguments, file, format, values);
-    if (!output) {
-      for (auto& [tensor, loss] : losses) loss = quantize(quantizer, file, *tensor, {});
-    } else if (chosen) {
-      blocks.emplace(*output);
-      losses[chosen] = quantize(quantizer, file, *chosen,
-                                {[&](std::span<const std::byte> bytes) { blocks->write(bytes); }});
-    } else {
-      write_copy(quantizer, file, losses, copy.emplace(*output, file.gguf()->alignment()));
-    }
+  MatrixChoice choice = chosen ? MatrixChoice{{chosen}} : choose_matrices(file, arguments.all("--skip"));
+  std::vector<Encoding> encodings;
+  std::uint64_t values = 0;
+  for (const StoredTensor* tensor : choice.weights) {
+    if (tensor->rows == 0 || tensor->columns == 0)
+      fail(ErrorCode::invalid_data, "{}: tensor {} has no values to encode", printable(file.name()),
+           quoted(tensor->name));
+    encodings.push_back(
+        {tensor, chosen ? format : format_for(*tensor, format, fallback), importances.of(*tensor)});
+    values += tensor->rows * tensor->columns;
   }
-  const auto print_report = before_commit([&] { print_losses(arguments, losses); });
-  blocks ? blocks->commit(print_report) : copy ? copy->commit(print_report) : print_report();
+  if (has_importances &&
+      std::ranges::all_of(encodings, [](const Encoding& e) { return e.importances.empty(); })) {
+    fail(ErrorCode::invalid_data, "{} has no entry for {}{}", printable(importances.path()),
+         quoted(encodings[0].tensor->name),
+         chosen ? "" : " or any other matrix: was it made for another model?");
+  }
+
+  std::optional<TensorQuantizer> quantizer(std::in_place, arguments, file, values);
+  for (Encoding& encoding : encodings)
+    encoding.factors =
+        quantizer->factors_for(*encoding.tensor, encoding.format, factor_count(written, file, encoding));
+  const auto print_report = before_commit([&] {
+    quantizer.reset();  // Clears the progress display.
+    print_losses(arguments, encodings, choice.kept);
+  });
+  if (written == Written::nothing) {
+    for (Encoding& encoding : encodings) quantizer->quantize(encoding, {});
+    print_report();
+  } else if (written == Written::raw_blocks) {
+    OutputFile blocks(*output);
+    quantizer->quantize(encodings[0], {[&](std::span<const std::byte> bytes) { blocks.write(bytes); }});
+    blocks.commit(print_report);
+  } else if (const ModelCopy copy{file, *quantizer, encodings, *output, print_report}; file.gguf()) {
+    write_gguf_copy(copy, written == Written::gguf_blocks ? &format : nullptr, importances);
+  } else {
+    write_safetensors_copy(copy);
+  }
+
+  std::vector<std::string>& notes = choice.notes;
+  std::ranges::move(remarks_on(encodings, format, has_importances), std::back_inserter(notes));
+  if (has_importances && !format.layout())
+    notes.push_back(formatted("{} is only rounded, so importances do not change it", format.name()));
+  if (written == Written::gguf_decoded && !arguments.has("--decoded"))
+    notes.push_back(
+        formatted("llama.cpp does not run {}, so the copy holds its values as F32", format.name()));
   for (const std::string_view container : {".gguf", ".safetensors", ".npy"}) {
-    if (chosen && output && has_extension(*output, container)) {
+    if (written == Written::raw_blocks && has_extension(*output, container))
       notes.push_back(formatted("{} holds raw blocks, whatever its name says", quoted(*output)));
-    }
   }
   for (const std::string& line : notes) note(formatted("llmcore: {}", line));
   return 0;
@@ -178,19 +183,24 @@ int run_quantize(const Arguments& arguments) {
 
 const Registration quantize_command({
     .name = "quantize",
-    .summary = "Encode tensors in a format, and show what that loses",
-    .usage = "FILE [TENSOR] --format FORMAT [-o OUT]",
+    .summary = "Encode a model or a tensor in a format, and show what that loses",
+    .usage = "FILE --format FORMAT [options] [-o OUT]\nFILE TENSOR --format FORMAT [--imatrix FILE] [-o OUT]",
     .details =
-        "FILE is a GGUF or safetensors file. Without a tensor, every matrix whose rows fit the format is\n"
-        "encoded. The error is the RMS of the difference over that of the values.\n\n"
-        "With a tensor, -o receives its raw blocks. Without one, -o OUT.gguf is a copy of the model with "
-        "the\n"
-        "encoded and decoded values as F32, which any engine can run to judge the format.",
-    .example = "llmcore quantize tests/fixtures/quant/q8_2f.safetensors q8_2f.encoded.source --format q4_0",
+        "FILE is a GGUF or safetensors model. Its matrices of weights are encoded; norms, routers and\n"
+        "integers stay as they are. The error is the RMS of the difference over that of the values.\n\n"
+        "-o OUT.gguf writes a model that llama.cpp runs: real blocks if ggml has the format, and otherwise\n"
+        "the decoded values as F32. -o OUT.safetensors is always decoded. With a tensor, -o receives its\n"
+        "raw blocks.",
+    .example = "llmcore quantize tests/fixtures/quant/random.gguf --format q4_K -o small.gguf",
     .least_operands = 1,
     .most_operands = 2,
     .options = {{"--format", "FORMAT", "A name from `llmcore layout`, or a layout file"},
-                output_option("Write the tensor's blocks, or the copy of the model"),
+                {"--fallback", "FORMAT",
+                 "For rows that do not fit (default: the nearest that is no coarser)"},
+                {"--skip", "PATTERN", "Keep the tensors that this glob matches as they are", true},
+                {"--imatrix", "FILE", "Weigh errors by an importance file from llama-imatrix"},
+                {"--decoded", "", "Write the decoded values as F32, not blocks"},
+                output_option("Write the copy of the model, or the tensor's blocks"),
                 backend_option,
                 threads_option,
                 json_option},

@@ -4,15 +4,11 @@
 #include <cmath>
 
 #include "base/error.hpp"
-#include "quant/encoder.hpp"
+#include "llmcore/quant/encode.hpp"
 #include "support/options.hpp"
 
 namespace llmcore::cli {
 namespace {
-
-/// A layout may be mostly padding, so a band is encoded in slices of at most this many bytes.
-constexpr std::size_t slice_bytes = std::size_t{8} << 20;
-static_assert(slice_bytes >= BlockLayout::max_block_bytes);
 
 Loss loss_of(std::span<const float> values, std::span<const float> decoded) {
   Loss loss{.values = values.size()};
@@ -42,79 +38,78 @@ Loss& Loss::operator+=(const Loss& other) {
   return *this;
 }
 
-TensorQuantizer::TensorQuantizer(const Arguments& arguments, const TensorFile& file, const Format& format,
+TensorQuantizer::TensorQuantizer(const Arguments& arguments, const TensorFile& file,
                                  std::uint64_t total_values)
     : file_(file),
-      format_(format),
       backend_(open_backend(arguments)),
       executor_(make_executor(arguments)),
       total_(total_values) {}
 
-/// Passes on the tensor's values as whole rows, which the file's pieces need not be.
-void TensorQuantizer::for_each_band(const StoredTensor& tensor,
-                                    const std::function<void(std::span<const float>)>& use) {
-  std::vector<float> band;
-  take(file_.for_each_piece(tensor.name, {}, [&](const MatrixView& piece) {
-    const std::size_t count = piece.rows * piece.columns;
-    band.resize(band.size() + count);
-    take(backend_.decode(piece, std::span(band).last(count)));
-    if (band.size() % tensor.columns != 0) return;
-    use(band);
-    band.clear();
+void TensorQuantizer::read(const StoredTensor& tensor, Range rows, std::span<float> values) const {
+  take(file_.for_each_piece(tensor.name, rows, [&](const MatrixView& piece) {
+    take(backend_.decode(piece, values.first(piece.rows * piece.columns)));
+    values = values.subspan(piece.rows * piece.columns);
   }));
 }
 
-/// Passes on whole rows, or parts of one if its blocks are too large for that.
-void TensorQuantizer::for_each_slice(const StoredTensor& tensor,
-                                     const std::function<void(std::span<const float>)>& use) {
-  const std::size_t most =
-      format_.layout() ? slice_bytes / format_.block_bytes() * format_.block_elements() : SIZE_MAX;
-  const std::size_t columns = tensor.columns;
-  for_each_band(tensor, [&](std::span<const float> band) {
-    for (std::size_t done = 0; done < band.size();) {
-      const std::size_t column = done % columns;
-      const std::size_t count = most >= columns ? std::min(most / columns * columns, band.size() - done)
-                                                : std::min(most, columns - column);
-      within(column == 0 ? "" : formatted("counting from column {}", column),
-             [&] { use(band.subspan(done, count)); });
-      done += count;
-    }
-  });
+std::vector<float> TensorQuantizer::factors_for(const StoredTensor& tensor, const Format& format,
+                                                std::size_t count) const {
+  if (count == 0) return {};
+  // Values that the format holds already stay exact with their own factors.
+  if (file_.gguf() && tensor.format == format) {
+    const std::span<const float> own = take(file_.gguf()->factors(tensor.name));
+    if (std::ranges::all_of(own, [](float factor) { return std::isnormal(factor); }))
+      return {own.begin(), own.end()};
+  }
+  const ScaleRange range = take(scale_range(format));
+  if (!range.is_narrow) return {};
+  std::vector<float> factors;
+  std::vector<float> values;
+  for (const std::size_t run = tensor.rows / count; factors.size() < count;) {
+    float peak = 0;
+    const std::size_t first = factors.size() * run;
+    take(file_.for_each_piece(tensor.name, {first, first + run}, [&](const MatrixView& piece) {
+      values.resize(piece.rows * piece.columns);
+      take(backend_.decode(piece, values));
+      for (const float value : values) peak = std::max(peak, std::abs(value));
+    }));
+    factors.push_back(range.factor_for(peak));
+  }
+  return factors;
 }
 
-Loss TensorQuantizer::quantize(const StoredTensor& tensor, const Outputs& outputs) {
-  if (tensor.rows == 0 || tensor.columns == 0) fail(ErrorCode::invalid_data, "it has no values to encode");
-  Encoder encoder(format_, tensor.columns);
-  if (encoder.needs_survey())
-    for_each_band(tensor, [&](std::span<const float> values) { encoder.survey(values); });
-
-  Loss loss{.bytes = format_.matrix_bytes(tensor.rows, tensor.columns).value_or(0)};
-  std::vector<std::byte> bytes;
+void TensorQuantizer::quantize(Encoding& encoding, const Outputs& outputs) {
+  const StoredTensor& tensor = *encoding.tensor;
+  Loss& loss = encoding.loss;
+  loss = {.bytes = encoding.format.matrix_bytes(tensor.rows, tensor.columns).value_or(0)};
   std::vector<float> decoded;
-  // What a row-scaled matrix keeps after all of its codes: every band's row scales, and once the column
-  // field.
-  std::vector<std::byte> tail;
-  for_each_slice(tensor, [&](std::span<const float> values) {
-    const std::size_t first_row = loss.values / tensor.columns;
-    const std::size_t columns = std::min<std::uint64_t>(values.size(), tensor.columns);
-    const std::size_t rows = values.size() / columns;
-    bytes.resize(format_.matrix_bytes(rows, columns).value());
-    decoded.resize(values.size());
-    encoder.encode(values, first_row, bytes, executor_.get());
-    take(backend_.decode({format_, rows, columns, bytes}, decoded));
-    loss += loss_of(values, decoded);
-
-    const std::span<const std::byte> codes = std::span(bytes).first(rows * format_.row_bytes(columns));
-    if (const RowScaledLayout* layout = format_.row_scaled()) {
-      tail.resize(first_row * layout->scale.bytes());
-      tail.insert(tail.end(), bytes.data() + codes.size(), bytes.data() + bytes.size());
-    }
-    if (outputs.encoded) outputs.encoded(codes);
-    if (outputs.decoded) outputs.decoded(std::as_bytes(std::span(decoded)));
-    progress_.update(done_ += values.size(), total_);
+  double stored_squares = 0;
+  const EncodeStream stream{
+      .read = [&](Range rows, std::span<float> values) -> Result<void> {
+        read(tensor, rows, values);
+        return {};
+      },
+      .write = [&](std::span<const std::byte> bytes) -> Result<void> {
+        if (outputs.encoded) outputs.encoded(bytes);
+        return {};
+      },
+      .inspect = [&](std::span<const float> values, const MatrixView& encoded) -> Result<void> {
+        decoded.resize(values.size());
+        take(backend_.decode(encoded, decoded));
+        const Loss piece = loss_of(values, decoded);
+        loss += piece;
+        stored_squares += piece.squared_values / std::pow(encoded.factor_of(0), 2);
+        if (outputs.decoded) outputs.decoded(std::as_bytes(std::span(decoded)));
+        progress_.update(done_ += values.size(), total_);
+        return {};
+      }};
+  within(formatted("{}: tensor {}", printable(file_.name()), quoted(tensor.name)), [&] {
+    take(encode_stream(encoding.format, tensor.rows, tensor.columns, stream,
+                       {executor_.get(), encoding.importances, encoding.factors}));
   });
-  if (outputs.encoded) outputs.encoded(tail);
-  return loss;
+  const double stored_rms = std::sqrt(stored_squares / static_cast<double>(loss.values));
+  encoding.scales_underflow =
+      loss.squared_error > 0 && stored_rms < take(scale_range(encoding.format)).least_rms;
 }
 
 }  // namespace llmcore::cli

@@ -5,11 +5,13 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "llmcore/backend/backend.hpp"
+#include "llmcore/io/tensor_file.hpp"
+#include "support/command.hpp"
 #include "support/console.hpp"
-#include "support/tensors.hpp"
 
 namespace llmcore::cli {
 
@@ -26,6 +28,19 @@ struct Loss {
   Loss& operator+=(const Loss& other);
 };
 
+/// One tensor to encode.
+struct Encoding {
+  const StoredTensor* tensor = nullptr;
+  Format format{};
+  /// As in `EncodeOptions`. The encoded matrix has these factors in place of the tensor's own.
+  std::span<const float> importances{};
+  std::vector<float> factors{};
+
+  /// What `TensorQuantizer::quantize` found.
+  Loss loss{};
+  bool scales_underflow = false;
+};
+
 /// Encodes the tensors of a file a band of rows at a time, so that memory does not grow with them.
 class TensorQuantizer {
  public:
@@ -35,18 +50,18 @@ class TensorQuantizer {
     std::function<void(std::span<const std::byte>)> decoded{};
   };
 
-  /// `total_values` is for the progress display.
-  TensorQuantizer(const Arguments& arguments, const TensorFile& file, const Format& format,
-                  std::uint64_t total_values);
+  /// Follows `--backend` and `--threads`. `total_values` is for the progress display.
+  TensorQuantizer(const Arguments& arguments, const TensorFile& file, std::uint64_t total_values);
 
-  Loss quantize(const StoredTensor& tensor, const Outputs& outputs);
+  /// The factors that serve `format`, if it needs any, for `count` equal runs of the tensor's rows.
+  std::vector<float> factors_for(const StoredTensor& tensor, const Format& format, std::size_t count) const;
+
+  void quantize(Encoding& encoding, const Outputs& outputs);
 
  private:
-  void for_each_band(const StoredTensor& tensor, const std::function<void(std::span<const float>)>& use);
-  void for_each_slice(const StoredTensor& tensor, const std::function<void(std::span<const float>)>& use);
+  void read(const StoredTensor& tensor, Range rows, std::span<float> values) const;
 
   const TensorFile& file_;
-  Format format_;
   Backend backend_;
   std::shared_ptr<Executor> executor_;
   Progress progress_{"Encoding"};

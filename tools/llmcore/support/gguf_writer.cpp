@@ -36,6 +36,13 @@ void GgufWriter::add_key(std::string_view key, std::uint32_t value) {
   ++key_count_;
 }
 
+void GgufWriter::add_key(std::string_view key, std::string_view text) {
+  append_string(keys_, key);
+  append_number(keys_, GgufType::string);
+  append_string(keys_, text);
+  ++key_count_;
+}
+
 void GgufWriter::add_tensor(std::string_view name, std::span<const std::uint64_t> extents, std::uint32_t type,
                             std::uint64_t size) {
   append_string(records_, name);

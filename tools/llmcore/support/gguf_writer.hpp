@@ -22,6 +22,7 @@ class GgufWriter {
 
   void add_key(const GgufValue& value);
   void add_key(std::string_view key, std::uint32_t value);
+  void add_key(std::string_view key, std::string_view text);
   void add_tensor(std::string_view name, std::span<const std::uint64_t> extents, std::uint32_t type,
                   std::uint64_t size);
 

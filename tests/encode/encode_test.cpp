@@ -5,6 +5,8 @@
 #include <cfloat>
 #include <numeric>
 
+#include "encode/block_encoder.hpp"
+#include "encode/round_trip.hpp"
 #include "llmcore/io/safetensors.hpp"
 #include "llmcore/quant/layouts.hpp"
 #include "support/expect.hpp"
@@ -15,35 +17,6 @@
 
 namespace llmcore::test {
 namespace {
-
-Result<StoredMatrix> encoded(const Format& format, std::size_t columns, std::span<const float> values,
-                             Executor* executor = nullptr) {
-  const std::size_t rows = values.size() / columns;
-  StoredMatrix matrix{format, rows, columns,
-                      std::vector(*format.matrix_bytes(rows, columns), std::byte{0xFF})};
-  if (Result<void> done = encode(format, rows, columns, values, matrix.bytes, executor); !done)
-    return done.error();
-  return matrix;
-}
-
-double error_of(const Format& format, std::size_t columns, std::span<const float> values) {
-  const std::vector<float> decoded = reference_values(take(encoded(format, columns, values)).view());
-  double lost = 0;
-  double all = 0;
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    lost += std::pow(double{values[i]} - decoded[i], 2);
-    all += std::pow(double{values[i]}, 2);
-  }
-  return lost == 0 ? 0 : std::sqrt(lost / all);
-}
-
-std::vector<Format> encodable_formats() {
-  std::vector<Format> formats;
-  for (const NamedFormat& named : named_formats()) {
-    if (named.format.layout() || named.format.row_scaled()) formats.push_back(named.format);
-  }
-  return formats;
-}
 
 TEST(Encode, LosesNoMoreThanGgmlOnGaussianWeights) {
   // The errors of ggml's own quantizers, from `bench/compare encode`.
@@ -74,22 +47,12 @@ TEST(Encode, RowScaledFormatsReproduceTheGoldenData) {
   }
 }
 
-TEST(Encode, FindsValuesThatTheFormatHoldsExactly) {
-  for (const BlockLayout& layout :
-       {layouts::q4_0, layouts::q4_1, layouts::q5_0, layouts::q5_1, layouts::q8_0, layouts::q1_0,
-        layouts::q2_0, layouts::tq2_0, layouts::iq4_nl, layouts::mxfp4}) {
-    const std::uint32_t codes = 1U << layout.element.number.bits();
-    std::vector<float> values(layout.elements);
-    for (std::uint32_t i = 0; i < layout.elements; ++i) {
-      values[i] = element_value(layout, (i == 1   ? codes - 1
-                                         : i == 2 ? codes / 2 - 1
-                                                  : 7 * i) %
-                                            codes) *
-                      0.25F +
-                  (layout.min ? 3 : 0);
-    }
-    EXPECT_EQ(error_of(layout, layout.elements, values), 0) << Format(layout).name();
-  }
+TEST(Encode, UsesSubnormalRowScalesExceptInQ8_2f) {
+  const std::vector<float> values = gaussian_values(2048, 7, 3e-5F);
+  // A step of 1 / 127 of a peak near 3.2 deviations leaves 0.0073.
+  EXPECT_LT(error_of(layouts::q8_row, 512, values), 0.0085);
+  const std::vector<std::byte> bytes = take(encoded(layouts::q8_2f, 512, values)).bytes;
+  EXPECT_EQ(read_number(numbers::f16, &bytes[bytes.size() - 2]), 0x1p-14F);
 }
 
 TEST(Encode, HandlesZerosConstantsAndOneSidedValues) {
@@ -155,6 +118,52 @@ TEST(Encode, UsesTheBitsOfRandomLayouts) {
   EXPECT_GT(judged, 60);
 }
 
+TEST(Encode, MakesUpForALargeBiasOrACoarseMinimum) {
+  const std::vector<float> values = gaussian_values(4096, 8, 0.25F);
+  BlockLayout biased = layouts::q4_1;
+  biased.element.bias = 200;
+  EXPECT_LT(error_of(biased, 256, values), 1.02 * error_of(layouts::q4_1, 256, values));
+  // Its offsets are 13 times as large, and have 6 bits.
+  biased = layouts::q4_K;
+  biased.element.bias = 200;
+  EXPECT_LT(error_of(biased, 256, values), 0.15);
+  // The offset is positive and up to twice too large, so the scale must be negative.
+  BlockLayout power_of_two = layouts::q5_1;
+  power_of_two.min->number = numbers::e8m0;
+  EXPECT_LT(error_of(power_of_two, 256, values), 1.5 * error_of(layouts::q5_1, 256, values));
+}
+
+TEST(Encode, GivesTheSameBytesOnEveryInstructionSet) {
+  std::vector<BlockLayout> all{layouts::mxfp8};
+  for (const Format& format : encodable_formats()) {
+    if (format.layout()) all.push_back(*format.layout());
+  }
+  for (std::uint64_t seed = 0; seed < 150; ++seed) all.push_back(random_layout(seed));
+  constexpr std::size_t blocks = 19;
+  for (std::size_t index = 0; index < all.size(); ++index) {
+    const BlockLayout& layout = all[index];
+    std::vector<float> values = gaussian_values(blocks * layout.elements, index, 0.25F);
+    // Blocks that need further attempts lie beside those that do not.
+    for (std::size_t i = 0; i < layout.elements; ++i) {
+      values[i] = std::abs(values[i]);
+      values[5 * layout.elements + i] *= 1e-6F;
+    }
+    const std::vector<float> importances = random_importances(values.size(), index);
+    const auto bytes_on = [&](cpu::Isa isa) {
+      std::vector<std::byte> bytes(blocks * layout.block_bytes);
+      std::vector<encoding::BlockJob> jobs;
+      for (std::size_t i = 0; i < blocks; ++i) {
+        jobs.push_back({&values[i * layout.elements], index % 2 ? &importances[i * layout.elements] : nullptr,
+                        &bytes[i * layout.block_bytes]});
+      }
+      encoding::BlockEncoder(layout, isa).search(jobs);
+      return bytes;
+    };
+    const std::vector<std::byte> expected = bytes_on(cpu::Isa::portable);
+    for (const cpu::Isa isa : cpu::supported_isas()) EXPECT_TRUE(bytes_on(isa) == expected) << index;
+  }
+}
+
 TEST(Encode, FillsTheSumsOfActivationFormats) {
   const std::vector<float> values = gaussian_values(256, 3);
   const std::vector<std::byte> small = take(encoded(layouts::q8_1, 256, values)).bytes;
@@ -182,10 +191,11 @@ TEST(Encode, RoundsPlainFloats) {
 
 TEST(Encode, GivesTheSameBytesOnAnyNumberOfThreads) {
   const auto pool = take(make_thread_pool(3));
-  const std::vector<float> values = gaussian_values(100 * 256, 4);
+  const std::vector<float> values = gaussian_values(300 * 256, 4);
   for (const char* name : {"q4_K", "q8_2f", "bf16"}) {
     const Format format = take(Format::from_name(name));
-    EXPECT_EQ(take(encoded(format, 256, values, pool.get())).bytes, take(encoded(format, 256, values)).bytes);
+    EXPECT_EQ(take(encoded(format, 256, values, {pool.get()})).bytes,
+              take(encoded(format, 256, values)).bytes);
   }
 }
 
@@ -198,7 +208,9 @@ TEST(Encode, RefusesValuesThatAreNotFiniteOrTooLarge) {
       values[300] = bad;
       EXPECT_TRUE(fails_with(encoded(format, 256, values), ErrorCode::invalid_argument, "row 1, column 44"));
     }
-    if (format == layouts::q8_K || format == layouts::mxfp4 || format == layouts::q8_row_f32) continue;
+    if (format == layouts::q8_K || format == layouts::mxfp4 || format == layouts::mxfp8 ||
+        format == layouts::q8_row_f32)
+      continue;
     for (const float bad : {1e12F, -1e12F, FLT_MAX}) {
       values[300] = bad;
       EXPECT_TRUE(fails_with(encoded(format, 256, values), ErrorCode::invalid_argument, "does not fit"))
