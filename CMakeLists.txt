@@ -30,7 +30,7 @@ target_include_directories(llmcore PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 target_link_libraries(llmcore PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 foreach(part base quant io compute cpu encode gpu backend scorer engram draft)
-  if(part MATCHES "^(cpu|gpu)$") # Their subfolders depend on the instruction set and the GPU API.
+  if(part STREQUAL gpu) # Its subfolders depend on the GPU API.
     llmcore_add_part(${part} src/${part}/*.cpp)
   else()
     llmcore_add_part(${part} src/${part}/*.cpp src/${part}/*/*.cpp)

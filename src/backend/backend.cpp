@@ -7,7 +7,7 @@
 #include "base/error.hpp"
 #include "compute/handles.hpp"
 #include "cpu/device.hpp"
-#include "cpu/isa.hpp"
+#include "cpu/simd/isa.hpp"
 
 namespace llmcore {
 namespace {
@@ -28,6 +28,13 @@ Matrix make_matrix(const std::shared_ptr<compute::Device>& device, const MatrixV
   return Handles::matrix(((*device).*make)(view));
 }
 
+cpu::HostDevice& host_device(const Backend& backend) {
+  compute::Device& device = *device_of(backend);
+  if (!device.is_host())
+    fail(ErrorCode::unsupported, "{} keeps matrices in memory of its own", device.info().name);
+  return static_cast<cpu::HostDevice&>(device);
+}
+
 }  // namespace
 
 Backend make_backend(std::shared_ptr<compute::Device> device) {
@@ -45,6 +52,37 @@ const DeviceInfo& Backend::info() const { return state_->device->info(); }
 
 Result<Matrix> Backend::prepare(const MatrixView& view) const {
   return guarded("prepare", [&] { return make_matrix<&compute::Device::prepare>(state_->device, view); });
+}
+
+Result<std::size_t> Backend::prepared_bytes(const Format& format, std::size_t rows,
+                                            std::size_t columns) const {
+  return guarded("prepared_bytes", [&]() -> std::size_t {
+    cpu::HostDevice& device = host_device(*this);
+    take(detail::validate_format(format));
+    if (!format.matrix_bytes(rows, columns)) {
+      fail(ErrorCode::invalid_argument,
+           "a matrix of {}x{} is too large, or its rows are not whole blocks of {}", rows, columns,
+           format.block_elements());
+    }
+    return rows == 0 || columns == 0 ? 0 : device.prepared_bytes(format, rows, columns);
+  });
+}
+
+Result<Matrix> Backend::prepare_into(const MatrixView& view, std::span<std::byte> memory) const {
+  return guarded("prepare_into", [&] {
+    take(validate(view));
+    const std::size_t needed = take(prepared_bytes(view.format, view.rows, view.columns));
+    if (needed == 0) return take(prepare(view));
+    if (memory.size() < needed)
+      fail(ErrorCode::invalid_argument, "expected {} bytes of memory, got {}", needed, memory.size());
+    const auto start = reinterpret_cast<std::uintptr_t>(memory.data());
+    const auto stored = reinterpret_cast<std::uintptr_t>(view.bytes.data());
+    if (start % prepared_alignment != 0)
+      fail(ErrorCode::invalid_argument, "the memory must be aligned to {} bytes", prepared_alignment);
+    if (start < stored + view.bytes.size() && stored < start + needed)
+      fail(ErrorCode::invalid_argument, "the memory overlaps the stored bytes");
+    return Handles::matrix(host_device(*this).prepare_into(view, memory.data()));
+  });
 }
 
 Result<Matrix> Backend::in_place(const MatrixView& view) const {

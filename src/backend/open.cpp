@@ -7,7 +7,7 @@
 #include "backend/state.hpp"
 #include "base/error.hpp"
 #include "cpu/device.hpp"
-#include "cpu/isa.hpp"
+#include "cpu/simd/isa.hpp"
 #include "gpu/devices.hpp"
 
 namespace llmcore {

@@ -50,7 +50,7 @@ bool has_copies(const Product& product) {
 
 class Checker {
  public:
-  explicit Checker(const Device& device) : device_(device) {}
+  Checker(const Device& device, Inputs inputs) : device_(device), inputs_(inputs) {}
 
   bool operator()(Upload& op) { return flat("target", op.target, op.source.size() / sizeof(float), true); }
   bool operator()(Download& op) { return flat("source", op.source, op.target.size() / sizeof(float)); }
@@ -231,7 +231,11 @@ class Checker {
     if (p.precision < Precision::exact || p.precision > Precision::fast) fail(invalid, "unknown precision");
     if (p.activation < Activation::none || p.activation > Activation::silu)
       fail(invalid, "unknown activation");
-    reads("input", p.input, input_count(p), p.columns.size());
+    if (inputs_ == Inputs::read_first) {
+      fits("input", p.input, input_count(p), p.columns.size());
+    } else {
+      reads("input", p.input, input_count(p), p.columns.size());
+    }
     if (p.bias) reads("bias", p.bias, stacked, p.rows.size());
   }
 
@@ -260,6 +264,7 @@ class Checker {
   }
 
   const Device& device_;
+  Inputs inputs_;
   /// Two products have the most: four buffers and four folded copies each.
   std::array<Region, 16> regions_;
   std::size_t used_ = 0;
@@ -267,8 +272,8 @@ class Checker {
 
 }  // namespace
 
-bool check(Operation& operation, const Device& device) {
-  Checker checker(device);
+bool check(Operation& operation, const Device& device, Inputs inputs) {
+  Checker checker(device, inputs);
   return std::visit(checker, operation);
 }
 

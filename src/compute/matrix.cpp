@@ -9,7 +9,7 @@ std::size_t Matrix::columns() const { return weights_ ? weights_->columns() : 0;
 std::size_t Matrix::owned_bytes() const { return weights_ ? weights_->owned_bytes() : 0; }
 
 const Format& Matrix::format() const {
-  static const Format none;
+  static const Format& none = *new Format;  // Never destroyed, so that it serves static destructors too.
   return weights_ ? weights_->format() : none;
 }
 

@@ -179,37 +179,25 @@ class FloatSubExtractor final : public LayoutExtractor {
 class GridExtractor final : public PlanarExtractor {
  public:
   explicit GridExtractor(const GridFormat& grid) : grid_(grid) {
-    format_.code_bits = static_cast<int>(std::bit_width(grid.values.size() - 1));
+    const BlockLayout layout = grid.unpacked_layout();
+    format_.code_bits = static_cast<int>(layout.element.number.bits());
+    format_.multiplier = layout.multiplier;
+    format_.bias = layout.element.bias;
+    format_.codebook.assign(layout.codebook.begin(), layout.codebook.end());
     format_.block_length = GridFormat::elements;
     format_.group_length = grid.group_elements;
     format_.has_sub_scales = true;
-    const auto uneven = [&](int a, int b) { return b - a != grid.values[1] - grid.values[0]; };
-    if (grid.unit == 1 &&
-        std::adjacent_find(grid.values.begin(), grid.values.end(), uneven) == grid.values.end()) {
-      format_.multiplier = grid.values[1] - grid.values[0];
-      format_.bias = -grid.values[0];
-      return;
-    }
-    for (const float value : grid.values) format_.codebook.push_back(value * grid.unit);
-    format_.codebook.resize(std::size_t{1} << format_.code_bits, format_.codebook.back());
   }
 
   void extract(const std::byte* stored, std::size_t length, const PlanarRuns& runs) const override {
-    std::array<std::int8_t, GridFormat::elements> values{};
     std::array<std::uint8_t, GridFormat::sub_scale_count> sub_scales{};
     std::uint8_t* next_sub_scale = runs.sub_scales;
-    for (std::size_t block = 0; block < length / values.size(); ++block) {
-      runs.scales[block] =
-          grid_.unpack(stored + block * grid_.decoder.block_bytes, values.data(), sub_scales.data());
-      for (std::size_t i = 0; i < values.size(); i += grid_.group_elements) {
+    for (std::size_t block = 0; block < length / GridFormat::elements; ++block) {
+      auto* codes = reinterpret_cast<std::int8_t*>(runs.codes) + block * GridFormat::elements;
+      runs.scales[block] = grid_.unpack(stored + block * grid_.decoder.block_bytes, codes, sub_scales.data());
+      for (std::size_t i = 0; i < GridFormat::elements; i += grid_.group_elements) {
         *next_sub_scale++ = sub_scales[i / BlockDecoder::group_elements];
       }
-      // A value's code is the number of smaller ones, which unlike a table compiles to vector instructions.
-      std::array<std::uint8_t, GridFormat::elements> codes{};
-      for (const std::int8_t smaller : grid_.values.first(grid_.values.size() - 1)) {
-        for (std::size_t i = 0; i < codes.size(); ++i) codes[i] += values[i] > smaller ? 1 : 0;
-      }
-      std::copy(codes.begin(), codes.end(), runs.codes + block * codes.size());
     }
   }
 

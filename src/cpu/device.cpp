@@ -6,11 +6,8 @@
 #include <variant>
 
 #include "base/error.hpp"
-#include "cpu/device_context.hpp"
-#include "cpu/dispatch.hpp"
-#include "cpu/int8_weights.hpp"
-#include "cpu/planar_weights.hpp"
-#include "cpu/stored_weights.hpp"
+#include "cpu/context.hpp"
+#include "cpu/simd/dispatch.hpp"
 
 namespace llmcore::cpu {
 namespace {
@@ -19,8 +16,7 @@ namespace {
 using ZeroedBlock = std::unique_ptr<void, decltype(&std::free)>;
 
 std::byte* aligned_start(const ZeroedBlock& block) {
-  return reinterpret_cast<std::byte*>(
-      round_up(reinterpret_cast<std::uintptr_t>(block.get()), scratch_alignment));
+  return reinterpret_cast<std::byte*>(round_up(reinterpret_cast<std::uintptr_t>(block.get()), cache_line));
 }
 
 class HostStorage final : public compute::Storage {
@@ -62,32 +58,40 @@ std::string_view description_of(Isa isa) {
   return "its baseline instructions";
 }
 
-class HostDevice final : public compute::Device {
+class CpuDevice final : public HostDevice {
  public:
-  HostDevice(Isa isa, std::shared_ptr<Executor> executor)
+  CpuDevice(Isa isa, std::shared_ptr<Executor> executor)
       : isa_(isa),
         executor_(std::move(executor)),
+        plans_(isa),
         info_{formatted("cpu:{}", name_of(isa)), formatted("the processor, with {}", description_of(isa))} {}
 
   const DeviceInfo& info() const override { return info_; }
-  bool is_host() const override { return true; }
 
   std::shared_ptr<compute::Storage> allocate(std::size_t bytes) override {
-    ZeroedBlock memory(std::calloc(bytes + scratch_alignment, 1), std::free);
+    ZeroedBlock memory(std::calloc(bytes + cache_line, 1), std::free);
     if (!memory) fail(ErrorCode::out_of_memory, "cannot allocate {} bytes", bytes);
     return std::make_shared<HostStorage>(shared_from_this(), std::move(memory));
   }
 
   std::shared_ptr<const compute::DeviceMatrix> prepare(const MatrixView& view) override {
-    auto weights = view.format.row_scaled() ? prepare_int8(view, isa_, executor_.get())
-                                            : prepare_planar(view, isa_, executor_.get());
-    return std::make_shared<HostMatrix>(shared_from_this(), view, std::move(weights), std::nullopt);
+    return prepare_into(view, nullptr);
+  }
+
+  std::shared_ptr<const compute::DeviceMatrix> prepare_into(const MatrixView& view,
+                                                            std::byte* memory) override {
+    return std::make_shared<Weights>(shared_from_this(), view,
+                                     plans_.get(view.format, view.columns, Placement::prepared), memory,
+                                     executor_.get());
+  }
+
+  std::size_t prepared_bytes(const Format& format, std::size_t rows, std::size_t columns) override {
+    return Weights::prepared_bytes(*plans_.get(format, columns, Placement::prepared), format, rows);
   }
 
   std::shared_ptr<const compute::DeviceMatrix> in_place(const MatrixView& view) override {
-    auto weights = view.format.row_scaled() ? borrow_int8(view, isa_) : borrow_stored(view, isa_);
-    return std::make_shared<HostMatrix>(shared_from_this(), view, std::move(weights),
-                                        BorrowedBytes{view, cached_decoder(view.format, isa_)});
+    return std::make_shared<Weights>(shared_from_this(), view,
+                                     plans_.get(view.format, view.columns, Placement::in_place));
   }
 
   std::unique_ptr<compute::Queue> make_queue() override {
@@ -97,13 +101,14 @@ class HostDevice final : public compute::Device {
  private:
   Isa isa_;
   std::shared_ptr<Executor> executor_;
+  TilePlans plans_;
   DeviceInfo info_;
 };
 
 }  // namespace
 
 std::shared_ptr<compute::Device> open_device(Isa isa, std::shared_ptr<Executor> executor) {
-  return std::make_shared<HostDevice>(isa, std::move(executor));
+  return std::make_shared<CpuDevice>(isa, std::move(executor));
 }
 
 }  // namespace llmcore::cpu

@@ -1,53 +1,70 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 
-#include "cpu/activation_kernels.hpp"
-#include "cpu/weights.hpp"
-#include "llmcore/compute/product.hpp"
+#include "cpu/tiles/multiplier.hpp"
 
 namespace llmcore::cpu {
 
-/// A checked product's matrix and input, fitted to the steps and job sizes that the matrix asks for.
-/// It works on one slab of the batch at a time: first `round` each vector, then take the `sums` of any rows.
+/// One checked product or two, cut into parts for threads: every part quantizes, and after a barrier every
+/// part multiplies. It borrows the products, and keeps all that changes in a scratch that the parts share.
+///
+/// A *job* is some rows of one expert with some of its vectors. An ordinary product has one expert.
 class ProductPlan {
  public:
-  /// Borrows `product`, and uses nothing of it that comes after the sums.
-  ProductPlan(const Product& product, const ActivationKernels& kernels);
+  /// `second` may have no matrix. Only `tokens` of each product's vectors or tokens are multiplied.
+  ProductPlan(const Product& first, const Product& second, bool gated, std::size_t parts, Range tokens = {});
 
-  const Tiling& tiling() const { return tiling_; }
+  /// Does not grow with fewer parts or tokens. The scratch starts on a cache line.
+  std::size_t scratch_bytes() const { return part_scratch_at_ + parts_ * part_bytes_; }
 
-  /// The vectors in each of as few equal slabs as hold the batch.
-  std::size_t slab_size() const;
-
-  /// The memory that `vectors` rounded inputs take.
-  std::size_t slab_bytes(std::size_t vectors) const { return vectors * footprint_.input_bytes; }
-
-  /// Moves on to the part of `vectors` that the batch has, to be rounded into `memory`.
-  void start_slab(Range vectors, std::byte* memory);
-  Range slab() const { return slab_; }
-
-  std::size_t round_cycles() const { return columns_.size(); }
-  std::size_t round_scratch_bytes() const { return columns_.size() * sizeof(float); }
-
-  /// Folds, pads and rounds the slab's vector `index`.
-  void round(std::size_t index, std::byte* scratch) const;
-
-  std::size_t sums_cycles(std::size_t rows) const { return rows * columns_.size() * (slab_.size() + 2) / 24; }
-  std::size_t sums_scratch_bytes(std::size_t rows) const;
-
-  /// The products of some rows of the matrix with the slab's vectors, somewhere in `scratch`.
-  Vectors<float> sums(Range rows, std::byte* scratch) const;
+  void quantize(std::size_t part, std::byte* scratch) const;
+  void multiply(std::size_t part, std::byte* scratch) const;
 
  private:
-  const Product& product_;
+  /// The output vectors, sorted by expert. Those whose id is out of range come last, as a further expert's.
+  struct Routes {
+    std::uint32_t* vector_starts;
+    std::size_t* job_starts;
+    std::uint32_t* vectors;
+  };
+
+  /// One product.
+  struct Side {
+    Side(const Product& of, Range all_tokens, std::size_t parts);
+
+    Routes routes(std::byte* scratch) const;
+    /// Returns the number of jobs.
+    std::size_t schedule(std::byte* scratch) const;
+    std::size_t jobs_for(std::size_t vectors) const;
+
+    const Product& product;
+    Multiplier multiplier;
+    std::size_t experts;
+    Range inputs;
+    Range outputs;
+    std::size_t job_rows;
+    std::size_t routes_at = 0;
+    std::size_t inputs_at = 0;
+  };
+
+  struct Job;
+
+  std::size_t jobs_of(const Side& side, std::byte* scratch) const;
+  Job find_job(const Side& side, std::size_t index, std::byte* scratch) const;
+  EpilogueJob activated_sums(const Side& side, const Job& job, std::byte* scratch, std::byte* own) const;
+  void run_job(const Side& side, std::size_t index, std::byte* scratch, std::byte* own) const;
+
   const ActivationKernels& kernels_;
-  const Weights& weights_;
-  Tiling tiling_;
-  Range columns_;  ///< Widened to whole steps.
-  Footprint footprint_;
-  Range slab_{0, 0};
-  std::byte* inputs_ = nullptr;
+  Side first_;
+  std::optional<Side> second_;
+  bool gated_;
+  std::size_t parts_;
+  std::size_t gate_bytes_ = 0;
+  std::size_t part_scratch_at_ = 0;
+  std::size_t part_bytes_ = 0;
 };
 
 }  // namespace llmcore::cpu

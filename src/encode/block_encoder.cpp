@@ -9,7 +9,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
-#include "cpu/dispatch.hpp"
+#include "cpu/simd/dispatch.hpp"
 
 namespace llmcore::encoding {
 namespace {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "cpu/isa.hpp"
+#include "cpu/simd/isa.hpp"
 #include "encode/exact_fit.hpp"
 #include "encode/search_plan.hpp"
 

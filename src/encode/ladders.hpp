@@ -2,7 +2,7 @@
 
 // Rounding to the values of a `Ladder`, in each lane of a vector. Only for search.simd.cpp.
 
-#include "cpu/vector.hpp"
+#include "cpu/simd/vector.hpp"
 #include "encode/search_plan.hpp"
 
 namespace llmcore::cpu::LLMCORE_ISA::search {

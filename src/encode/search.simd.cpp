@@ -6,7 +6,7 @@
 
 #include <new>
 
-#include "cpu/dispatch.hpp"
+#include "cpu/simd/dispatch.hpp"
 #include "encode/group_search.hpp"
 
 namespace llmcore::cpu::LLMCORE_ISA {

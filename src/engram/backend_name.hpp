@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "cpu/isa.hpp"
+#include "cpu/simd/isa.hpp"
 
 namespace llmcore::engram {
 

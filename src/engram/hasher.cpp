@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "cpu/dispatch.hpp"
-#include "cpu/engram_kernels.hpp"
+#include "cpu/ops/engram.hpp"
+#include "cpu/simd/dispatch.hpp"
 #include "engram/backend_name.hpp"
 
 namespace llmcore {

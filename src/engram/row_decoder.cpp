@@ -3,7 +3,7 @@
 #include <span>
 
 #include "base/error.hpp"
-#include "cpu/dispatch.hpp"
+#include "cpu/simd/dispatch.hpp"
 #include "io/records/record_file.hpp"
 #include "llmcore/engram/row.hpp"
 #include "llmcore/quant/matrix_view.hpp"

@@ -3,9 +3,9 @@
 #include <cstddef>
 #include <optional>
 
-#include "cpu/decoder.hpp"
-#include "cpu/engram_kernels.hpp"
-#include "cpu/isa.hpp"
+#include "cpu/decode/decoder.hpp"
+#include "cpu/ops/engram.hpp"
+#include "cpu/simd/isa.hpp"
 #include "llmcore/quant/format.hpp"
 
 namespace llmcore::engram {

@@ -1,10 +1,12 @@
 #include "quant/grid_formats.hpp"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
 #include <string_view>
 
+#include "llmcore/quant/layouts.hpp"
 #include "quant/grid_points.hpp"
 
 // Eight codes are handled at once, as the bytes of a 64-bit word. A block is eight runs of four such words.
@@ -19,10 +21,20 @@ constexpr std::uint64_t each_byte = 0x0101010101010101U;
 constexpr std::int8_t ternary_values[] = {-1, 0, 1};
 /// -1, 0 and 1, each less and plus an eighth, in eighths.
 constexpr std::int8_t iq1_values[] = {-9, -7, -1, 1, 7, 9};
-constexpr std::int8_t iq2_values[] = {-43, -25, -8, 8, 25, 43};
+constexpr std::int8_t iq2_values[] = {-43, -43, -25, -8, 8, 25, 43, 43};
 constexpr std::int8_t iq3_xxs_values[] = {-62, -52, -44, -36, -28, -20, -12, -4,
                                           4,   12,  20,  28,  36,  44,  52,  62};
 constexpr std::int8_t iq3_s_values[] = {-15, -13, -11, -9, -7, -5, -3, -1, 1, 3, 5, 7, 9, 11, 13, 15};
+
+constexpr std::int8_t all_indices[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+
+/// What a function writes for each element: its value, or the index of that in the format's list.
+enum class Writes { values, indices };
+
+template <Writes writes>
+constexpr const std::int8_t* written(const std::int8_t* values) {
+  return writes == Writes::values ? values : all_indices;
+}
 
 /// Expands each point to a word with a byte for each element; index `i` stands for `levels[i * step]`.
 template <typename Word, const std::string_view& points>
@@ -40,20 +52,27 @@ constexpr auto expand_grid(const std::int8_t* levels, unsigned step = 1) {
   return grid;
 }
 
-constexpr auto iq2_xxs_grid = expand_grid<std::uint64_t, grid_points::iq2_xxs>(iq2_values + 3);
-constexpr auto iq2_xs_grid = expand_grid<std::uint64_t, grid_points::iq2_xs>(iq2_values + 3);
-constexpr auto iq2_s_grid = expand_grid<std::uint64_t, grid_points::iq2_s>(iq2_values + 3);
-constexpr auto iq3_xxs_grid = expand_grid<std::uint32_t, grid_points::iq3_xxs>(iq3_xxs_values + 8);
-constexpr auto iq3_s_grid = expand_grid<std::uint32_t, grid_points::iq3_s>(iq3_s_values + 8);
+template <Writes writes, const std::string_view& points>
+constexpr auto iq2_grid = expand_grid<std::uint64_t, points>(written<writes>(iq2_values) + 4);
+template <Writes writes>
+constexpr auto iq3_xxs_grid =
+    expand_grid<std::uint32_t, grid_points::iq3_xxs>(written<writes>(iq3_xxs_values) + 8);
+template <Writes writes>
+constexpr auto iq3_s_grid = expand_grid<std::uint32_t, grid_points::iq3_s>(written<writes>(iq3_s_values) + 8);
 /// With the offset added, as -7, 1 and 9.
-constexpr auto iq1_grid = expand_grid<std::uint64_t, grid_points::iq1>(iq1_values + 1, 2);
+template <Writes writes>
+constexpr auto iq1_grid = expand_grid<std::uint64_t, grid_points::iq1>(written<writes>(iq1_values) + 1, 2);
 
 /// Negates chosen bytes of a word. No magnitude is zero, so adding one never carries into the next byte.
 struct Signs {
   std::uint64_t flip = 0;
   std::uint64_t add = 0;
 
-  std::uint64_t apply(std::uint64_t magnitudes) const { return (magnitudes ^ flip) + add; }
+  /// The lists of values are symmetric, and their length `count` is a power of two.
+  template <Writes writes, unsigned count>
+  std::uint64_t apply(std::uint64_t magnitudes) const {
+    return writes == Writes::values ? (magnitudes ^ flip) + add : magnitudes ^ add * (count - 1);
+  }
 };
 
 /// Indexed by the sign bits. With seven of them, the eighth makes the number of minus signs even.
@@ -109,18 +128,22 @@ std::uint64_t join(std::uint32_t first, std::uint32_t second) { return first | s
 
 /// An IQ1 point with its offset added or, if `lower`, subtracted. The top bits keep borrows inside their
 /// bytes.
+template <Writes writes>
 std::uint64_t iq1_point(unsigned index, bool lower) {
-  return ((iq1_grid[index] ^ 0x80 * each_byte) - (lower ? 2 * each_byte : 0)) ^ 0x80 * each_byte;
+  const std::uint64_t less = !lower ? 0 : writes == Writes::values ? 2 * each_byte : each_byte;
+  return ((iq1_grid<writes>[index] ^ 0x80 * each_byte) - less) ^ 0x80 * each_byte;
 }
 
 /// d; then for each run, four indices and a word of 4 x 7 signs and a 4-bit scale.
+template <Writes writes>
 std::uint16_t unpack_iq2_xxs(const std::byte* block, std::int8_t* codes, std::uint8_t* sub_scales) {
   std::uint64_t scales = 0;
   for (std::size_t run = 0; run < 8; ++run) {
     const std::byte* indices = block + 2 + 8 * run;
     const auto extra = load<std::uint32_t>(indices + 4);
     store_run(codes, run, [&](std::size_t i) {
-      return sign_table<7>[extra >> (7 * i) & 127].apply(iq2_xxs_grid[u8(indices + i)]);
+      return sign_table<7>[extra >> (7 * i) & 127].template apply<writes, 8>(
+          iq2_grid<writes, grid_points::iq2_xxs>[u8(indices + i)]);
     });
     scales |= std::uint64_t{extra >> 28} << (8 * run);
   }
@@ -129,11 +152,13 @@ std::uint16_t unpack_iq2_xxs(const std::byte* block, std::int8_t* codes, std::ui
 }
 
 /// d; 32 words of a 9-bit index and 7 signs; 16 scales of 4 bits.
+template <Writes writes>
 std::uint16_t unpack_iq2_xs(const std::byte* block, std::int8_t* codes, std::uint8_t* sub_scales) {
   for (std::size_t run = 0; run < 8; ++run) {
     store_run(codes, run, [&](std::size_t i) {
       const unsigned entry = u16(block + 2 + 8 * run + 2 * i);
-      return sign_table<7>[entry >> 9].apply(iq2_xs_grid[entry & 511]);
+      return sign_table<7>[entry >> 9].template apply<writes, 8>(
+          iq2_grid<writes, grid_points::iq2_xs>[entry & 511]);
     });
   }
   store_nibble_sub_scales(sub_scales, block + 66);
@@ -141,12 +166,14 @@ std::uint16_t unpack_iq2_xs(const std::byte* block, std::int8_t* codes, std::uin
 }
 
 /// d; the low bytes of 32 indices; 32 bytes of signs; the indices' two high bits; 16 scales of 4 bits.
+template <Writes writes>
 std::uint16_t unpack_iq2_s(const std::byte* block, std::int8_t* codes, std::uint8_t* sub_scales) {
   for (std::size_t run = 0; run < 8; ++run) {
     const unsigned high = u8(block + 66 + run) << 8;
     store_run(codes, run, [&](std::size_t i) {
       const unsigned index = u8(block + 2 + 4 * run + i) | (high >> (2 * i) & 0x300);
-      return sign_table<8>[u8(block + 34 + 4 * run + i)].apply(iq2_s_grid[index]);
+      return sign_table<8>[u8(block + 34 + 4 * run + i)].template apply<writes, 8>(
+          iq2_grid<writes, grid_points::iq2_s>[index]);
     });
   }
   store_nibble_sub_scales(sub_scales, block + 74);
@@ -154,14 +181,15 @@ std::uint16_t unpack_iq2_s(const std::byte* block, std::int8_t* codes, std::uint
 }
 
 /// d; 64 indices; for each run, a word of 4 x 7 signs and a 4-bit scale.
+template <Writes writes>
 std::uint16_t unpack_iq3_xxs(const std::byte* block, std::int8_t* codes, std::uint8_t* sub_scales) {
   std::uint64_t scales = 0;
   for (std::size_t run = 0; run < 8; ++run) {
     const auto extra = load<std::uint32_t>(block + 66 + 4 * run);
     store_run(codes, run, [&](std::size_t i) {
       const std::byte* pair = block + 2 + 8 * run + 2 * i;
-      return sign_table<7>[extra >> (7 * i) & 127].apply(
-          join(iq3_xxs_grid[u8(pair)], iq3_xxs_grid[u8(pair + 1)]));
+      return sign_table<7>[extra >> (7 * i) & 127].template apply<writes, 16>(
+          join(iq3_xxs_grid<writes>[u8(pair)], iq3_xxs_grid<writes>[u8(pair + 1)]));
     });
     scales |= std::uint64_t{extra >> 28} << (8 * run);
   }
@@ -170,16 +198,18 @@ std::uint16_t unpack_iq3_xxs(const std::byte* block, std::int8_t* codes, std::ui
 }
 
 /// d; the low bytes of 64 indices; their high bits; 32 bytes of signs; 8 scales of 4 bits.
+template <Writes writes>
 std::uint16_t unpack_iq3_s(const std::byte* block, std::int8_t* codes, std::uint8_t* sub_scales) {
   const auto nibbles = load<std::uint32_t>(block + 106);
   std::uint64_t scales = 0;
   for (std::size_t run = 0; run < 8; ++run) {
     const unsigned high = u8(block + 66 + run) << 8;
     const auto point = [&](std::size_t i) {
-      return iq3_s_grid[u8(block + 2 + 8 * run + i) | (high >> i & 256)];
+      return iq3_s_grid<writes>[u8(block + 2 + 8 * run + i) | (high >> i & 256)];
     };
     store_run(codes, run, [&](std::size_t i) {
-      return sign_table<8>[u8(block + 74 + 4 * run + i)].apply(join(point(2 * i), point(2 * i + 1)));
+      return sign_table<8>[u8(block + 74 + 4 * run + i)].template apply<writes, 16>(
+          join(point(2 * i), point(2 * i + 1)));
     });
     scales |= std::uint64_t{nibbles >> (4 * run) & 15} << (8 * run);
   }
@@ -188,12 +218,13 @@ std::uint16_t unpack_iq3_s(const std::byte* block, std::int8_t* codes, std::uint
 }
 
 /// d; the low bytes of 32 indices; for each run, 4 x 3 high bits, a 3-bit scale and the offset's sign.
+template <Writes writes>
 std::uint16_t unpack_iq1_s(const std::byte* block, std::int8_t* codes, std::uint8_t* sub_scales) {
   std::uint64_t scales = 0;
   for (std::size_t run = 0; run < 8; ++run) {
     const unsigned extra = u16(block + 34 + 2 * run);
     store_run(codes, run, [&](std::size_t i) {
-      return iq1_point(u8(block + 2 + 4 * run + i) | (extra << 8 >> (3 * i) & 0x700), extra >> 15);
+      return iq1_point<writes>(u8(block + 2 + 4 * run + i) | (extra << 8 >> (3 * i) & 0x700), extra >> 15);
     });
     scales |= std::uint64_t{extra >> 12 & 7} << (8 * run);
   }
@@ -203,11 +234,13 @@ std::uint16_t unpack_iq1_s(const std::byte* block, std::int8_t* codes, std::uint
 
 /// The low bytes of 32 indices; for each, 3 high bits and the offset's sign; four words of 4 x 3 scale bits
 /// and a nibble of d.
+template <Writes writes>
 std::uint16_t unpack_iq1_m(const std::byte* block, std::int8_t* codes, std::uint8_t* sub_scales) {
   for (std::size_t run = 0; run < 8; ++run) {
     const unsigned extra = u16(block + 32 + 2 * run);
     store_run(codes, run, [&](std::size_t i) {
-      return iq1_point(u8(block + 4 * run + i) | (extra << 8 >> (4 * i) & 0x700), extra >> (4 * i) & 8);
+      return iq1_point<writes>(u8(block + 4 * run + i) | (extra << 8 >> (4 * i) & 0x700),
+                               extra >> (4 * i) & 8);
     });
   }
   const auto words = load<std::uint64_t>(block + 48);
@@ -217,21 +250,23 @@ std::uint16_t unpack_iq1_m(const std::byte* block, std::int8_t* codes, std::uint
 }
 
 /// Each of `width` bytes is a fraction of 256 whose first base-3 digits are codes `width` apart.
-template <std::size_t width, std::size_t digits>
+template <Writes writes, std::size_t width, std::size_t digits>
 void unpack_fractions(const std::byte* bytes, std::int8_t* codes) {
   auto fractions = load<std::array<std::uint8_t, width>>(bytes);
   for (std::size_t digit = 0; digit < digits; ++digit) {
     for (std::size_t i = 0; i < width; ++i) {
-      codes[digit * width + i] = static_cast<std::int8_t>((fractions[i] >= 171) - (fractions[i] < 86));
+      codes[digit * width + i] =
+          static_cast<std::int8_t>((fractions[i] >= 171) - (fractions[i] < 86) + (writes == Writes::indices));
       fractions[i] *= 3;
     }
   }
 }
 
+template <Writes writes>
 std::uint16_t unpack_tq1_0(const std::byte* block, std::int8_t* codes, std::uint8_t* sub_scales) {
-  unpack_fractions<32, 5>(block, codes);
-  unpack_fractions<16, 5>(block + 32, codes + 160);
-  unpack_fractions<4, 4>(block + 48, codes + 240);
+  unpack_fractions<writes, 32, 5>(block, codes);
+  unpack_fractions<writes, 16, 5>(block + 32, codes + 160);
+  unpack_fractions<writes, 4, 4>(block + 48, codes + 240);
   store_sub_scales(sub_scales, 0, 0);
   return u16(block + 52);
 }
@@ -243,28 +278,68 @@ template <auto unpack, int unit_divisor>
   for (std::size_t i = 0; i < sub_scales.size(); ++i) scales[i] = d * static_cast<float>(sub_scales[i]);
 }
 
-template <auto unpack, int unit_divisor>
+template <auto unpack_values, auto unpack_indices, int unit_divisor>
 constexpr GridFormat describe(std::uint32_t block_bytes, std::uint32_t group_elements,
-                              std::span<const std::int8_t> values) {
-  return {{GridFormat::elements, block_bytes, unpack_with_scales<unpack, unit_divisor>},
-          unpack,
+                              std::span<const std::int8_t> values, std::uint32_t sub_scale_bits,
+                              std::uint32_t offset_elements = 0) {
+  return {{GridFormat::elements, block_bytes, unpack_with_scales<unpack_values, unit_divisor>},
+          unpack_indices,
           1.0F / unit_divisor,
           group_elements,
-          values};
+          values,
+          sub_scale_bits,
+          offset_elements};
 }
 
 }  // namespace
 
 namespace grids {
-constinit const GridFormat tq1_0 = describe<unpack_tq1_0, 1>(54, 256, ternary_values);
-constinit const GridFormat iq1_s = describe<unpack_iq1_s, 8>(50, 32, iq1_values);
-constinit const GridFormat iq1_m = describe<unpack_iq1_m, 8>(56, 16, iq1_values);
-constinit const GridFormat iq2_xxs = describe<unpack_iq2_xxs, 8>(66, 32, iq2_values);
-constinit const GridFormat iq2_xs = describe<unpack_iq2_xs, 8>(74, 16, iq2_values);
-constinit const GridFormat iq2_s = describe<unpack_iq2_s, 8>(82, 16, iq2_values);
-constinit const GridFormat iq3_xxs = describe<unpack_iq3_xxs, 4>(98, 32, iq3_xxs_values);
-constinit const GridFormat iq3_s = describe<unpack_iq3_s, 1>(110, 32, iq3_s_values);
+using enum Writes;
+constinit const GridFormat tq1_0 =
+    describe<unpack_tq1_0<values>, unpack_tq1_0<indices>, 1>(54, 256, ternary_values, 0);
+constinit const GridFormat iq1_s =
+    describe<unpack_iq1_s<values>, unpack_iq1_s<indices>, 8>(50, 32, iq1_values, 3, 32);
+constinit const GridFormat iq1_m =
+    describe<unpack_iq1_m<values>, unpack_iq1_m<indices>, 8>(56, 16, iq1_values, 3, 8);
+constinit const GridFormat iq2_xxs =
+    describe<unpack_iq2_xxs<values>, unpack_iq2_xxs<indices>, 8>(66, 32, iq2_values, 4);
+constinit const GridFormat iq2_xs =
+    describe<unpack_iq2_xs<values>, unpack_iq2_xs<indices>, 8>(74, 16, iq2_values, 4);
+constinit const GridFormat iq2_s =
+    describe<unpack_iq2_s<values>, unpack_iq2_s<indices>, 8>(82, 16, iq2_values, 4);
+constinit const GridFormat iq3_xxs =
+    describe<unpack_iq3_xxs<values>, unpack_iq3_xxs<indices>, 4>(98, 32, iq3_xxs_values, 4);
+constinit const GridFormat iq3_s =
+    describe<unpack_iq3_s<values>, unpack_iq3_s<indices>, 1>(110, 32, iq3_s_values, 4);
 }  // namespace grids
+
+BlockLayout GridFormat::unpacked_layout() const {
+  const auto bits = static_cast<std::uint32_t>(std::bit_width(values.size() - 1));
+  BlockLayout layout{.elements = elements,
+                     .block_bytes = sizeof(Unpacked),
+                     .element = detail::unsigned_code({bits, 0, {{{elements, 8}}}}),
+                     .scale = detail::f16_at(offsetof(Unpacked, scale))};
+  if (const std::uint32_t run = offset_elements) {
+    const Plane offsets{1, 0, {{{4, 8}, {run / 4, 0}, {elements / run, static_cast<std::int32_t>(8 * run)}}}};
+    layout.element = detail::unsigned_code(offsets, {bits - 1, 1, {{{elements, 8}}}});
+  }
+  if (sub_scale_bits > 0) {
+    const std::uint32_t groups = elements / group_elements;
+    const auto stride = static_cast<std::int32_t>(8 * sub_scale_count / groups);
+    const Plane halved{sub_scale_bits, 8 * offsetof(Unpacked, sub_scales) + 1, {{{groups, stride}}}};
+    layout.sub = SubBlocks{groups, detail::unsigned_code(halved)};
+  }
+  const auto uneven = [&](int a, int b) { return b - a != values[1] - values[0]; };
+  if (unit == 1 && std::adjacent_find(values.begin(), values.end(), uneven) == values.end()) {
+    layout.multiplier = values[1] - values[0];
+    layout.element.bias = -values[0];
+    return layout;
+  }
+  std::array<float, 16> book{};
+  for (std::size_t i = 0; i < book.size(); ++i) book[i] = values[std::min(i, values.size() - 1)] * unit;
+  layout.codebook = Codebook(std::span(book).first(std::size_t{1} << bits));
+  return layout;
+}
 
 const GridFormat* find_grid_format(const BlockDecoder& decoder) {
   using namespace grids;

@@ -1,4 +1,4 @@
-#include "cpu/decoder.hpp"
+#include "cpu/decode/decoder.hpp"
 
 #include <gtest/gtest.h>
 
@@ -188,24 +188,6 @@ TEST_P(SimdDecoder, FindsTheColumnScalesAfterAnOddNumberOfRows) {
       EXPECT_EQ(values[row * columns + column], -static_cast<float>(row * (rows + column)));
     }
   }
-}
-
-TEST(CachedDecoder, IsSharedByEqualFormatsOnly) {
-  const cpu::Isa isa = cpu::best_isa();
-  const auto first = cpu::cached_decoder(layouts::q4_0, isa);
-  EXPECT_EQ(cpu::cached_decoder(Format(layouts::q4_0, "another name"), isa), first);
-  BlockLayout other_bias = layouts::q4_0;
-  other_bias.element.bias = 7;
-  EXPECT_NE(cpu::cached_decoder(other_bias, isa), first);
-}
-
-TEST(CachedDecoder, OutlivesItsPlaceInTheCache) {
-  const StoredMatrix matrix = random_matrix(layouts::q5_K, 1, 256, 1);
-  const auto decoder = cpu::cached_decoder(matrix.format, cpu::best_isa());
-  for (std::uint64_t seed = 0; seed < 100; ++seed) cpu::cached_decoder(random_layout(seed), cpu::best_isa());
-  std::vector<float> values(256);
-  decoder->decode(matrix.view(), 0, 1, values.data());
-  EXPECT_EQ(values, reference_values(matrix.view()));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "llmcore/backend/backend.hpp"
+#include "llmcore/compute/split_product.hpp"
 #include "llmcore/quant/layouts.hpp"
 #include "support/count_allocations.hpp"
 #include "support/random_matrix.hpp"
@@ -68,6 +69,29 @@ TEST(CpuDevice, WarmCallsDoNotAllocateForBlocksBeyondTheStack) {
     const std::size_t before = allocations;
     work();
     EXPECT_EQ(allocations, before) << layout.elements << " elements";
+  }
+}
+
+TEST(CpuDevice, SplitProductsNeverAllocate) {
+  const Backend backend = take(Backend::cpu());
+  std::vector<float> input(5 * 256), output(10 * 32);
+  std::vector<std::int32_t> ids(10, 1);
+  std::vector<std::byte> scratch(4 << 20);
+  for (const NamedFormat& named : named_formats()) {
+    const StoredMatrix stored = random_matrix(named.format, 64, 256, 1);
+    for (const Matrix& matrix :
+         {take(backend.prepare(stored.view())), take(backend.in_place(stored.view()))}) {
+      const std::size_t before = allocations;
+      const SplitProduct split =
+          take(SplitProduct::create({.matrix = matrix,
+                                     .input = Buffer<float>::borrow(input),
+                                     .output = Buffer<float>::borrow(output),
+                                     .count = 5,
+                                     .experts = {2, 2, Buffer<std::int32_t>::borrow(ids)}}));
+      for (std::size_t part = 0; part < 3; ++part) take(split.quantize(part, 3, scratch));
+      for (std::size_t part = 0; part < 3; ++part) take(split.multiply(part, 3, scratch));
+      EXPECT_EQ(allocations, before) << named.name;
+    }
   }
 }
 

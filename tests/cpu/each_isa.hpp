@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "cpu/isa.hpp"
+#include "cpu/simd/isa.hpp"
 
 namespace llmcore::test {
 

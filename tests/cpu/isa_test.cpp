@@ -1,16 +1,9 @@
-#include "cpu/isa.hpp"
+#include "cpu/simd/isa.hpp"
 
 #include <gtest/gtest.h>
 
 namespace llmcore::cpu {
 namespace {
-
-TEST(InstructionSets, AreFoundByTheirNames) {
-  for (const Isa isa : {Isa::portable, Isa::avx2, Isa::avx512, Isa::neon})
-    EXPECT_EQ(isa_named(name_of(isa)), isa);
-  EXPECT_EQ(name_of(Isa::avx512), "avx512");
-  EXPECT_EQ(isa_named("sse"), std::nullopt);
-}
 
 TEST(InstructionSets, EndWithThePortableOne) { EXPECT_EQ(supported_isas().back(), Isa::portable); }
 

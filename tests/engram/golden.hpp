@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "cpu/isa.hpp"
+#include "cpu/simd/isa.hpp"
 #include "io/json.hpp"
 #include "llmcore/engram/hasher.hpp"
 #include "support/files.hpp"

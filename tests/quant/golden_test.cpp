@@ -36,9 +36,9 @@ TEST(GridFormats, KeepToTheirStatedValuesAndGroups) {
     std::uint8_t sub_scales[16];
     const float d = f16_to_float(grid.unpack(matrix.bytes.data(), codes, sub_scales)) * grid.unit;
     for (std::size_t i = 0; i < 256; ++i) {
-      ASSERT_TRUE(std::binary_search(grid.values.begin(), grid.values.end(), codes[i])) << named.name;
+      ASSERT_LT(static_cast<std::size_t>(codes[i]), grid.values.size()) << named.name;
       const std::size_t group = (i - i % grid.group_elements) / 16;
-      ASSERT_EQ(codes[i] * d * sub_scales[group], expected[i]) << named.name;
+      ASSERT_EQ(grid.values[codes[i]] * d * sub_scales[group], expected[i]) << named.name;
     }
   }
 }

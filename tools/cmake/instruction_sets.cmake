@@ -1,10 +1,9 @@
-# Compiles src/cpu/kernels once for each instruction set of the target architecture.
+# Compiles each *.simd.cpp once for each instruction set of the target architecture.
 
-# The kernels see LLMCORE_ISA, their namespace, and the primitives in src/cpu/NAME.
+# The kernels see LLMCORE_ISA, their namespace, and LLMCORE_PRIMITIVES, the header of that set.
 function(llmcore_add_instruction_set name)
-  llmcore_add_part(${name} src/cpu/kernels/*.cpp src/encode/*.simd.cpp)
-  target_compile_definitions(llmcore_${name} PRIVATE LLMCORE_ISA=${name})
-  target_include_directories(llmcore_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src/cpu/${name})
+  llmcore_add_part(${name} src/cpu/*/*.simd.cpp src/encode/*.simd.cpp)
+  target_compile_definitions(llmcore_${name} PRIVATE LLMCORE_ISA=${name} LLMCORE_PRIMITIVES="cpu/simd/${name}.hpp")
   target_compile_options(llmcore_${name} PRIVATE ${ARGN})
 endfunction()
 

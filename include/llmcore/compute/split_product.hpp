@@ -22,7 +22,7 @@ class SplitProduct {
   static constexpr std::size_t max_parts = 1 << 16;
 
   /// As `multiply` and `multiply_gated` of a `CommandList`. Two products that read the same input quantize it
-  /// once if their formats allow.
+  /// once if their formats allow. Unlike there, the output may overlap the input.
   static Result<SplitProduct> create(const Product& product);
   static Result<SplitProduct> create(const Product& first, const Product& second);
   static Result<SplitProduct> create_gated(const Product& gate, const Product& product);

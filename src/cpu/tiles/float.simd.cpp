@@ -1,0 +1,246 @@
+// Products with float inputs: the `exact` precision, plain numbers, and elements that are not integers.
+// Codes are first decoded into a panel of F32, to the very values that the reference walker gives.
+
+#include <utility>
+
+#include "cpu/simd/dispatch.hpp"
+#include "cpu/tiles/pass.hpp"
+#include "cpu/tiles/strip_reader.hpp"
+
+namespace llmcore::cpu::LLMCORE_ISA {
+namespace {
+
+using std::size_t;
+using Kind = NumberType::Kind;
+
+// The ways to multiply a word of plain numbers. It takes `steps` steps, each with a word of the input.
+
+struct F32Words {
+  static constexpr size_t columns = 1;
+  static constexpr size_t steps = 1;
+
+  static F32 operand(U32 word, size_t /*step*/) { return F32(word); }
+  static F32 add(F32 sums, F32 weights, F32 inputs) { return fma(weights, inputs, sums); }
+};
+
+struct Bf16Words : F32Words {
+  static constexpr size_t columns = 2;
+  static constexpr size_t steps = 2;
+
+  static F32 operand(U32 word, size_t step) { return F32(step == 0 ? word << 16 : word & 0xFFFF0000u); }
+};
+
+struct F16Words : Bf16Words {
+  template <size_t... i>
+  static U16 unzipped(U16 pairs, std::index_sequence<i...>) {
+    return __builtin_shufflevector(pairs, pairs, i % lanes * 2 + i / lanes...);
+  }
+  static F32 operand(U32 word, size_t step) {
+    const U16 halves = unzipped(U16(word), std::make_index_sequence<2 * lanes>{});
+    return load_f16(reinterpret_cast<const std::byte*>(&halves) + step * vector_bytes / 2);
+  }
+};
+
+/// Both columns in one instruction, with inputs in BF16. A template, because most sets have none.
+template <class Sums>
+struct Bf16Dots : F32Words {
+  static constexpr size_t columns = 2;
+
+  static F32 add(Sums sums, F32 weights, F32 inputs) { return dot_bf16(sums, U32(weights), U32(inputs)); }
+};
+
+constexpr size_t widest = has_32_registers ? 8 : 6;
+constexpr size_t turn_words = 4;
+
+/// Adds the products of a pass's slices, in the order of their columns, to the sums of `width` vectors.
+template <class Words, size_t tiles, size_t width>
+[[gnu::noinline, gnu::flatten]] void accumulate(const Pass& pass, size_t first_vector,
+                                                Prefetcher<tiles>& shared) {
+  Prefetcher<tiles> prefetcher = shared;
+  const std::byte* inputs[width];
+  unrolled<width>([&](size_t v) { inputs[v] = pass.inputs[first_vector + v]; });
+  size_t input_offset = pass.input_offset;
+  constexpr size_t slice_bytes = slice_columns / Words::columns * vector_bytes;
+  F32 products[width][tiles]{};
+  const size_t end = end_slice(pass) * slice_bytes;
+  for (size_t at = first_slice(pass) * slice_bytes; at < end; at += turn_words * vector_bytes) {
+    asm("" : "+r"(input_offset));  // One index for all the vectors: GCC would advance a pointer for each.
+    prefetcher.take_turn();
+    for_each_sum<turn_words, Words::steps>([&](size_t word, size_t step) {
+      F32 weights[tiles];
+      unrolled<tiles>([&](size_t t) {
+        weights[t] = Words::operand(load<U32>(pass.words[t] + at + word * vector_bytes), step);
+      });
+      unrolled<width>([&](size_t v) {
+        const F32 values =
+            splat(load<float>(inputs[v] + input_offset + (word * Words::steps + step) * sizeof(float)));
+        unrolled<tiles>([&](size_t t) { products[v][t] = Words::add(products[v][t], weights[t], values); });
+      });
+    });
+    input_offset += turn_words * Words::steps * sizeof(float);
+  }
+  F32* const sums = reinterpret_cast<F32*>(pass.sums) + first_vector * tiles;
+  for_each_sum<width, tiles>([&](size_t v, size_t t) { sums[v * tiles + t] += products[v][t]; });
+  shared = prefetcher;
+}
+
+template <class Words, size_t tiles>
+void multiply_words(const Pass& pass) {
+  constexpr size_t most = tiles == lone_tiles ? 1 : widest;
+  const size_t turns = (end_slice(pass) - first_slice(pass)) * (slice_columns / Words::columns / turn_words);
+  Prefetcher<tiles> prefetcher(pass.ahead, turns * divide_up(pass.vectors, most));
+  for_each_width<most>(pass.vectors, [&](auto width, size_t first) {
+    accumulate<Words, tiles, width>(pass, first, prefetcher);
+  });
+}
+
+bool cuts_slices(const Pass& pass) {
+  return pass.begin % slice_columns != 0 || pass.end % slice_columns != 0;
+}
+
+std::byte* panel_of(const Pass& pass, size_t tile) {
+  return pass.scratch + tile * strip_columns * vector_bytes;
+}
+
+/// The pass with its panel as its words, where the columns beside its own become zeros.
+template <size_t word_columns, size_t tiles>
+Pass on_panel(Pass pass) {
+  const auto clear = [&](size_t begin, size_t end) {
+    for (size_t column = begin; column < end; ++column) {
+      const std::uint32_t others = word_columns == 1 ? 0 : 0xFFFF0000u >> column % 2 * 16;
+      for (size_t t = 0; t < tiles; ++t)
+        reinterpret_cast<U32*>(panel_of(pass, t))[column / word_columns] &= others;
+    }
+  };
+  clear(first_slice(pass) * slice_columns, pass.begin);
+  clear(pass.end, end_slice(pass) * slice_columns);
+  for (size_t t = 0; t < tiles; ++t) pass.words[t] = panel_of(pass, t);
+  return pass;
+}
+
+/// Writes each step's operand to the panel: F32, unless a word is one step.
+template <class Words, size_t tiles>
+void copy_to_panel(const Pass& pass) {
+  constexpr size_t slice_words = slice_columns / Words::columns;
+  const size_t first = first_slice(pass) * slice_words, end = end_slice(pass) * slice_words;
+  for (size_t t = 0; t < tiles; ++t) {
+    const std::byte* const words = pass.words[t];
+    auto* const panel = reinterpret_cast<F32*>(panel_of(pass, t));
+    for (size_t word = first; word < end; ++word) {
+      const U32 numbers = load<U32>(words + word * vector_bytes);
+      unrolled<Words::steps>(
+          [&](size_t step) { panel[word * Words::steps + step] = Words::operand(numbers, step); });
+    }
+  }
+}
+
+template <class Words, size_t tiles>
+void multiply_numbers(const Pass& pass) {
+  constexpr bool widens = Words::steps > 1;
+  if (!cuts_slices(pass) && (!widens || pass.vectors <= widest)) return multiply_words<Words, tiles>(pass);
+  using Panel = std::conditional_t<widens, F32Words, Words>;
+  copy_to_panel<Words, tiles>(pass);
+  multiply_words<Panel, tiles>(on_panel<Panel::columns, tiles>(pass));
+}
+
+template <Planes planes, size_t tiles>
+void unpack(const Pass& pass, U8 (*__restrict quads)[tiles]) {
+  const CodeReader<planes> codes(*pass.format);
+  const size_t end = end_slice(pass) * slice_quads;
+  for (size_t quad = first_slice(pass) * slice_quads; quad < end; ++quad)
+    codes.read(*pass.strip, quad, pass.words, quads[quad]);
+}
+
+template <size_t tiles>
+[[gnu::flatten]] void decode_to_panel(const Pass& pass) {
+  const TileFormat& format = *pass.format;
+  U8 quads[strip_slices * slice_quads][tiles];
+  const Planes planes = planes_of(format);
+  (planes == Planes::bytes ? unpack<Planes::bytes, tiles>
+   : planes == Planes::one ? unpack<Planes::one, tiles>
+                           : unpack<Planes::two, tiles>)(pass, quads);
+  GroupTerms<tiles> terms;
+  if (format.group_columns != 0) terms.read(pass, end_slice(pass));
+
+  constexpr size_t half_quads = least_group_columns / quad_columns;
+  const NumberType element = format.element;
+  with_conversion(element, [&](const auto& convert) {
+    for (size_t t = 0; t < tiles; ++t) {
+      auto* const panel = reinterpret_cast<F32*>(panel_of(pass, t));
+      for (size_t half = 2 * first_slice(pass); half < 2 * end_slice(pass); ++half) {
+        const size_t group = format.group_columns == slice_columns ? half / 2 : half;
+        const F32 scale = format.group_columns != 0 ? terms.scales[group][t] : splat(1);
+        // Only -0 leaves every value as it is.
+        const F32 minimum =
+            format.has_minimum ? terms.minimums[group][t] * format.minimum.factor : splat(-0.0f);
+        for (size_t quad = half * half_quads; quad < (half + 1) * half_quads; ++quad) {
+          const U32 codes = U32(quads[quad][t]);
+          unrolled<quad_columns>([&](size_t i) {
+            panel[quad * quad_columns + i] = convert(codes >> 8 * i & 0xFF) * scale + minimum;
+          });
+        }
+      }
+    }
+  });
+}
+
+void multiply_codes(const Pass& pass) {
+  decode_to_panel<batch_tiles>(pass);
+  multiply_words<F32Words, batch_tiles>(on_panel<1, batch_tiles>(pass));
+}
+
+void copy_input(const TileFormat& /*format*/, const float* values, size_t /*first*/, size_t slices,
+                std::byte* input) {
+  __builtin_memcpy(input, values, slices * slice_columns * sizeof(float));
+}
+
+[[maybe_unused]] void round_to_bf16(const TileFormat& /*format*/, const float* values, size_t /*first*/,
+                                    size_t slices, std::byte* input) {
+  using Halves = std::uint16_t __attribute__((vector_size(2 * lanes)));
+  for (size_t i = 0; i < slices * slice_columns; i += lanes) {
+    const F32 numbers = load<F32>(values + i);
+    const U32 bits = U32(numbers);
+    const U32 rounded = numbers == numbers ? bits + 0x7FFF + (bits >> 16 & 1) : bits | 0x400000;
+    store(input + 2 * i, __builtin_convertvector(rounded >> 16, Halves));
+  }
+}
+
+template <class Words>
+Method method_of(decltype(Method::quantize) quantize = copy_input) {
+  return {quantize, slice_columns / Words::columns * Words::steps * sizeof(float),
+          multiply_numbers<Words, batch_tiles>, multiply_numbers<Words, lone_tiles>};
+}
+
+template <class Sums>
+Method method_for(const TileFormat& format, bool bf16_inputs) {
+  const Kind kind = format.element.kind;
+  if constexpr (this_isa == Isa::avx512) {
+    if (kind == Kind::bf16 && bf16_inputs) return method_of<Bf16Dots<Sums>>(round_to_bf16);
+  }
+  if (kind == Kind::bf16) return method_of<Bf16Words>();
+  if (kind == Kind::f16) return method_of<F16Words>();
+  if (kind == Kind::f32) return method_of<F32Words>();
+  return {copy_input, slice_columns * sizeof(float), multiply_codes};
+}
+
+void decode_row(const Pass& pass, size_t row, float* values) {
+  switch (pass.format->element.kind) {
+    case Kind::bf16: copy_to_panel<Bf16Words, 1>(pass); break;
+    case Kind::f16: copy_to_panel<F16Words, 1>(pass); break;
+    case Kind::f32: copy_to_panel<F32Words, 1>(pass); break;
+    default: decode_to_panel<1>(pass);
+  }
+  const auto* const panel = reinterpret_cast<const float*>(pass.scratch) + row;
+  const size_t end = end_slice(pass) * slice_columns;
+  for (size_t column = 0; column < end; ++column) values[column] = panel[column * lanes];
+}
+
+}  // namespace
+
+template <>
+const FloatKernels& table<FloatKernels>() {
+  static constexpr FloatKernels functions{.method_for = method_for<F32>, .decode_row = decode_row};
+  return functions;
+}
+
+}  // namespace llmcore::cpu::LLMCORE_ISA

@@ -1,0 +1,129 @@
+#include "cpu/tiles/multiplier.hpp"
+
+#include <algorithm>
+#include <tuple>
+
+#include "base/arithmetic.hpp"
+#include "compute/handles.hpp"
+#include "cpu/simd/dispatch.hpp"
+
+namespace llmcore::cpu {
+namespace {
+
+constexpr std::size_t most_tile_rows = cache_line / sizeof(float);
+
+Method method_for(const Weights& weights, Precision precision) {
+  const TileFormat& format = weights.plan().rows().tiles();
+  const Isa isa = weights.plan().isa();
+  if (precision == Precision::exact || format.levels.largest == 0)
+    return kernels<FloatKernels>(isa).method_for(format, precision == Precision::fast && has_bf16_dots(isa));
+  // Column scales spread the inputs' magnitudes, which takes 8 bits past the bound of `fast`.
+  return kernels<IntegerKernels>(isa).method_for(format,
+                                                 weights.column_scales() ? Precision::high : precision);
+}
+
+}  // namespace
+
+Multiplier::Multiplier(const Product& product)
+    : weights_(compute::weights_of<Weights>(product.matrix)),
+      format_(weights_.plan().rows()),
+      tile_rows_(weights_.plan().tile_rows()),
+      method_(method_for(weights_, product.precision)),
+      first_column_(product.columns.begin),
+      padded_{format_.padded(product.columns.begin), format_.padded(product.columns.end)},
+      slices_{padded_.begin / slice_columns, divide_up(padded_.end, slice_columns)},
+      column_scales_(product.input_is_folded ? nullptr : weights_.column_scales()) {}
+
+/// An odd number of lines, so that the vectors of a batch do not compete for the same sets of the cache.
+std::size_t Multiplier::input_bytes() const {
+  return (divide_up(slices_.size() * method_.input_slice_bytes, cache_line) | 1) * cache_line;
+}
+
+std::size_t Multiplier::quantize_scratch_bytes() const {
+  return slices_.size() * slice_columns * sizeof(float);
+}
+
+void Multiplier::quantize(const float* values, std::byte* input, std::byte* scratch) const {
+  const std::size_t length = slices_.size() * slice_columns;
+  if (column_scales_ || padded_.size() != length ||
+      format_.group_columns() != format_.padded_group_columns()) {
+    auto* const staged = reinterpret_cast<float*>(scratch);
+    std::fill_n(staged, length, 0.0f);
+    const auto finish = kernels<ActivationKernels>(weights_.plan().isa()).finish;
+    for_each_real_run(format_, padded_, [&](std::size_t column, std::size_t at, std::size_t count) {
+      finish({.count = 1,
+              .width = count,
+              .sums = {values + (column - first_column_)},
+              .factors = {column_scales_ ? column_scales_ + column : nullptr},
+              .output = {staged + (at - slices_.begin * slice_columns)}});
+    });
+    values = staged;
+  }
+  method_.quantize(format_.tiles(), values, slices_.begin, slices_.size(), input);
+}
+
+bool Multiplier::quantizes_like(const Multiplier& other) const {
+  const auto terms = [](const Multiplier& multiplier) {
+    const TileFormat& tiles = multiplier.format_.tiles();
+    return std::tuple(multiplier.method_.quantize, multiplier.padded_, multiplier.column_scales_,
+                      multiplier.format_.group_columns(), tiles.group_columns, tiles.input_group_slices,
+                      tiles.levels.unit, tiles.levels.zero, tiles.minimum.factor);
+  };
+  return terms(*this) == terms(other);
+}
+
+std::size_t Multiplier::sums_scratch_bytes(std::size_t rows, std::size_t vectors) const {
+  const std::size_t tiles = divide_up(rows, tile_rows_) + 1;
+  const std::size_t vector_count =
+      pass_scratch_vectors + std::max(lone_tiles, vectors * batch_tiles) + vectors * tiles;
+  return lone_tiles * weights_.load_scratch_bytes() +
+         round_up(vector_count * tile_rows_ * sizeof(float), cache_line);
+}
+
+Vectors<float> Multiplier::sums(Range rows, std::span<const std::byte* const> inputs,
+                                std::byte* scratch) const {
+  const TilePlan& plan = weights_.plan();
+  const bool lone = inputs.size() == 1 && method_.multiply_lone;
+  const std::size_t pass_tiles = lone ? lone_tiles : batch_tiles;
+  const auto multiply = lone ? method_.multiply_lone : method_.multiply_batch;
+  const auto take_sums = kernels<WordKernels>(plan.isa()).take_sums;
+  const Range tiles{rows.begin / tile_rows_, divide_up(rows.end, tile_rows_)};
+  const std::size_t load_bytes = weights_.load_scratch_bytes();
+
+  Pass pass{.format = &format_.tiles(),
+            .inputs = inputs.data(),
+            .vectors = inputs.size(),
+            .scratch = scratch + lone_tiles * load_bytes};
+  pass.sums = reinterpret_cast<float*>(pass.scratch) + pass_scratch_vectors * tile_rows_;
+  const std::size_t sums_stride = pass_tiles * tile_rows_;
+  const Vectors<float> output{pass.sums + inputs.size() * sums_stride, tiles.size() * tile_rows_};
+  std::fill(pass.sums, output.data, 0.0f);
+
+  // A pass takes a tile from each of some equal runs, so that each run is read as one stream. Where the runs
+  // have none left, it repeats the first.
+  const std::size_t run = divide_up(tiles.size(), pass_tiles);
+  for (std::size_t first = tiles.begin; first < tiles.begin + run; ++first) {
+    const std::size_t real_tiles = divide_up(tiles.end - first, run);
+    for (std::size_t strip = padded_.begin / strip_columns; strip * strip_columns < padded_.end; ++strip) {
+      const std::size_t start = strip * strip_columns;
+      pass.strip = &plan.strip(strip);
+      pass.begin = std::max(start, padded_.begin) - start;
+      pass.end = std::min(strip_columns, padded_.end - start);
+      pass.input_offset = ((start + pass.begin) / slice_columns - slices_.begin) * method_.input_slice_bytes;
+      pass.ahead = weights_.ahead(first, run, strip);
+      for (std::size_t t = 0; t < pass_tiles; ++t)
+        pass.words[t] =
+            t < real_tiles ? weights_.words(first + t * run, strip, scratch + t * load_bytes) : pass.words[0];
+      multiply(pass);
+    }
+    for (std::size_t t = 0; t < real_tiles; ++t) {
+      float factors[most_tile_rows];
+      weights_.row_factors(first + t * run, factors);
+      take_sums(pass.sums + t * tile_rows_, sums_stride, factors, inputs.size(),
+                output.data + (first + t * run - tiles.begin) * tile_rows_, output.stride);
+    }
+  }
+  return {output.data + rows.begin % tile_rows_, output.stride};
+}
+
+}  // namespace llmcore::cpu

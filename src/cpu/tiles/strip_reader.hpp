@@ -1,0 +1,164 @@
+#pragma once
+
+// Reads a strip's codes and scales out of its words.
+
+#include "cpu/simd/vector.hpp"
+#include "cpu/tiles/kernels.hpp"
+
+namespace llmcore::cpu::LLMCORE_ISA {
+
+using ShiftCount = decltype(shift_count(0));
+
+inline constexpr std::uint32_t each_byte = 0x01010101;
+
+class BitsReader {
+ public:
+  explicit BitsReader(const Bits& bits)
+      : offset_(bits.offset),
+        right_(shift_count(bits.right)),
+        left_(shift_count(bits.left)),
+        mask_(broadcast<U32>(bits.mask)) {}
+
+  U32 operator()(const std::byte* words) const {
+    return load<U32>(words + offset_) >> right_ << left_ & mask_;
+  }
+
+ private:
+  std::size_t offset_;
+  ShiftCount right_, left_;
+  U32 mask_;
+};
+
+/// How a format's codes lie in words.
+enum class Planes { bytes, one, two };
+
+inline Planes planes_of(const TileFormat& format) {
+  return format.low_bits == 8 ? Planes::bytes : format.high_bits == 0 ? Planes::one : Planes::two;
+}
+
+/// Gives a quad's codes, a byte each.
+template <Planes planes>
+class CodeReader {
+ public:
+  explicit CodeReader(const TileFormat& format)
+      : low_mask_(broadcast<U32>(((1u << format.low_bits) - 1) * each_byte)),
+        high_mask_(broadcast<U32>(((1u << format.high_bits) - 1) * each_byte << format.low_bits)),
+        low_bits_(shift_count(format.low_bits)) {}
+
+  /// Reads the same quad of each tile.
+  template <std::size_t tiles>
+  [[gnu::always_inline]] void read(const Strip& strip, std::size_t quad, const std::byte* const* words,
+                                   U8 (&codes)[tiles]) const {
+    const QuadPlace& low = strip.low[quad];
+    unrolled<tiles>([&](std::size_t t) { codes[t] = load<U8>(words[t] + low.offset); });
+    if constexpr (planes != Planes::bytes) {
+      const ShiftCount shift = shift_count(low.shift);
+      unrolled<tiles>([&](std::size_t t) { codes[t] = U8(U32(codes[t]) >> shift & low_mask_); });
+    }
+    if constexpr (planes == Planes::two) {
+      const QuadPlace& high = strip.high[quad];
+      const ShiftCount shift = shift_count(high.shift);
+      unrolled<tiles>([&](std::size_t t) {
+        codes[t] |= U8(load<U32>(words[t] + high.offset) >> shift << low_bits_ & high_mask_);
+      });
+    }
+  }
+
+ private:
+  U32 low_mask_, high_mask_;
+  ShiftCount low_bits_;
+};
+
+[[gnu::noinline]] inline F32 look_up_each(const float* table, U32 bits) {
+  F32 values{};
+  for (std::size_t lane = 0; lane < lanes; ++lane) values[lane] = table[bits[lane]];
+  return values;
+}
+
+inline F32 from_byte_float(const NumberType& type, U32 bits) {
+  const U32 magnitude = bits & type.magnitude_mask;
+  if (any_of((I32(magnitude) < std::int32_t(type.least)) | (I32(magnitude) > std::int32_t(type.most))))
+      [[unlikely]]
+    return look_up_each(type.table, bits);
+  const std::uint32_t exponent_one = (127 - type.exponent_bias) << 23;
+  const U32 normal = (magnitude << shift_count(23 - type.mantissa_bits)) + exponent_one;
+  if (type.mantissa_bits == 0) return F32(normal);
+  const F32 least = F32(broadcast<U32>(exponent_one - ((type.mantissa_bits - 1) << 23)));
+  const U32 subnormal = U32(to_float(I32(magnitude)) * least);
+  return F32((I32(magnitude) < 1 << type.mantissa_bits ? subnormal : normal) | (bits & type.sign_bit) << 24);
+}
+
+/// Calls `use` with the function that gives the exact values of such bits.
+template <class Use>
+[[gnu::always_inline]] inline void with_conversion(const NumberType& type, const Use& use) {
+  using Kind = NumberType::Kind;
+  if (type.kind == Kind::natural) return use([](U32 bits) { return to_float(I32(bits)); });
+  if (type.kind == Kind::f16) return use([](U32 bits) { return from_f16(bits); });
+  if (type.kind == Kind::integer) {
+    return use([&](U32 bits) {
+      return fma(to_float(I32(bits ^ type.flip)), splat(type.multiplier), splat(0 - type.bias));
+    });
+  }
+  if (type.kind == Kind::byte_float) return use([&](U32 bits) { return from_byte_float(type, bits); });
+  if (type.kind == Kind::small_book)
+    return use([&](U32 bits) { return lookup_16_floats(type.table, I32(bits)); });
+  if (type.kind == Kind::book) return use([&](U32 bits) { return look_up_each(type.table, bits); });
+  const ShiftCount shift = shift_count(type.kind == Kind::bf16 ? 16 : 0);
+  use([&](U32 bits) { return F32(bits << shift); });
+}
+
+template <std::size_t tiles>
+[[gnu::always_inline]] inline void read_number(const NumberType& type, const NumberPlace& place,
+                                               const std::byte* const* words, F32 (&values)[tiles]) {
+  U32 bits[tiles];
+  const ShiftCount right = shift_count(place.first.right);
+  unrolled<tiles>(
+      [&](std::size_t t) { bits[t] = load<U32>(words[t] + place.first.offset) >> right & place.first.mask; });
+  if (place.second.mask != 0) {
+    const BitsReader second(place.second);
+    unrolled<tiles>([&](std::size_t t) { bits[t] |= second(words[t]); });
+  }
+  with_conversion(type, [&](const auto& convert) {
+    unrolled<tiles>([&](std::size_t t) { values[t] = convert(bits[t]); });
+  });
+}
+
+/// Writes the scale or the minimum of the first `groups` groups, without its factor.
+template <std::size_t tiles>
+[[gnu::noinline, gnu::flatten]] void read_terms(const TermType& type, const TermPlace* places,
+                                                std::size_t groups, const std::byte* const* all_words,
+                                                F32 (*__restrict terms)[tiles]) {
+  const bool has_block = type.block.kind != NumberType::Kind::absent;
+  const bool has_group = type.group.kind != NumberType::Kind::absent;
+  const std::byte* words[tiles];
+  F32 block[tiles];
+  unrolled<tiles>([&](std::size_t t) { words[t] = all_words[t], block[t] = splat(1); });
+  for (std::size_t g = 0; g < groups; ++g) {
+    if (has_block && places[g].starts_block) read_number(type.block, places[g].block, words, block);
+    if (has_group) {
+      F32 group[tiles];
+      read_number(type.group, places[g].group, words, group);
+      unrolled<tiles>([&](std::size_t t) { terms[g][t] = block[t] * group[t]; });
+    } else {
+      unrolled<tiles>([&](std::size_t t) { terms[g][t] = block[t]; });
+    }
+  }
+}
+
+/// The scales and, if the format has any, the minimums of a pass, as [group][tile].
+template <std::size_t tiles>
+struct GroupTerms {
+  F32 scales[most_strip_groups][tiles];
+  F32 minimums[most_strip_groups][tiles];
+
+  /// Reads those of the first `slices` slices, and returns their number.
+  std::size_t read(const Pass& pass, std::size_t slices) {
+    const TileFormat& format = *pass.format;
+    const std::size_t groups = format.group_columns == slice_columns ? slices : 2 * slices;
+    read_terms(format.scale, pass.strip->scales, groups, pass.words, scales);
+    if (format.has_minimum) read_terms(format.minimum, pass.strip->minimums, groups, pass.words, minimums);
+    return groups;
+  }
+};
+
+}  // namespace llmcore::cpu::LLMCORE_ISA

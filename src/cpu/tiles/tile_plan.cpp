@@ -1,0 +1,118 @@
+#include "cpu/tiles/tile_plan.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "base/arithmetic.hpp"
+#include "cpu/simd/dispatch.hpp"
+
+namespace llmcore::cpu {
+
+TilePlan::TilePlan(const Format& format, std::size_t columns, Placement placement, Isa isa)
+    : format_(format),
+      columns_(columns),
+      placement_(placement),
+      isa_(isa),
+      vector_bytes_(vector_bytes_of(isa)),
+      kernels_(kernels<WordKernels>(isa)),
+      rows_(format, isa),
+      decoder_(format, isa),
+      row_bytes_(format.row_bytes(columns)),
+      slices_(divide_up(rows_.padded(columns), slice_columns)),
+      strips_(divide_up(slices_, strip_slices)) {
+  if (const std::optional<BlockLayout>& layout = rows_.layout()) {
+    const std::size_t block_columns = rows_.padded(layout->elements);
+    const std::size_t period_columns = std::lcm(block_columns, strip_columns);
+    period_stored_bytes_ = period_columns / block_columns * layout->block_bytes;
+    for (std::size_t strip = 0; strip < std::min(strips_, period_columns / strip_columns); ++strip)
+      plans_.push_back(plan_strip(*layout, rows_.tiles(), strip * strip_columns, placement, vector_bytes_));
+  } else {
+    period_stored_bytes_ = strip_columns * rows_.number_bytes();
+    plans_.push_back(plan_plain_strip(rows_.number_bytes(), placement, vector_bytes_));
+  }
+
+  std::size_t windows = 0;
+  for (const StripPlan& plan : plans_) {
+    prepared_offsets_.push_back(prepared_offsets_.back() + plan.words.size() * vector_bytes_);
+    reach_ = std::max(reach_, *std::max_element(plan.windows.begin(), plan.windows.end()) + window_bytes);
+    windows = std::max(windows, plan.windows.size());
+    word_bytes_ = std::max(
+        word_bytes_, round_up((4 * plan.windows.size() + plan.words.size()) * vector_bytes_, cache_line));
+  }
+  for (std::uint32_t i = 0; i < windows; ++i) consecutive_windows_.push_back(i * window_bytes);
+  staged_row_bytes_ =
+      round_up(rows_.convert() ? std::max(reach_, period_stored_bytes_) : windows * window_bytes, cache_line);
+}
+
+std::size_t TilePlan::slices_in(std::size_t strip) const {
+  return std::min(strip_slices, slices_ - strip * strip_slices);
+}
+
+std::size_t TilePlan::prepared_offset(std::size_t strip) const {
+  if (strip == strips_)
+    return prepared_offset(strip - 1) +
+           plan_of(strip - 1).words_for_slices[slices_in(strip - 1)] * vector_bytes_;
+  if (plans_.size() == 1) return strip * prepared_offsets_.back();
+  return strip / plans_.size() * prepared_offsets_.back() + prepared_offsets_[strip % plans_.size()];
+}
+
+const std::byte* TilePlan::load(const MatrixView& view, std::size_t tile, std::size_t strip,
+                                std::byte* scratch, std::byte* prepared) const {
+  const StripPlan& plan = plan_of(strip);
+  transpose(view, tile, strip, scratch);
+  if (const std::size_t words = plan.words_for_slices[slices_in(strip)]) {
+    kernels_.assemble(plan.words.data(), words, plan.moves.data(), scratch,
+                      prepared ? prepared : scratch + 4 * plan.windows.size() * vector_bytes_);
+  }
+  return prepared ? prepared : scratch;
+}
+
+void TilePlan::transpose(const MatrixView& view, std::size_t tile, std::size_t strip,
+                         std::byte* scratch) const {
+  const std::vector<std::uint32_t>& windows = plan_of(strip).windows;
+  const std::size_t first_row = tile * tile_rows();
+  const std::size_t rows = std::min(tile_rows(), view.rows - first_row);
+  const std::size_t period = plans_.size() == 1 ? strip : strip / plans_.size();
+  const std::size_t start = first_row * row_bytes_ + period * period_stored_bytes_;
+  // A window may reach into the next row, whose bytes then go unused, but not past the matrix.
+  if (!rows_.convert() && rows == tile_rows() &&
+      start + (rows - 1) * row_bytes_ + reach_ <= view.bytes.size())
+    return kernels_.load(view.bytes.data() + start, row_bytes_, windows.data(), windows.size(), scratch);
+
+  std::byte* const staged = scratch + word_bytes_;
+  if (const RowFormat::Convert& convert = rows_.convert()) {
+    const std::size_t first = strip * strip_columns;
+    const std::size_t columns = std::min(strip_columns, columns_ - first);
+    if (rows < tile_rows() || columns < strip_columns)
+      std::memset(staged, 0, tile_rows() * staged_row_bytes_);
+    for (std::size_t row = 0; row < rows; ++row)
+      convert(view.bytes.data() + (first_row + row) * row_bytes_, first, columns,
+              staged + row * staged_row_bytes_);
+    return kernels_.load(staged, staged_row_bytes_, windows.data(), windows.size(), scratch);
+  }
+  std::memset(staged, 0, tile_rows() * staged_row_bytes_);
+  for (std::size_t row = 0; row < rows; ++row) {
+    for (std::size_t i = 0; i < windows.size(); ++i) {
+      const std::size_t at = std::min(start + row * row_bytes_ + windows[i], view.bytes.size());
+      std::byte* const to = staged + row * staged_row_bytes_ + i * window_bytes;
+      const std::size_t left = view.bytes.size() - at;
+      left >= window_bytes ? std::memcpy(to, &view.bytes[at], window_bytes)
+                           : std::memcpy(to, view.bytes.data() + at, left);
+    }
+  }
+  kernels_.load(staged, staged_row_bytes_, consecutive_windows_.data(), windows.size(), scratch);
+}
+
+std::shared_ptr<const TilePlan> TilePlans::get(const Format& format, std::size_t columns,
+                                               Placement placement) {
+  constexpr std::size_t capacity = 64;  // More kinds of row than a model has.
+  const std::lock_guard lock(mutex_);
+  for (const auto& plan : plans_) {
+    if (plan->serves(format, columns, placement)) return plan;
+  }
+  if (plans_.size() == capacity) plans_.erase(plans_.begin());
+  return plans_.emplace_back(std::make_shared<const TilePlan>(format, columns, placement, isa_));
+}
+
+}  // namespace llmcore::cpu

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "cpu/decode/decoder.hpp"
+#include "cpu/tiles/format.hpp"
+#include "cpu/tiles/strip_plan.hpp"
+#include "llmcore/quant/matrix_view.hpp"
+
+namespace llmcore::cpu {
+
+/// How the tiles of all matrices with one format and row length are made, and where their strips lie.
+/// Immutable.
+class TilePlan {
+ public:
+  TilePlan(const Format& format, std::size_t columns, Placement placement, Isa isa);
+
+  bool serves(const Format& format, std::size_t columns, Placement placement) const {
+    return columns == columns_ && placement == placement_ && format == format_;
+  }
+
+  const RowFormat& rows() const { return rows_; }
+  const Decoder& decoder() const { return decoder_; }
+  Isa isa() const { return isa_; }
+  std::size_t tile_rows() const { return vector_bytes_ / 4; }
+  std::size_t strips() const { return strips_; }
+  const Strip& strip(std::size_t index) const { return plan_of(index).strip; }
+
+  /// Where a strip starts in a prepared tile. The one after the last gives the tile's size.
+  std::size_t prepared_offset(std::size_t strip) const;
+
+  /// For `load`. A multiple of the cache line.
+  std::size_t scratch_bytes() const { return word_bytes_ + tile_rows() * staged_row_bytes_; }
+
+  /// Makes a strip's words, and returns them. They go to `prepared` if this plan prepares, and else into
+  /// `scratch`. It reads nothing outside the view.
+  const std::byte* load(const MatrixView& view, std::size_t tile, std::size_t strip, std::byte* scratch,
+                        std::byte* prepared = nullptr) const;
+
+ private:
+  const StripPlan& plan_of(std::size_t strip) const {
+    return plans_[plans_.size() == 1 ? 0 : strip % plans_.size()];
+  }
+  std::size_t slices_in(std::size_t strip) const;
+  void transpose(const MatrixView& view, std::size_t tile, std::size_t strip, std::byte* scratch) const;
+
+  Format format_;
+  std::size_t columns_;
+  Placement placement_;
+  Isa isa_;
+  std::size_t vector_bytes_;
+  const WordKernels& kernels_;
+  RowFormat rows_;
+  Decoder decoder_;
+  std::size_t row_bytes_;
+  std::size_t slices_;
+  std::size_t strips_;
+  /// A period is the fewest strips that hold whole blocks. These are one period's, or the row's if fewer.
+  std::vector<StripPlan> plans_;
+  /// Of each of those in a prepared tile, and of the next period.
+  std::vector<std::size_t> prepared_offsets_{0};
+  std::size_t period_stored_bytes_ = 0;
+  /// How far into a period any window reaches.
+  std::size_t reach_ = 0;
+  std::size_t word_bytes_ = 0;
+  std::size_t staged_row_bytes_ = 0;
+  /// 0, 16, 32 and so on.
+  std::vector<std::uint32_t> consecutive_windows_;
+};
+
+/// The plans that a device made last. Planning takes as long as decoding a small matrix.
+class TilePlans {
+ public:
+  explicit TilePlans(Isa isa) : isa_(isa) {}
+
+  std::shared_ptr<const TilePlan> get(const Format& format, std::size_t columns, Placement placement);
+
+ private:
+  Isa isa_;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<const TilePlan>> plans_;
+};
+
+}  // namespace llmcore::cpu

@@ -1,0 +1,136 @@
+#include "cpu/tiles/weights.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "base/arithmetic.hpp"
+#include "base/error.hpp"
+#include "base/parallel.hpp"
+#include "cpu/simd/dispatch.hpp"
+
+namespace llmcore::cpu {
+namespace {
+
+std::size_t row_scale_bytes(const Format& format) {
+  return format.row_scaled() ? format.row_scaled()->scale.bytes() : 0;
+}
+
+}  // namespace
+
+Weights::Weights(std::shared_ptr<const compute::Device> device, const MatrixView& view,
+                 std::shared_ptr<const TilePlan> plan)
+    : DeviceMatrix(std::move(device), view),
+      plan_(std::move(plan)),
+      stored_{view.format, view.rows, view.columns, view.bytes, factors()},
+      tile_bytes_(plan_->tile_rows() * view.format.row_bytes(view.columns)),
+      strip_bytes_(divide_up(tile_bytes_, plan_->strips())) {
+  const RowScaledLayout* layout = view.format.row_scaled();
+  if (!layout) return;
+  row_scales_ = view.bytes.data() + layout->row_scales_offset(view.rows, view.columns);
+  const std::byte* field = view.bytes.data() + layout->column_field_offset(view.rows, view.columns);
+  column_scales_.resize(layout->column_field ? view.columns : 0);
+  for (std::size_t i = 0; i < column_scales_.size(); ++i)
+    column_scales_[i] = read_number(numbers::f16, field + 2 * i);
+}
+
+Weights::Weights(std::shared_ptr<const compute::Device> device, const MatrixView& view,
+                 std::shared_ptr<const TilePlan> plan, std::byte* memory, Executor* executor)
+    : Weights(std::move(device), view, std::move(plan)) {
+  if (!memory) {
+    memory_ = AlignedBytes(prepared_bytes(*plan_, view.format, view.rows));
+    memory = memory_.data();
+  }
+  const std::size_t stored_strip_bytes = strip_bytes_;
+  const std::size_t stored_tile_bytes = std::exchange(tile_bytes_, plan_->prepared_offset(plan_->strips()));
+  const std::size_t tiles = divide_up(view.rows, plan_->tile_rows());
+  const std::size_t tasks = std::min(tiles, 4 * concurrency_of(executor));
+  parallel_for(executor, tasks, [&](std::size_t task) {
+    const AlignedBytes scratch(plan_->scratch_bytes());
+    for (std::size_t tile = tiles * task / tasks; tile < tiles * (task + 1) / tasks; ++tile) {
+      for (std::size_t strip = 0; strip < plan_->strips(); ++strip) {
+        prefetch(view.bytes.data(), stored_strip_bytes,
+                 (tile + 1) * stored_tile_bytes + strip * stored_strip_bytes);
+        plan_->load(view, tile, strip, scratch.data(),
+                    memory + tile * tile_bytes_ + plan_->prepared_offset(strip));
+      }
+    }
+  });
+  if (row_scales_) {
+    std::memcpy(memory + tiles * tile_bytes_, row_scales_, view.rows * row_scale_bytes(view.format));
+    row_scales_ = memory + tiles * tile_bytes_;
+  }
+  tiles_ = memory;
+  strip_bytes_ = plan_->prepared_offset(1);
+  stored_.bytes = {};
+}
+
+std::size_t Weights::prepared_bytes(const TilePlan& plan, const Format& format, std::size_t rows) {
+  const std::size_t tiles = rows / plan.tile_rows() + (rows % plan.tile_rows() != 0);
+  return checked_sum(checked_product(tiles, plan.prepared_offset(plan.strips()), "the matrix"),
+                     rows * row_scale_bytes(format), "the matrix");
+}
+
+float Weights::row_scale(std::size_t row) const {
+  if (row_scale_bytes(format()) == 2) return read_number(numbers::f16, row_scales_ + 2 * row);
+  float scale = 0;
+  std::memcpy(&scale, row_scales_ + sizeof scale * row, sizeof scale);
+  return scale;
+}
+
+void Weights::row_factors(std::size_t tile, float* factors) const {
+  const std::size_t first = tile * plan_->tile_rows();
+  const std::size_t count = std::min(plan_->tile_rows(), rows() - first);
+  std::fill_n(factors, plan_->tile_rows(), stored_.factor_of(first));
+  for (std::size_t i = 0; i < count && stored_.factors.size() > 1; ++i)
+    factors[i] = stored_.factor_of(first + i);
+  for (std::size_t i = 0; i < count && row_scales_; ++i) factors[i] *= row_scale(first + i);
+}
+
+Ahead Weights::ahead(std::size_t tile, std::size_t spacing, std::size_t strip) const {
+  // In place, a strip is a few bytes of many rows. Memory is faster at the next tile as a whole.
+  const std::byte* first = tiles_ ? tiles_ : stored_.bytes.data();
+  const std::size_t start =
+      tile * tile_bytes_ + (tiles_ ? plan_->prepared_offset(strip + 1) : tile_bytes_ + strip * strip_bytes_);
+  return {reinterpret_cast<std::uintptr_t>(first) + start, spacing * tile_bytes_, strip_bytes_};
+}
+
+std::size_t Weights::decode_scratch_bytes() const {
+  return tiles_ ? strip_columns * (plan_->tile_rows() + 1) * sizeof(float) : plan_->decoder().scratch_bytes();
+}
+
+void Weights::decode(std::size_t first_row, std::size_t rows, float* values, std::byte* scratch,
+                     Stores stores) const {
+  const bool has_factors = !factors().empty();
+  if (!tiles_)
+    plan_->decoder().decode(stored_, first_row, rows, values, has_factors ? Stores::cached : stores, scratch);
+  for (std::size_t row = first_row; row < first_row + rows; ++row, values += columns()) {
+    if (tiles_) decode_prepared(row, values, scratch);
+    const float factor = stored_.factor_of(row);
+    for (std::size_t i = 0, end = has_factors ? columns() : 0; i < end; ++i) values[i] *= factor;
+  }
+}
+
+void Weights::decode_prepared(std::size_t row, float* values, std::byte* scratch) const {
+  const RowFormat& format = plan_->rows();
+  auto* const padded = reinterpret_cast<float*>(scratch);
+  for (std::size_t strip = 0; strip < plan_->strips(); ++strip) {
+    const std::size_t first = strip * strip_columns;
+    const Pass pass{.format = &format.tiles(),
+                    .strip = &plan_->strip(strip),
+                    .words = {words(row / plan_->tile_rows(), strip, nullptr)},
+                    .end = std::min(strip_columns, format.padded(columns()) - first),
+                    .scratch = scratch + strip_columns * sizeof(float)};
+    kernels<FloatKernels>(plan_->isa()).decode_row(pass, row % plan_->tile_rows(), padded);
+    for_each_real_run(format, {first, first + pass.end},
+                      [&](std::size_t column, std::size_t at, std::size_t count) {
+                        std::copy_n(padded + (at - first), count, values + column);
+                      });
+  }
+  if (!row_scales_) return;
+  const float scale = row_scale(row);
+  for (std::size_t i = 0; i < columns(); ++i)
+    values[i] *= column_scales_.empty() ? scale : scale * column_scales_[i];
+}
+
+}  // namespace llmcore::cpu

@@ -1,0 +1,52 @@
+// Brings stored rows into a tile's words, and a tile's sums back into rows.
+
+#include "cpu/simd/dispatch.hpp"
+#include "cpu/simd/shuffles.hpp"
+#include "cpu/tiles/strip_reader.hpp"
+
+namespace llmcore::cpu::LLMCORE_ISA {
+namespace {
+
+constexpr std::size_t vector_windows = vector_bytes / window_bytes;
+
+[[gnu::flatten]] void load_words(const std::byte* first_row, std::size_t row_stride,
+                                 const std::uint32_t* offsets, std::size_t windows, std::byte* words) {
+  std::size_t every_fourth_row[vector_windows];
+  unrolled<vector_windows>([&](std::size_t i) { every_fourth_row[i] = 4 * i * row_stride; });
+  for (std::size_t window = 0; window < windows; ++window, words += 4 * vector_bytes) {
+    U32 rows[4];
+    unrolled<4>([&](std::size_t i) {
+      rows[i] = U32(load_runs(first_row + offsets[window] + i * row_stride, every_fourth_row));
+    });
+    transpose_fours(rows);
+    unrolled<4>([&](std::size_t i) { store(words + i * vector_bytes, rows[i]); });
+  }
+}
+
+void assemble(const AssembledWord* recipes, std::size_t count, const Bits* moves, const std::byte* from,
+              std::byte* words) {
+  for (std::size_t i = 0; i < count; ++i) {
+    U32 word{};
+    for (const Bits* end = moves + recipes[i].moves; moves != end; ++moves) word |= BitsReader(*moves)(from);
+    store(words + i * vector_bytes, word ^ recipes[i].flip);
+  }
+}
+
+void take_sums(float* sums, std::size_t sums_stride, const float* factors, std::size_t count, float* output,
+               std::size_t output_stride) {
+  const F32 factor = load<F32>(factors);
+  for (std::size_t v = 0; v < count; ++v, sums += sums_stride, output += output_stride) {
+    store(output, load<F32>(sums) * factor);
+    store(sums, F32{});
+  }
+}
+
+}  // namespace
+
+template <>
+const WordKernels& table<WordKernels>() {
+  static constexpr WordKernels functions{.load = load_words, .assemble = assemble, .take_sums = take_sums};
+  return functions;
+}
+
+}  // namespace llmcore::cpu::LLMCORE_ISA
