@@ -21,6 +21,7 @@
 #include "llmcore/draft/merge.hpp"
 #include "llmcore/draft/replay.hpp"
 #include "llmcore/draft/table.hpp"
+#include "llmcore/engram/description.hpp"
 #include "llmcore/engram/hasher.hpp"
 #include "llmcore/engram/layout.hpp"
 #include "llmcore/engram/model.hpp"

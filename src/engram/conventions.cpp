@@ -1,14 +1,13 @@
-#include "engram/conventions.hpp"
-
 #include <algorithm>
 #include <initializer_list>
 #include <numeric>
 #include <string>
 
 #include "base/error.hpp"
+#include "engram/owned_layout.hpp"
 #include "io/names.hpp"
 
-namespace llmcore::engram {
+namespace llmcore {
 namespace {
 
 /// The keys of a convention, without the architecture before them. One that it does not store is empty.
@@ -177,7 +176,7 @@ class ModelReader {
  public:
   explicit ModelReader(const GgufFile& file) : file_(file), keys_(file), names_(convention_of(file, keys_)) {}
 
-  StoredModel read() {
+  EngramDescription read() {
     check_encoding();
     keys_.require({names_.layer_ids, names_.max_order, names_.heads, names_.width, names_.multipliers,
                    names_.moduli, names_.column_starts, names_.token_map, names_.pad_id, names_.pad_token,
@@ -185,10 +184,10 @@ class ModelReader {
     read_constants();
     read_vocabulary();
     read_special_ids();
-    layout_.check();
+    engram::check_layout(layout_);
 
-    StoredModel model{.convention = names_.name,
-                      .image_token = keys_.find<std::int32_t>("ple.image_token_id")};
+    EngramDescription model{.convention = names_.name,
+                            .image_token = keys_.find<std::int32_t>("ple.image_token_id")};
     const std::vector<std::uint64_t> first_rows = read_first_rows();
     for (std::size_t layer = 0; layer < first_rows.size(); ++layer)
       model.tables.push_back(locate(layer, first_rows[layer]));
@@ -199,9 +198,9 @@ class ModelReader {
  private:
   void check_encoding() const {
     const auto encoding = keys_.find<std::string>(ds4.encoding);
-    if (!encoding || *encoding == packed_row_encoding) return;
+    if (!encoding || *encoding == EngramDescription::packed_row_encoding) return;
     fail(ErrorCode::unsupported, "key {}: unknown encoding {}; the known one is {}",
-         quoted(keys_.full(ds4.encoding)), quoted(*encoding), packed_row_encoding);
+         quoted(keys_.full(ds4.encoding)), quoted(*encoding), EngramDescription::packed_row_encoding);
   }
 
   /// A file in ds4's convention may state its shape too, with llama.cpp's keys.
@@ -319,8 +318,8 @@ class ModelReader {
     const std::span<const float> factors = take(file_.factors(tensor.name));
     if (factors.size() > 1) fail(ErrorCode::unsupported, "expected one scale, found {}", factors.size());
     if (packed && tensor.ggml_id != ggml_i8) {
-      fail(ErrorCode::invalid_data, "expected type i8 for {}, found {}", packed_row_encoding,
-           tensor.format->name());
+      fail(ErrorCode::invalid_data, "expected type i8 for {}, found {}",
+           EngramDescription::packed_row_encoding, tensor.format->name());
     }
     const std::size_t width = keys_.find<std::uint32_t>(shape_names().width).value_or(EngramRow::width);
     const std::size_t columns = packed ? EngramRow::bytes : width;
@@ -344,7 +343,7 @@ class ModelReader {
   const GgufFile& file_;
   Keys keys_;
   const Convention& names_;
-  OwnedLayout layout_;
+  OwnedEngramLayout layout_;
 };
 
 }  // namespace
@@ -353,12 +352,12 @@ bool mentions_engram(const GgufFile& file) {
   return has_key_containing(file, ".engram.") || has_key_containing(file, ".ple.");
 }
 
-StoredModel read_stored_model(const GgufFile& file) {
-  if (!mentions_engram(file)) {
+Result<EngramDescription> engram_description(const GgufFile& file) {
+  return guarded("", [&] {
+    if (mentions_engram(file)) return ModelReader(file).read();
     fail(ErrorCode::not_found, "the model has no Engram layers: it has neither the key {} nor {}",
          ds4.layer_ids, llama_ple.layer_ids);
-  }
-  return ModelReader(file).read();
+  });
 }
 
-}  // namespace llmcore::engram
+}  // namespace llmcore

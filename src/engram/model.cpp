@@ -1,15 +1,15 @@
 #include "llmcore/engram/model.hpp"
 
 #include "base/error.hpp"
-#include "engram/conventions.hpp"
 #include "engram/table_file.hpp"
+#include "llmcore/engram/description.hpp"
 
 namespace llmcore {
 
 Result<EngramModel> EngramModel::open(const std::string& path, const EngramTableOptions& options) {
   return guarded("open Engram model", [&] {
     const GgufFile file = take(GgufFile::open(path));
-    const engram::StoredModel stored = within(path, [&] { return engram::read_stored_model(file); });
+    const EngramDescription stored = within(path, [&] { return take(engram_description(file)); });
     EngramModel model(take(EngramHasher::create(stored.layout.view(), options.backend)));
     model.layer_ids_ = stored.layout.layer_ids;
     model.image_token_ = stored.image_token;

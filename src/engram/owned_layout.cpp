@@ -39,7 +39,7 @@ std::uint32_t flatten(const Json& lists, std::vector<T>& flat, Convert convert) 
   return static_cast<std::uint32_t>(length);
 }
 
-void read_constants(const Json& json, OwnedLayout& layout) {
+void read_constants(const Json& json, OwnedEngramLayout& layout) {
   const Json multipliers = json["multipliers"], primes = json["primes"];
   const std::uint32_t max_order = flatten(multipliers, layout.multipliers, multiplier_from);
   const std::uint32_t columns = flatten(primes, layout.moduli, modulus_from);
@@ -54,7 +54,7 @@ void read_constants(const Json& json, OwnedLayout& layout) {
   layout.rows = json["rows"].integers<std::uint32_t>();
 }
 
-void read_vocabulary(const Json& json, OwnedLayout& layout) {
+void read_vocabulary(const Json& json, OwnedEngramLayout& layout) {
   EngramLayout& numbers = layout.numbers;
   numbers.vocab_size = json["vocab_size"].integer<std::uint32_t>();
   numbers.compressed_vocab_size = json["compressed_vocab_size"].integer<std::uint32_t>();
@@ -71,16 +71,16 @@ void read_vocabulary(const Json& json, OwnedLayout& layout) {
 
 }  // namespace
 
-void OwnedLayout::check() const {
-  if (const Result<void> valid = validate(view()); !valid)
+void check_layout(const OwnedEngramLayout& layout) {
+  if (const Result<void> valid = validate(layout.view()); !valid)
     fail(ErrorCode::invalid_data, "{}", valid.error().message);
 }
 
-OwnedLayout layout_from_json(const Json& json) {
-  OwnedLayout layout;
+OwnedEngramLayout layout_from_json(const Json& json) {
+  OwnedEngramLayout layout;
   read_vocabulary(json, layout);
   read_constants(json, layout);
-  layout.check();
+  check_layout(layout);
 
   layout.layer_ids.resize(layout.numbers.layers);
   std::iota(layout.layer_ids.begin(), layout.layer_ids.end(), 0);
@@ -95,3 +95,14 @@ OwnedLayout layout_from_json(const Json& json) {
 }
 
 }  // namespace llmcore::engram
+
+llmcore::Result<llmcore::OwnedEngramLayout> llmcore::engram_layout_from_file(const std::string& path) {
+  return guarded("", [&] {
+    constexpr std::uint64_t max_bytes = std::uint64_t{16} << 20;
+    OwnedEngramLayout layout;
+    read_json_file(path, max_bytes, [&](const Json& json) {
+      layout = engram::layout_from_json(json.find("layout").value_or(json));
+    });
+    return layout;
+  });
+}

@@ -90,7 +90,9 @@ bool matches(const Signature& signature, std::string_view start) {
   if (signature.offset == in_json)
     return text.starts_with('{') && looks_like_text(bytes_of(start)) &&
            text.find(signature.magic) != text.npos;
-  return start.substr(std::min(signature.offset, start.size())).starts_with(signature.magic);
+  if (!start.substr(std::min(signature.offset, start.size())).starts_with(signature.magic)) return false;
+  // Among bare numbers, a zero and the right value make the signature of safetensors, but no header.
+  return signature.kind != FileKind::safetensors || looks_like_text(bytes_of(start.substr(8, 32)));
 }
 
 const Signature* signature_of(std::span<const std::byte> bytes) {
@@ -138,7 +140,7 @@ void require_kind(std::span<const std::byte> start, std::initializer_list<FileKi
     if (kind == FileKind::npy) names.emplace_back("NumPy");
     if (kind == FileKind::draft_table) names.emplace_back("draft-table");
   }
-  const std::string prefix = formatted("not a {} file: ", joined(names, " or "));
+  const std::string prefix = formatted("not a {} file: ", joined(names, names.size() > 2 ? ", " : " or "));
   if (const Signature* found = signature_of(start); found && found != &odd_safetensors)
     refuse_as(*found, prefix);
   if (start.size() <= 8)
@@ -153,14 +155,11 @@ void refuse_lookalike(std::span<const std::byte> start, FileKind expected) {
   if (found->kind != FileKind::shard_index || expected != FileKind::json) refuse_as(*found);
 }
 
-void require_headerless(std::span<const std::byte> start) {
+void require_headerless(std::span<const std::byte> start, std::string_view advice) {
   const Signature* found = signature_of(start);
   if (!found || found->magic.size() < long_magic_bytes || found->offset == in_json) return;
-  // A zero and the right id make the signature of safetensors, but no header.
-  const auto header = start.subspan(std::min<std::size_t>(8, start.size()));
-  if (found->kind != FileKind::safetensors ||
-      looks_like_text(header.first(std::min<std::size_t>(32, header.size()))))
-    refuse_as(*found);
+  refuse_as({.name = found->name,
+             .advice = found->kind == FileKind::foreign || advice.empty() ? found->advice : advice});
 }
 
 bool looks_like_text(std::span<const std::byte> start) {

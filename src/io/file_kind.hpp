@@ -26,7 +26,8 @@ void require_kind(std::span<const std::byte> start, std::initializer_list<FileKi
 void refuse_lookalike(std::span<const std::byte> start, FileKind expected = FileKind::unknown);
 
 /// The same for bare numbers, which may be none, or start with any few bytes: only a long signature counts.
-void require_headerless(std::span<const std::byte> start);
+/// `advice` is for a kind that llmcore reads in another place.
+void require_headerless(std::span<const std::byte> start, std::string_view advice = {});
 
 /// Whether `start` has no control characters but white space, and is UTF-8 up to its last character.
 bool looks_like_text(std::span<const std::byte> start);

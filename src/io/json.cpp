@@ -14,8 +14,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
-#include "io/file_kind.hpp"
-#include "io/system/file.hpp"
 
 namespace llmcore {
 namespace {
@@ -93,19 +91,6 @@ std::optional<std::string> path_to(const Node& from, const void* target) {
                              : formatted(".{}{}", child.key(), *rest);
   }
   return std::nullopt;
-}
-
-std::string with_non_finite_quoted(std::string_view text) {
-  std::string result;
-  for (bool in_string = false; !text.empty();) {
-    std::size_t length = in_string && text[0] == '\\' ? 2 : 1;
-    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"})
-      length = !in_string && text.starts_with(word) ? word.size() : length;
-    in_string = in_string != (text[0] == '"');
-    length > 2 ? result += json_string(text.substr(0, length)) : result += text.substr(0, length);
-    text.remove_prefix(std::min(length, text.size()));
-  }
-  return result;
 }
 
 }  // namespace
@@ -198,15 +183,6 @@ void Json::refuse(std::string_view problem) const {
   std::string path = path_to(*static_cast<const Node*>(root_.get()), node_).value_or("");
   if (path.starts_with('.')) path.erase(0, 1);
   fail(ErrorCode::invalid_data, "{}{}{}", printable(path.substr(0, 300)), path.empty() ? "" : ": ", problem);
-}
-
-void read_json_file(const std::string& path, std::uint64_t max_bytes,
-                    const std::function<void(const Json&)>& use, JsonLimits limits) {
-  const std::string text = with_non_finite_quoted(read_text_file(path, max_bytes));
-  within(input_name(path), [&] {
-    refuse_lookalike(bytes_of(text), FileKind::json);
-    use(Json::parse(text, limits));
-  });
 }
 
 std::string json_string(std::string_view text) {

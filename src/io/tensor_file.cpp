@@ -73,7 +73,10 @@ class TensorFile::State {
                std::optional<std::uint64_t> offset) {
     // An offset may lead past a header on purpose.
     raw_ = std::make_shared<InputBytes>(path, [&](std::span<const std::byte> start) {
-      if (offset.value_or(0) == 0 || kind_of_file(start) == FileKind::foreign) require_headerless(start);
+      if (offset.value_or(0) == 0 || kind_of_file(start) == FileKind::foreign)
+        require_headerless(start,
+                           "a raw matrix has no header, so save an array with its `tofile`, or name a tensor "
+                           "in place of a format and a shape");
     });
     within(label, [&] {
       if (columns % format.block_elements() != 0) {

@@ -70,8 +70,9 @@ TEST_F(Dequant, BadInputLeavesNoOutput) {
   EXPECT_TRUE(is_refused(run({model, "w", "--rows", "2:4"}), 1, "out of range"));
   EXPECT_TRUE(is_refused(run({model, "w", "--backend", "abacus"}), 1, "cpu:portable"));
   EXPECT_TRUE(is_refused(run({model, "--format", "q9", "--shape", "1x32"}), 1, "q4_K"));
-  EXPECT_TRUE(is_refused(run({model, "--format", "q4_0", "--shape", "1x33"}), 1, "multiple"));
-  EXPECT_TRUE(is_refused(run({model, "--format", "q4_0", "--shape", "99x32"}), 1, "1782 bytes"));
+  const std::string raw = folder.write("cut", "bare");
+  EXPECT_TRUE(is_refused(run({raw, "--format", "q4_0", "--shape", "1x33"}), 1, "multiple"));
+  EXPECT_TRUE(is_refused(run({raw, "--format", "q4_0", "--shape", "99x32"}), 1, "1782 bytes"));
   EXPECT_EQ(folder.names(), (Names{"a model.gguf", "cut"}));
 }
 

@@ -75,7 +75,8 @@ TEST_F(Limits, JsonIsRefusedAtItsLimits) {
   folder.write("numbers", formatted("[{}0]", times(1000, times(7000, "0,"))));
   EXPECT_TRUE(refuses("llmcore hash --layout numbers 1", "2097152 values"));
   folder.write("parsed", formatted(R"({{"token_map": [{}0]}})", times(1000, times(2090, "0,"))));
-  EXPECT_TRUE(refuses("llmcore hash --layout parsed 1", "'vocab_size' is missing"));
+  EXPECT_TRUE(
+      is_refused(within_megabytes(150, "llmcore hash --layout parsed 1"), 1, "'vocab_size' is missing"));
   folder.write("deep", std::string(65, '['));
   EXPECT_TRUE(refuses("llmcore draft next --batch deep", "nested"));
 }

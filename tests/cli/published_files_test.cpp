@@ -27,7 +27,12 @@ class PublishedFiles : public testing::Test {
 
   /// The fixtures' NumPy headers all have 128 bytes.
   void expect_values(std::string_view command, std::string_view npy, double bound = 1e-6) const {
-    const auto expected = values_in<float>(contents_of(fixture_path(formatted("files/{}", npy))).substr(128));
+    const std::string file = contents_of(fixture_path(formatted("files/{}", npy)));
+    std::vector<double> expected = values_in<double>(file.substr(128));
+    if (file.find("'<f4'") < 128) {
+      const std::vector<float> narrow = values_in<float>(file.substr(128));
+      expected.assign(narrow.begin(), narrow.end());
+    }
     const std::vector<float> actual = output_of(command);
     ASSERT_EQ(actual.size(), expected.size()) << command;
     double errors = 0;

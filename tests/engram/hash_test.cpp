@@ -12,7 +12,6 @@ namespace llmcore::test {
 namespace {
 
 using engram::layout_from_json;
-using engram::OwnedLayout;
 using Ids = std::vector<uint32_t>;
 using Tokens = std::vector<int32_t>;
 
@@ -103,7 +102,7 @@ TEST(EngramHash, GivesEveryGoldenCaseWholeAndTokenByToken) {
 }
 
 TEST(EngramHash, DeepSeekConstantIsThePublishedOne) {
-  const OwnedLayout golden = layout_from_json(engram_json("hash_real.json")["layout"]);
+  const OwnedEngramLayout golden = layout_from_json(engram_json("hash_real.json")["layout"]);
   EXPECT_TRUE(std::ranges::equal(deepseek_v41_engram.multipliers, golden.multipliers));
   EXPECT_TRUE(std::ranges::equal(deepseek_v41_engram.moduli, golden.moduli));
   const Ids ids = hashed_from_start(take(EngramHasher::create(deepseek_v41_engram)), {0});
@@ -112,9 +111,10 @@ TEST(EngramHash, DeepSeekConstantIsThePublishedOne) {
 }
 
 /// Moduli of every magnitude: in the range of the SIMD kernel, or else from 2 to almost 2^32.
-OwnedLayout random_layout(std::mt19937_64& random, uint32_t layers, uint32_t max_order, uint32_t heads) {
+OwnedEngramLayout random_layout(std::mt19937_64& random, uint32_t layers, uint32_t max_order,
+                                uint32_t heads) {
   const uint32_t vocab = std::array{2u, 7u, 99092u, 0x7FFFFFFFu}[random() % 4];
-  OwnedLayout layout{{layers, max_order, heads, vocab, vocab, static_cast<int32_t>(random() % vocab)}};
+  OwnedEngramLayout layout{{layers, max_order, heads, vocab, vocab, static_cast<int32_t>(random() % vocab)}};
   if (random() % 2) layout.numbers.end_of_text_id = 1;
   while (layout.multipliers.size() < layers * max_order) {
     layout.multipliers.push_back(random() % (INT64_MAX / vocab / 2) * 2 + 1);
@@ -139,7 +139,7 @@ TEST(EngramHash, MatchesTheDefinitionForAnyShapeInEveryRoundingMode) {
   for (const int mode : {FE_TONEAREST, FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO}) {
     for (const uint32_t heads : {1, 3, 4, 8, 9, 16, 21}) {
       for (const uint32_t max_order : {2, 3, 5, 16}) {
-        const OwnedLayout layout = random_layout(random, 1 + random() % 3, max_order, heads);
+        const OwnedEngramLayout layout = random_layout(random, 1 + random() % 3, max_order, heads);
         Tokens tokens(heads == 8 ? 300 : 50);
         std::vector<uint8_t> mask(tokens.size());
         for (int32_t& token : tokens) token = static_cast<int32_t>(random() % layout.numbers.vocab_size);
@@ -162,7 +162,7 @@ TEST(EngramHash, RemaindersAreExactBesideMultiplesOfTheModulus) {
     const uint64_t largest = uint64_t{INT64_MAX} / 2 / modulus * modulus;
     for (uint64_t x = largest - 2; x <= largest + 2; ++x) {
       if (x % 2 == 0 || x > uint64_t{INT64_MAX} / 2) continue;
-      const OwnedLayout layout{{1, 2, 1, 2, 2, 0}, {}, {x, 1}, {modulus}, {modulus}};
+      const OwnedEngramLayout layout{{1, 2, 1, 2, 2, 0}, {}, {x, 1}, {modulus}, {modulus}};
       for (const EngramHasher& hasher : every_hasher(layout.view())) {
         EXPECT_EQ(hashed_from_start(hasher, {1, 1}), reference_ids(layout.view(), {1, 1}, {1, 1})) << x;
       }
@@ -172,10 +172,10 @@ TEST(EngramHash, RemaindersAreExactBesideMultiplesOfTheModulus) {
 
 TEST(EngramHash, EndOfTextKeepsItsContextButHidesItFromLaterTokens) {
   constexpr int32_t end = 248044;
-  const OwnedLayout qwen{.numbers = {1, 3, 1, 248320, 248320, end, {}, {}, {}, {}, end},
-                         .multipliers = {23703573157769, 20109073645365, 8052911324071},
-                         .moduli = {20000003, 20000023},
-                         .rows = {40000026}};
+  const OwnedEngramLayout qwen{.numbers = {1, 3, 1, 248320, 248320, end, {}, {}, {}, {}, end},
+                               .multipliers = {23703573157769, 20109073645365, 8052911324071},
+                               .moduli = {20000003, 20000023},
+                               .rows = {40000026}};
   const EngramHasher hasher = take(EngramHasher::create(qwen.view()));
   const auto last = [&](const Tokens& tokens) {
     return last_token(hashed_from_start(hasher, tokens), qwen.view());
@@ -245,20 +245,20 @@ TEST(EngramLayout, AgreesWithTheGoldenVerdicts) {
 
 TEST(EngramLayout, ValidationNamesTheValue) {
   const auto refused = [](auto change, std::string_view part) {
-    OwnedLayout layout{{1, 2, 2, 3, 5, 0}, {0, 1, 4}, {3, 5}, {7, 11}, {18}};
+    OwnedEngramLayout layout{{1, 2, 2, 3, 5, 0}, {0, 1, 4}, {3, 5}, {7, 11}, {18}};
     change(layout);
     EXPECT_TRUE(fails_with(validate(layout.view()), ErrorCode::invalid_argument, part));
     EXPECT_TRUE(fails_with(EngramHasher::create(layout.view()), ErrorCode::invalid_argument, part));
   };
-  refused([](OwnedLayout& l) { l.multipliers[1] = 6; }, "multipliers[1] is 6, but must be odd");
-  refused([](OwnedLayout& l) { l.moduli[0] = 1; }, "moduli[0] is 1, but must be at least 2");
-  refused([](OwnedLayout& l) { l.moduli.pop_back(); }, "the number of moduli is 1, but must be 2");
-  refused([](OwnedLayout& l) { l.rows[0] = 19; },
+  refused([](OwnedEngramLayout& l) { l.multipliers[1] = 6; }, "multipliers[1] is 6, but must be odd");
+  refused([](OwnedEngramLayout& l) { l.moduli[0] = 1; }, "moduli[0] is 1, but must be at least 2");
+  refused([](OwnedEngramLayout& l) { l.moduli.pop_back(); }, "the number of moduli is 1, but must be 2");
+  refused([](OwnedEngramLayout& l) { l.rows[0] = 19; },
           "rows[0] is 19, but must be the sum of the layer's moduli, 18");
-  refused([](OwnedLayout& l) { l.token_map[2] = -3; }, "token_map[2] is -3, but must be from 0 to 4");
-  refused([](OwnedLayout& l) { l.numbers.max_order = 17; },
+  refused([](OwnedEngramLayout& l) { l.token_map[2] = -3; }, "token_map[2] is -3, but must be from 0 to 4");
+  refused([](OwnedEngramLayout& l) { l.numbers.max_order = 17; },
           "the highest order is 17, but must be at most 16");
-  refused([](OwnedLayout& l) { l.numbers.end_of_text_id = 5; }, "end_of_text_id is 5");
+  refused([](OwnedEngramLayout& l) { l.numbers.end_of_text_id = 5; }, "end_of_text_id is 5");
 }
 
 }  // namespace

@@ -139,7 +139,7 @@ class EngramModelTest : public testing::Test {
   }
 
   TinyModel tiny;
-  engram::OwnedLayout layout = engram::layout_from_json(tiny.json["layout"]);
+  OwnedEngramLayout layout = engram::layout_from_json(tiny.json["layout"]);
   Tensor first{"q2_K", 10, 294}, second{"bf16", 30, 309}, joint{"iq4_nl", 20, 294 + 309 + 37};
   TemporaryFolder folder;
 };

@@ -1,21 +1,22 @@
 #include "describe_engram.hpp"
 
 #include "base/error.hpp"
-#include "engram/conventions.hpp"
+#include "llmcore/engram/description.hpp"
 #include "support/console.hpp"
 
 namespace llmcore::cli {
 
 std::vector<Fact> describe_engram(const GgufFile& file) {
-  if (!engram::mentions_engram(file)) return {};
-  const auto model = guarded({}, [&] { return engram::read_stored_model(file); });
+  if (!mentions_engram(file)) return {};
+  const auto model = engram_description(file);
   if (!model) return {fact("engram_error", model.error().message)};
 
   const EngramLayout layout = model->layout.view();
   std::vector<std::string_view> encodings;
   std::uint64_t bytes = 0;
   for (const EngramTableSource& table : model->tables) {
-    const std::string_view encoding = table.format ? table.format->name() : engram::packed_row_encoding;
+    const std::string_view encoding =
+        table.format ? table.format->name() : EngramDescription::packed_row_encoding;
     if (encodings.empty() || encodings.back() != encoding) encodings.push_back(encoding);
     bytes += table.rows * (table.format ? table.format->row_bytes(table.width) : EngramRow::bytes);
   }

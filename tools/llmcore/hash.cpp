@@ -4,10 +4,10 @@
 #include <optional>
 
 #include "base/error.hpp"
-#include "engram/owned_layout.hpp"
 #include "io/json.hpp"
 #include "io/system/file.hpp"
 #include "llmcore/backend/backend.hpp"
+#include "llmcore/engram/description.hpp"
 #include "llmcore/engram/model.hpp"
 #include "llmcore/io/gguf.hpp"
 #include "support/console.hpp"
@@ -18,7 +18,6 @@
 namespace llmcore::cli {
 namespace {
 
-constexpr std::uint64_t max_layout_bytes = std::uint64_t{16} << 20;
 /// Tokens hashed and read at a time, so that only the list of tokens grows with the input.
 constexpr std::size_t most_piece_tokens = 1024;
 constexpr std::size_t most_piece_values = std::size_t{16} << 20;
@@ -79,10 +78,7 @@ Source open_source(const Arguments& arguments) {
     return {model.hasher(), {model.layer_ids().begin(), model.layer_ids().end()}, model};
   }
   if (const auto path = arguments.text("--layout")) {
-    engram::OwnedLayout layout;
-    read_json_file(*path, max_layout_bytes, [&](const Json& json) {
-      layout = engram::layout_from_json(json.find("layout").value_or(json));
-    });
+    const OwnedEngramLayout layout = take(engram_layout_from_file(*path));
     return {take(EngramHasher::create(layout.view(), backend)), layout.layer_ids};
   }
   return {take(EngramHasher::create(deepseek_v41_engram, backend)), {1, 14}};

@@ -5,7 +5,6 @@
 #include "llmcore/io/layout_file.hpp"
 #include "llmcore/quant/shader_source.hpp"
 #include "quant/levels.hpp"
-#include "quant/shader_names.hpp"
 #include "support/console.hpp"
 #include "support/options.hpp"
 #include "support/table.hpp"
@@ -80,11 +79,12 @@ void draw(const Format& format) {
 void emit(const Arguments& arguments, ShaderLanguage language) {
   if (arguments.operands().empty()) wrong_usage("--emit needs a FORMAT");
   const std::optional<std::string> name = arguments.text("--function");
-  if (name) {
-    const auto checked = guarded("--function", [&] { check_shader_name(*name); });
-    if (!checked) wrong_usage("{}", checked.error().message);
-  }
-  print(trimmed(take(emit_decoder(load_format(arguments.operands()[0]), language, name.value_or("")))));
+  if (name == "") wrong_usage("--function: expected an identifier");
+  const auto source = emit_decoder(load_format(arguments.operands()[0]), language, name.value_or(""));
+  // A format that loads is valid, which leaves the name.
+  if (!source && source.error().code == ErrorCode::invalid_argument)
+    wrong_usage("--function: {}", source.error().message);
+  print(trimmed(take(source)));
 }
 
 int run_layout(const Arguments& arguments) {

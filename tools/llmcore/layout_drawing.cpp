@@ -4,7 +4,6 @@
 #include <array>
 #include <cstdint>
 
-#include "base/arithmetic.hpp"
 #include "base/text.hpp"
 #include "quant/block_parts.hpp"
 #include "quant/levels.hpp"
@@ -178,8 +177,7 @@ void add_map(const std::vector<BlockPart>& parts, std::size_t block_bytes, std::
   while (next < bytes.size() && rows.size() < most_map_rows) {
     const Run run = run_from(bytes, next);
     const MapRow& row = rows.emplace_back(row_of(parts, bytes[next], run));
-    for (const Cell& cell : row.cells)
-      bit_width = std::max(bit_width, divide_up(cell.label.size() + 1, cell.bits));
+    for (const Cell& cell : row.cells) bit_width = std::max(bit_width, cell.label.size() / cell.bits + 1);
     heading_width = std::max(heading_width, row.heading.size());
     next += run.count;
   }
