@@ -45,7 +45,7 @@ class Reader {
       for (std::size_t i = first; i < std::min(dispatches_, first + dispatches_per_list); ++i) {
         encoder.dispatch("read", {shape.threads, shape.loads},
                          {{sink_.range(), gpu::Access::write}, gpu::constant(copies_[i % copies_.size()])},
-                         {0x9E3779B9U}, bytes_ / 16 / shape.threads / shape.loads);
+                         0x9E3779B9U, {bytes_ / 16 / shape.threads / shape.loads});
       }
       encoder.submit();
     }
@@ -58,7 +58,7 @@ class Reader {
     for (int turn = 0; turn < 4; ++turn) {
       for (const Shape& shape : shapes) {
         const bool fits = shape.threads <= context_.capabilities().max_threads &&
-                          bytes_ / 16 / shape.threads / shape.loads <= gpu::max_groups_per_axis;
+                          bytes_ / 16 / shape.threads / shape.loads <= gpu::max_workgroups_per_axis;
         const double seconds = fits ? seconds_of([&] { run(shape); }) : least;
         if (seconds < least) fastest = shape;
         least = std::min(least, seconds);

@@ -14,21 +14,26 @@ namespace llmcore::gpu {
 
 /// Buffers are bound at 1, 2, ... Binding 0 stays free, because Metal receives the arguments there.
 inline constexpr std::uint32_t first_binding = 1;
-inline constexpr std::uint32_t max_bindings = 18;
+inline constexpr std::uint32_t max_bindings = 19;
 inline constexpr std::uint32_t max_argument_bytes = 128;
 /// A multiple of every API's alignment for the offset of a binding.
 inline constexpr std::uint64_t binding_alignment = 256;
 /// The most workgroups that any axis of a dispatch has.
-inline constexpr std::uint32_t max_groups_per_axis = 65535;
+inline constexpr std::uint32_t max_workgroups_per_axis = 65535;
 
 struct Capabilities {
   std::string description{};
   std::uint64_t max_binding_bytes = std::uint64_t{1} << 27;  ///< No more than one allocation can hold.
   std::uint32_t max_threads = 128;                           ///< In a workgroup, for any kernel.
   std::uint32_t compute_units = 32;                          ///< An estimate, where the API does not say.
-  bool software = false;        ///< Runs on the CPU, so that compiling costs more than running.
-  bool unified_memory = false;  ///< Whether `MemoryKind::device` is mapped too.
-  bool integer_dot = false;     ///< Whether the shader `product_dot` can run.
+  /// The multiply-adds that one submission may hold. Drivers end one that takes seconds, and lose the device.
+  std::uint64_t submission_work = std::uint64_t{1} << 34;
+  /// The turns that all loops of a thread may make together.
+  std::uint64_t max_loop_turns = UINT64_MAX;
+  bool packs_nearest_halves = false;  ///< Whether `packHalf2x16` is known to round to nearest.
+  bool software = false;              ///< Runs on the CPU, so that compiling costs more than running.
+  bool unified_memory = false;        ///< Whether `MemoryKind::device` is mapped too.
+  bool integer_dot = false;           ///< Whether the shader `product_dot` can run.
   /// The shader that multiplies 16 x 16 cooperative matrices on subgroups of 32. Empty if none can run.
   std::string_view matrix_shader{};
 };
@@ -64,7 +69,7 @@ struct Dispatch {
   const Pipeline* pipeline = nullptr;
   std::span<const Extent> bindings{};  ///< All that the shader declares: aligned, and none empty.
   std::span<const std::byte> arguments{};
-  std::array<std::uint32_t, 2> groups{1, 1};
+  std::array<std::uint32_t, 2> workgroups{1, 1};
 };
 
 /// Commands for one submission at a time, used by one thread at a time. Commands may overlap on the

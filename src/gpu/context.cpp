@@ -1,6 +1,8 @@
 #include "gpu/context.hpp"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstring>
 #include <utility>
 
@@ -23,12 +25,13 @@ Context::Context(std::shared_ptr<Api> api)
       heap_(*api_) {}
 
 const Pipeline& Context::pipeline(std::string_view shader, const Constants& constants) {
-  const std::string_view key = as_text(std::as_bytes(constants.span()));
+  const auto words = std::bit_cast<std::array<std::uint32_t, sizeof(Constants) / 4>>(constants);
+  const std::string_view key = as_text(std::as_bytes(std::span(words)));
   std::unique_lock lock(pipelines_mutex_);
   auto& variants = pipelines_[shader];
   if (const auto known = variants.find(key); known != variants.end()) return *known->second;
   lock.unlock();  // Compiling is slow, and other threads may need only what is already here.
-  std::unique_ptr<Pipeline> compiled = api_->compile(shader, constants.span());
+  std::unique_ptr<Pipeline> compiled = api_->compile(shader, words);
   lock.lock();
   return *variants.emplace(key, std::move(compiled)).first->second;
 }
@@ -66,18 +69,6 @@ void Context::write(const Extent& target, std::uint64_t offset, std::span<const 
 
 void Context::clear(const Extent& target) {
   fill(target, [](std::span<std::byte> part, std::uint64_t) { std::memset(part.data(), 0, part.size()); });
-}
-
-void Context::read(const Extent& source, std::span<std::byte> bytes) {
-  const std::lock_guard lock(transfer_mutex_);
-  const std::uint64_t step = std::min<std::uint64_t>(staging_bytes, round_up(bytes.size(), 4));
-  const std::unique_ptr<Memory> staging = api_->allocate(step, MemoryKind::download);
-  for (std::uint64_t done = 0; done < bytes.size(); done += step) {
-    const std::uint64_t length = std::min<std::uint64_t>(step, bytes.size() - done);
-    const std::uint64_t padded = round_up(length, 4);
-    copy_and_wait({source.memory, source.offset + done, padded}, {staging.get(), 0, padded});
-    std::memcpy(bytes.data() + done, staging->mapped(), length);
-  }
 }
 
 }  // namespace llmcore::gpu

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -13,39 +11,9 @@
 
 #include "gpu/api.hpp"
 #include "gpu/heap.hpp"
+#include "gpu/shader_interface.hpp"
 
 namespace llmcore::gpu {
-
-/// The low 32 bits of an integer, a flag or an enumerator, as shaders take them.
-struct Word {
-  Word() = default;
-  template <typename Integer>
-  Word(Integer integer) : bits(static_cast<std::uint32_t>(integer)) {}
-  Word(float) = delete;
-
-  std::uint32_t bits = 0;
-};
-
-/// A list of words that never allocates.
-template <std::size_t capacity>
-class Words {
- public:
-  Words() = default;
-  Words(std::initializer_list<Word> words) { add(words); }
-
-  void add(std::initializer_list<Word> words) {
-    for (const Word word : words) words_.at(size_++) = word.bits;
-  }
-  std::span<const std::uint32_t> span() const { return {words_.data(), size_}; }
-
- private:
-  std::array<std::uint32_t, capacity> words_{};
-  std::size_t size_ = 0;
-};
-
-/// A shader's constants in the order of their ids, the number of threads first.
-using Constants = Words<80>;
-using Arguments = Words<max_argument_bytes / 4>;
 
 /// What all work on one device shares. Safe to call from any thread.
 class Context {
@@ -65,7 +33,6 @@ class Context {
   /// Transfers that wait for their end, for memory that no submission is writing. They start at a multiple
   /// of 4, and may touch the bytes up to the next one.
   void write(const Extent& target, std::uint64_t offset, std::span<const std::byte> bytes);
-  void read(const Extent& source, std::span<std::byte> bytes);
   void clear(const Extent& target);
 
  private:

@@ -124,11 +124,12 @@ class GpuDevice final : public compute::Device {
   }
 
   std::shared_ptr<const compute::DeviceMatrix> prepare(const MatrixView& view) override {
-    return std::make_shared<GpuMatrix>(shared_from_this(), context_, executor_.get(), view, false);
+    return std::make_shared<GpuMatrix>(shared_from_this(), context_, executor_.get(), view);
   }
 
+  // The bytes have to be copied anyway, and every kernel reads the planar form.
   std::shared_ptr<const compute::DeviceMatrix> in_place(const MatrixView& view) override {
-    return std::make_shared<GpuMatrix>(shared_from_this(), context_, executor_.get(), view, true);
+    return prepare(view);
   }
 
   std::unique_ptr<compute::Queue> make_queue() override { return std::make_unique<GpuQueue>(context_); }

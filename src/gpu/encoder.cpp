@@ -1,5 +1,7 @@
 #include "gpu/encoder.hpp"
 
+#include <cstring>
+#include <exception>
 #include <utility>
 
 #include "base/arithmetic.hpp"
@@ -10,6 +12,9 @@ namespace {
 
 /// Past this many uses, a barrier costs less than comparing with them all.
 constexpr std::size_t max_unordered = 256;
+/// What a view has room for.
+constexpr std::size_t max_stride = (shader::no_view >> shader::view_offset_bits) - 1;
+static_assert(binding_alignment / 4 == 1U << shader::view_offset_bits);
 
 bool conflict(const Binding& a, const Binding& b) {
   return a.range.memory == b.range.memory && (a.access == Access::write || b.access == Access::write) &&
@@ -20,63 +25,117 @@ bool is_tracked(const Binding& binding) { return binding.range.memory && binding
 
 }  // namespace
 
+Encoder::Encoder(Context& context) : context_(context) {
+  submissions_.push_back(context.api().make_commands());
+}
+
 void Encoder::begin() {
+  recorded_ = 0;
+  begin_submission();
+}
+
+void Encoder::begin_submission() {
+  if (recorded_ == submissions_.size()) submissions_.push_back(context_.api().make_commands());
+  submissions_[recorded_++]->begin();
   unordered_.clear();
-  commands_->begin();
+  work_ = 0;
 }
 
-void Encoder::release() {
-  outgrown_.clear();
-  held_.clear();
+void Encoder::submit() {
+  try {
+    for (submitted_ = 0; submitted_ < recorded_; ++submitted_) submissions_[submitted_]->submit();
+  } catch (...) {
+    wait();
+    throw;
+  }
 }
 
-Binding Encoder::bind(const Vectors& vectors, std::size_t count, std::size_t width, Access access) const {
+void Encoder::wait() {
+  std::exception_ptr failure;
+  for (const auto& submission : std::span(submissions_).first(std::exchange(submitted_, 0))) {
+    try {
+      submission->wait();
+    } catch (...) {
+      if (!failure) failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+Binding Encoder::bind_elements(const Vectors& vectors, std::size_t elements, Access access) const {
   if (!vectors) return {};
-  const std::size_t bytes = 4 * ((count - 1) * vectors.stride + width);
-  if (bytes > context_.binding_limit()) {
+  if (4 * elements > context_.binding_limit()) {
     fail(ErrorCode::limit_exceeded,
-         "an operation needs {} bytes of one buffer, but this device binds at most {}", bytes,
+         "an operation needs {} bytes of one buffer, but this device binds at most {}", 4 * elements,
          context_.binding_limit());
+  }
+  const std::size_t stride = vectors.stride < elements ? vectors.stride : 0;
+  if (stride > max_stride) {
+    fail(ErrorCode::limit_exceeded, "indexed vectors on a GPU have a stride of at most {}, not {}",
+         max_stride, stride);
   }
   const std::size_t lead = 4 * vectors.start % binding_alignment;
   // Whole vec4s, which shaders load at the end of an input too.
-  const Extent range{vectors.memory, 4 * vectors.start - lead, round_up(lead + bytes, 16)};
-  return {range, access, lead / 4, vectors.stride};
+  const Extent range{vectors.memory, 4 * vectors.start - lead, round_up(lead + 4 * elements, 16)};
+  return {range, access, static_cast<std::uint32_t>(stride << shader::view_offset_bits | lead / 4)};
 }
 
-void Encoder::order_after_earlier(std::initializer_list<Binding> uses) {
+std::size_t Encoder::most_vectors(std::initializer_list<std::size_t> strides, std::size_t work) const {
+  std::size_t most = capabilities().submission_work / work;
+  for (const std::size_t stride : strides) {
+    if (stride > 0)
+      most = std::min<std::size_t>(most, stride > max_stride ? 1 : context_.binding_limit() / 4 / stride);
+  }
+  return std::max<std::size_t>(most, 1);
+}
+
+void Encoder::require_loop_turns(std::size_t turns, std::string_view operation, std::size_t length) const {
+  if (turns <= capabilities().max_loop_turns) return;
+  fail(ErrorCode::limit_exceeded,
+       "{} over {} values is too long for this device, which ends loops after {} turns", operation, length,
+       capabilities().max_loop_turns);
+}
+
+Commands& Encoder::commands_for(std::initializer_list<Binding> uses, std::size_t work) {
+  if (work_ > 0 && work_ + work > capabilities().submission_work) begin_submission();
+  work_ += work;
+  Commands& commands = *submissions_[recorded_ - 1];
   const auto depends = [&](const Binding& use) {
     return is_tracked(use) && std::any_of(unordered_.begin(), unordered_.end(),
                                           [&](const Binding& earlier) { return conflict(use, earlier); });
   };
   if (unordered_.size() > max_unordered || std::any_of(uses.begin(), uses.end(), depends)) {
-    commands_->barrier();
+    commands.barrier();
     unordered_.clear();
   }
   std::copy_if(uses.begin(), uses.end(), std::back_inserter(unordered_), is_tracked);
+  return commands;
 }
 
-void Encoder::dispatch(std::string_view shader, const Constants& constants,
-                       std::initializer_list<Binding> bindings, const Arguments& arguments,
-                       std::size_t groups) {
-  const Pipeline& pipeline = context_.pipeline(shader, constants);
-  order_after_earlier(bindings);
-  // The output stands in for unused buffers: whatever they are declared as, it is already ordered.
+void Encoder::dispatch(const Pipeline& pipeline, std::initializer_list<Binding> bindings,
+                       std::span<const std::byte> arguments, Grid grid) {
+  std::array<std::uint32_t, max_argument_bytes / 4> words{};
+  std::memcpy(words.data(), arguments.data(), arguments.size());
+  std::size_t word_count = arguments.size() / 4;
   std::array<Extent, max_bindings> ranges;
-  std::transform(bindings.begin(), bindings.end(), ranges.begin(), [&](const Binding& binding) {
-    return binding.range.memory ? binding.range : bindings.begin()->range;
-  });
-  const std::size_t rows = divide_up(groups, max_groups_per_axis);
-  commands_->dispatch(
-      {&pipeline,
-       std::span(ranges).first(bindings.size()),
-       std::as_bytes(arguments.span()),
-       {static_cast<std::uint32_t>(divide_up(groups, rows)), static_cast<std::uint32_t>(rows)}});
+  std::size_t range_count = 0;
+  for (const Binding& binding : bindings) {
+    // The output stands in for unused buffers: whatever they are declared as, it is already ordered.
+    ranges.at(range_count++) = binding.range.memory ? binding.range : bindings.begin()->range;
+    if (binding.access != Access::constant)
+      words.at(word_count++) = binding.range.memory ? binding.view : shader::no_view;
+  }
+  const std::size_t rows = divide_up(grid.workgroups, max_workgroups_per_axis);
+  commands_for(bindings, grid.work)
+      .dispatch(
+          {&pipeline,
+           std::span(ranges).first(range_count),
+           std::as_bytes(std::span(words).first(word_count)),
+           {static_cast<std::uint32_t>(divide_up(grid.workgroups, rows)), static_cast<std::uint32_t>(rows)}});
 }
 
 void Encoder::copy(const Extent& from, const Extent& to) {
-  order_after_earlier({{from, Access::read}, {to, Access::write}});
-  commands_->copy(from, to);
+  commands_for({{from, Access::read}, {to, Access::write}}, value_work * from.bytes / 4).copy(from, to);
 }
 
 Extent Encoder::scratch(Scratch purpose, std::size_t bytes) {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -60,7 +61,7 @@ struct Vectors {
 };
 
 enum class Access {
-  constant,  ///< Read, and never written by a submission.
+  constant,  ///< Weights, which no submission writes. They come last among bindings, and have no view.
   read,
   write,  ///< And perhaps read.
 };
@@ -69,62 +70,87 @@ struct Binding {
   /// Null for a buffer that the shader declares but will not touch.
   Extent range{};
   Access access = Access::read;
-  /// Where the vectors lie within the range.
-  Word offset{};
-  Word stride{};
+  /// Where the vectors lie within the range, as shaders/arguments.inc says.
+  std::uint32_t view = 0;
 };
 
 inline Binding constant(const Allocation& allocation) { return {allocation.range(), Access::constant}; }
 
-/// Records one submission at a time, with barriers only where one command depends on another.
+/// The size of a dispatch.
+struct Grid {
+  std::size_t workgroups = 0;
+  std::size_t work = 0;  ///< Its time, as so many multiply-adds of a large product.
+};
+
+/// The work of passing one value through a kernel that is no product.
+inline constexpr std::size_t value_work = 32;
+
+/// Calls `body(first, count)` for chunks of `total` things, `step` at a time.
+template <typename Body>
+void for_each_chunk(std::size_t total, std::size_t step, const Body& body) {
+  for (std::size_t first = 0; first < total; first += step) body(first, std::min(step, total - first));
+}
+
+/// Records one list of commands at a time, with barriers only where one command depends on another. A list
+/// goes to the device in as many submissions as keep each of them short.
 class Encoder {
  public:
   /// Memory that lasts from the command that writes it to the commands that read it.
-  enum class Scratch { gate, halves, vector_scales, logits };
+  enum class Scratch { gate, sums, routes, halves, vector_scales, logits };
 
-  explicit Encoder(Context& context) : context_(context), commands_(context.api().make_commands()) {}
+  explicit Encoder(Context& context);
 
   const Capabilities& capabilities() const { return context_.capabilities(); }
 
   void begin();
-  void submit() { commands_->submit(); }
-  void wait() { commands_->wait(); }
-  /// Lets go of what the last submission needed. It has ended, or never started.
-  void release();
+  /// If either fails, nothing is left running.
+  void submit();
+  void wait();
+  /// Lets go of what the last list needed. It has ended, or never started.
+  void release() { outgrown_.clear(); }
 
   /// Binds `count` vectors of `width`.
-  Binding bind(const Vectors& vectors, std::size_t count, std::size_t width, Access access) const;
+  Binding bind(const Vectors& vectors, std::size_t count, std::size_t width, Access access) const {
+    return bind_elements(vectors, (count - 1) * vectors.stride + width, access);
+  }
   /// Binds up to the end of the buffer, for vectors that are found through indices.
   Binding bind_all(const Vectors& vectors, Access access) const {
-    return bind(vectors, 1, vectors.size, access);
+    return bind_elements(vectors, vectors.size, access);
   }
 
-  /// Calls `body(first, count)` for runs of vectors few enough that any of these strides can be bound.
-  template <typename Body>
-  void for_each_batch(std::size_t count, std::initializer_list<std::size_t> strides, const Body& body) const {
-    const std::size_t step = std::max<std::size_t>(1, context_.binding_limit() / 4 / std::max(strides));
-    for (std::size_t first = 0; first < count; first += step) body(first, std::min(step, count - first));
-  }
+  /// How many vectors, but at least one, fit a binding at any of these strides and a submission at `work`
+  /// each.
+  std::size_t most_vectors(std::initializer_list<std::size_t> strides, std::size_t work = 1) const;
+  /// Refuses `operation`, over `length` values, if the device would cut its loops short.
+  void require_loop_turns(std::size_t turns, std::string_view operation, std::size_t length) const;
 
-  /// The first binding is one that the shader writes.
+  /// The first binding is one that the shader writes. `arguments` is a struct of shaders/arguments.inc.
+  template <typename Arguments>
   void dispatch(std::string_view shader, const Constants& constants, std::initializer_list<Binding> bindings,
-                const Arguments& arguments, std::size_t groups);
+                const Arguments& arguments, Grid grid) {
+    dispatch(context_.pipeline(shader, constants), bindings, std::as_bytes(std::span(&arguments, 1)), grid);
+  }
   void copy(const Extent& from, const Extent& to);
 
   Extent scratch(Scratch purpose, std::size_t bytes);
-  /// Keeps an object alive until `release`.
-  void hold(std::shared_ptr<const void> object) { held_.push_back(std::move(object)); }
 
  private:
-  void order_after_earlier(std::initializer_list<Binding> uses);
+  Binding bind_elements(const Vectors& vectors, std::size_t elements, Access access) const;
+  void dispatch(const Pipeline& pipeline, std::initializer_list<Binding> bindings,
+                std::span<const std::byte> arguments, Grid grid);
+  void begin_submission();
+  /// Where the next command goes, after any barrier that it needs.
+  Commands& commands_for(std::initializer_list<Binding> uses, std::size_t work);
 
   Context& context_;
-  std::array<Allocation, 4> scratch_;
+  std::array<Allocation, 6> scratch_;
   std::vector<Allocation> outgrown_;
-  std::vector<std::shared_ptr<const void>> held_;
   /// What has been read and written since the last barrier.
   std::vector<Binding> unordered_;
-  std::unique_ptr<Commands> commands_;
+  std::vector<std::unique_ptr<Commands>> submissions_;
+  std::size_t recorded_ = 0;  ///< How many of them the list has.
+  std::size_t submitted_ = 0;
+  std::size_t work_ = 0;  ///< In the last one.
 };
 
 }  // namespace llmcore::gpu

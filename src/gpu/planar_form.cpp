@@ -5,16 +5,16 @@
 #include <cmath>
 #include <cstring>
 #include <numeric>
+#include <span>
 
 #include "base/arithmetic.hpp"
 
 namespace llmcore::gpu {
 namespace {
 
-constexpr std::size_t codebook_capacity = 256;
-constexpr std::size_t unit_quads = unit_columns / 4;
-/// Integer dot products take this many columns at a time, under one scale.
-constexpr std::size_t piece_columns = 16;
+static_assert(TopExponent{shader::top_ieee} == TopExponent::ieee &&
+              TopExponent{shader::top_last_is_nan} == TopExponent::last_is_nan &&
+              TopExponent{shader::top_minus_zero_is_nan} == TopExponent::minus_zero_is_nan);
 
 std::uint32_t bits_of(ItemType type) { return type == ItemType::u8 ? 8 : type == ItemType::f32 ? 32 : 16; }
 
@@ -28,8 +28,12 @@ float to_float(ItemType type, std::uint32_t bits) {
   return type == ItemType::f16 ? f16_to_float(half) : bf16_to_float(half);
 }
 
-/// The longest stretch of a unit within which a value for every `length` columns never changes.
-std::uint32_t span_of(std::size_t length) { return std::gcd(length, unit_columns); }
+/// The signed 8-bit float that the elements of a format are, if any.
+std::optional<NumberLayout> float8_of(const Format& format) {
+  const NumberLayout* number = format.layout() ? &format.layout()->element.number : format.number();
+  if (!number || number->is_integer() || !number->is_signed() || number->bits() != 8) return std::nullopt;
+  return *number;
+}
 
 PlanarForm form_of_blocks(const PlanarFormat& format) {
   PlanarForm form{.multiplier = format.multiplier,
@@ -42,8 +46,9 @@ PlanarForm form_of_blocks(const PlanarFormat& format) {
 
   std::uint32_t end = 0;
   const auto place = [&](ItemType type, std::size_t length, std::int32_t bias) {
-    const Run run{type, span_of(length), static_cast<std::uint32_t>(round_up(end, bits_of(type))), bias};
-    end = run.first_bit + unit_columns / run.span * bits_of(type);
+    const auto columns = static_cast<std::uint32_t>(std::gcd(length, unit_columns));
+    const Run run{type, columns, static_cast<std::uint32_t>(round_up(end, bits_of(type))), bias};
+    end = run.first_bit + unit_columns / run.columns * bits_of(type);
     return run;
   };
   form.scale = place(item_type(format.scale_type), format.block_length, 0);
@@ -58,19 +63,29 @@ PlanarForm form_of_blocks(const PlanarFormat& format) {
 
 /// Other numbers, and blocks whose groups cut through a quad, are held as their F32 values.
 PlanarForm form_of_numbers(const Format& format) {
-  const ItemType type = format == numbers::f16    ? ItemType::f16
-                        : format == numbers::bf16 ? ItemType::bf16
-                                                  : ItemType::f32;
+  const ItemType type = format == numbers::f16                 ? ItemType::f16
+                        : format == numbers::bf16              ? ItemType::bf16
+                        : format.number() && float8_of(format) ? ItemType::u8
+                                                               : ItemType::f32;
   return {.number_type = type, .low_bits = bits_of(type)};
 }
 
-/// The greatest magnitude of an unscaled weight.
-float largest_code(const PlanarForm& form) {
-  float largest = 0;
-  for (const float value : form.codebook) largest = std::max(largest, std::abs(value));
-  if (!form.codebook.empty()) return largest;
-  const int last = (1 << form.code_vectors()) - 1;
-  return static_cast<float>(std::max(std::abs(form.bias), std::abs(form.multiplier * last - form.bias)));
+/// Multiplies F16 values by a power of two, so that no driver finds a subnormal one to flush, and returns its
+/// inverse. Where the greatest forbids that, those that stay subnormal are under 2^-29 of it.
+float scale_up(std::span<std::uint16_t> halves) {
+  constexpr unsigned top = 0x7C00;
+  unsigned greatest = 0;
+  for (const unsigned half : halves) greatest = std::max(greatest, (half & top) == top ? 0 : half & top);
+  const unsigned shift = std::min(10U, 30 - (greatest >> 10));
+  const auto gain = static_cast<float>(1U << shift);
+  for (std::uint16_t& half : halves) {
+    if ((half & top) == 0) {
+      half = float_to_f16(f16_to_float(half) * gain);
+    } else if ((half & top) != top) {
+      half += shift << 10;
+    }
+  }
+  return 1 / gain;
 }
 
 /// The power of two that brings `peak` to between 2^14 and 2^15.
@@ -104,13 +119,34 @@ void pack_plane(std::uint32_t bits, const std::uint32_t* quads, std::uint32_t sh
 
 }  // namespace
 
-void PlanarForm::add_to(Constants& constants, bool preload) const {
-  constants.add({number_type, low_bits, high_bits, multiplier, bias, !codebook.empty(), has_column_field,
-                 scale_words, std::bit_cast<std::uint32_t>(min_multiplier)});
-  for (const Run& run : {scale, minimum, sub_scale, sub_minimum}) {
-    constants.add({run.type, run.span, run.first_bit, run.bias});
-  }
-  constants.add({preload});
+Constants PlanarForm::constants() const {
+  const auto packed = [](const Run& run) {
+    return static_cast<std::uint32_t>(run.type) | run.columns << 8 | run.first_bit << 16;
+  };
+  const NumberLayout number = float8.value_or(NumberLayout{});
+  return {.number_type = number_type,
+          .low_bits = low_bits,
+          .high_bits = high_bits,
+          .multiplier = multiplier,
+          .code_bias = bias,
+          .has_codebook = !codebook.empty(),
+          .float8_mantissa_bits = float8 ? number.mantissa_bits : 0,
+          .float8_exponent_bias =
+              float8 ? number.exponent_bias.value_or((1 << (number.exponent_bits - 1)) - 1) : 0,
+          .float8_top = number.top,
+          .has_column_scales = has_column_scales,
+          .has_factors = has_factors,
+          .scale_words = scale_words,
+          .min_multiplier_bits = std::bit_cast<std::uint32_t>(min_multiplier),
+          .scale_run = packed(scale),
+          .minimum_run = packed(minimum),
+          .sub_scale_run = packed(sub_scale),
+          .sub_minimum_run = packed(sub_minimum),
+          .sub_scale_bias = sub_scale.bias,
+          .sub_minimum_bias = sub_minimum.bias,
+          .byte_factor_bits = std::bit_cast<std::uint32_t>(bytes.value_or(ByteForm{}).factor),
+          .byte_offset_bits = std::bit_cast<std::uint32_t>(bytes.value_or(ByteForm{}).offset),
+          .level_count = std::max<std::size_t>(1, codebook.size())};
 }
 
 /// One row on its way into a tile.
@@ -119,9 +155,11 @@ struct PlanarPacker::Row {
   std::vector<std::uint32_t> words{};
   std::vector<std::uint32_t> scales{}, minimums{};
   std::vector<std::uint8_t> sub_scales{}, sub_minimums{};
+  std::vector<std::uint16_t> halves{};
   std::vector<float> values{};
   float scale = 1;
   float gain = 1;
+  float factor = 1;
 };
 
 PlanarPacker::PlanarPacker(const MatrixView& view)
@@ -130,11 +168,22 @@ PlanarPacker::PlanarPacker(const MatrixView& view)
       extractor_(make_planar_extractor(view.format)) {
   if (extractor_ && extractor_->format().group_length % 4 != 0) extractor_ = nullptr;
   if (const RowScaledLayout* layout = view.format.row_scaled()) {
-    form_ = {.bias = 128, .has_column_field = layout->column_field, .bytes = ByteForm{}};
-    return;
+    form_ = {.bias = 128, .has_column_scales = layout->column_field, .bytes = ByteForm{}};
+  } else {
+    form_ = extractor_ ? form_of_blocks(extractor_->format()) : form_of_numbers(view.format);
   }
-  form_ = extractor_ ? form_of_blocks(extractor_->format()) : form_of_numbers(view.format);
-  if (!extractor_ || extractor_->format().group_length % piece_columns != 0) return;
+  form_.has_factors = !view.factors.empty();
+  if (form_.low_bits == 8) form_.float8 = float8_of(view.format);
+  if (form_.float8) form_.codebook.clear();
+  for (std::int32_t code = 0; form_.low_bits <= 8 && code < 1 << form_.code_vectors(); ++code) {
+    const float value = form_.float8              ? to_float(*form_.float8, code)
+                        : !form_.codebook.empty() ? form_.codebook[code]
+                                                  : static_cast<float>(form_.multiplier * code - form_.bias);
+    magnitudes_.push_back(greater_finite(0, std::abs(value)));
+  }
+  largest_code_ = std::accumulate(magnitudes_.begin(), magnitudes_.end(), 0.0F, greater_finite);
+
+  if (!extractor_ || form_.float8 || extractor_->format().group_length % shader::group_columns != 0) return;
   if (form_.codebook.empty()) {
     const std::int32_t flipped = form_.low_bits == 8 ? 128 * form_.multiplier : 0;
     form_.bytes = {static_cast<float>(form_.multiplier), static_cast<float>(flipped - form_.bias)};
@@ -147,18 +196,27 @@ PlanarPacker::PlanarPacker(const MatrixView& view)
 std::vector<std::uint32_t> PlanarPacker::tables() const {
   std::vector<std::uint32_t> words;
   if (!form_.codebook.empty()) {
-    words.resize(2 * codebook_capacity);
+    words.resize(std::size_t{2} * shader::codebook_capacity);
     std::memcpy(words.data(), form_.codebook.data(), form_.codebook.size() * sizeof(float));
-    std::copy(levels_.begin(), levels_.end(), words.begin() + codebook_capacity);
-  } else if (form_.has_column_field) {
+    std::copy(levels_.begin(), levels_.end(), words.begin() + shader::codebook_capacity);
+  } else if (form_.has_column_scales) {
     words.resize(row_units_ * unit_columns);
-    const std::byte* field =
+    const std::byte* scales =
         view_.bytes.data() + view_.format.row_scaled()->column_field_offset(view_.rows, view_.columns);
     for (std::size_t i = 0; i < view_.columns; ++i) {
-      words[i] = std::bit_cast<std::uint32_t>(read_number(numbers::f16, field + 2 * i));
+      words[i] = std::bit_cast<std::uint32_t>(read_number(numbers::f16, scales + 2 * i));
     }
   }
   return words;
+}
+
+/// A bound on the magnitude of these codes' values. It is tight for floats, whose range would else exceed
+/// F16's.
+float PlanarPacker::largest_code(const std::uint8_t* codes, std::size_t count) const {
+  if (!form_.float8 && form_.codebook.size() < shader::codebook_capacity) return largest_code_;
+  float largest = 0;
+  for (std::size_t i = 0; i < count; ++i) largest = std::max(largest, magnitudes_[codes[i]]);
+  return largest;
 }
 
 void PlanarPacker::read_blocks(std::size_t index, Row& row) const {
@@ -169,9 +227,10 @@ void PlanarPacker::read_blocks(std::size_t index, Row& row) const {
   row.minimums.resize(blocks);
   row.sub_scales.resize(blocks * groups);
   row.sub_minimums.resize(blocks * groups);
-  extractor_->extract(view_.bytes.data() + index * view_.format.row_bytes(view_.columns), view_.columns,
-                      {reinterpret_cast<std::uint8_t*>(row.words.data()), row.sub_scales.data(),
-                       row.sub_minimums.data(), row.scales.data(), row.minimums.data()});
+  auto* const codes = reinterpret_cast<std::uint8_t*>(row.words.data());
+  extractor_->extract(
+      view_.bytes.data() + index * view_.format.row_bytes(view_.columns), view_.columns,
+      {codes, row.sub_scales.data(), row.sub_minimums.data(), row.scales.data(), row.minimums.data()});
 
   const auto magnitude = [&](const Run& run, std::uint32_t bits, const Run& sub_run,
                              const std::uint8_t* sub_codes) {
@@ -182,9 +241,9 @@ void PlanarPacker::read_blocks(std::size_t index, Row& row) const {
     }
     return std::abs(to_float(run.type, bits)) * static_cast<float>(largest);
   };
-  const float code = largest_code(form_);
   float peak = 0;
   for (std::size_t i = 0; i < blocks; ++i) {
+    const float code = largest_code(codes + i * format.block_length, format.block_length);
     const float scale = magnitude(form_.scale, row.scales[i], form_.sub_scale, &row.sub_scales[i * groups]);
     const float minimum =
         magnitude(form_.minimum, row.minimums[i], form_.sub_minimum, &row.sub_minimums[i * groups]);
@@ -195,12 +254,21 @@ void PlanarPacker::read_blocks(std::size_t index, Row& row) const {
 
 void PlanarPacker::read_numbers(std::size_t index, Row& row) const {
   const std::size_t row_bytes = view_.format.row_bytes(view_.columns);
-  if (form_.number_type != ItemType::f32) {
-    std::memcpy(row.words.data(), view_.bytes.data() + index * row_bytes, row_bytes);
-    if (form_.number_type == ItemType::f16) return;
+  const std::byte* const stored = view_.bytes.data() + index * row_bytes;
+  if (form_.number_type == ItemType::f16) {
+    row.halves.resize(view_.columns);
+    std::memcpy(row.halves.data(), stored, row_bytes);
+    row.scale = scale_up(row.halves);
+    std::memcpy(row.words.data(), row.halves.data(), row_bytes);
+    return;
+  }
+  if (form_.number_type != ItemType::f32) std::memcpy(row.words.data(), stored, row_bytes);
+  if (form_.float8) {
+    row.gain = gain_for(largest_code(reinterpret_cast<const std::uint8_t*>(stored), view_.columns));
+    return;
   }
   row.values.resize(view_.columns);
-  detail::decode_row(view_, index, row.values.data());
+  detail::decode_stored_row(view_, index, row.values.data());
   if (form_.number_type == ItemType::f32) {
     std::memcpy(row.words.data(), row.values.data(), view_.columns * sizeof(float));
   }
@@ -227,7 +295,7 @@ void PlanarPacker::pack_codes(const Row& row, std::uint32_t* codes) const {
     return;
   }
   for (std::size_t unit = 0; unit < row_units_; ++unit, codes += form_.code_vectors() * vector_stride) {
-    const std::uint32_t* quads = &row.words[unit * unit_quads];
+    const std::uint32_t* quads = &row.words[unit * shader::unit_quads];
     pack_plane(form_.low_bits, quads, 0, codes);
     pack_plane(form_.high_bits, quads, form_.low_bits, codes + form_.low_bits * vector_stride);
   }
@@ -236,16 +304,18 @@ void PlanarPacker::pack_codes(const Row& row, std::uint32_t* codes) const {
 void PlanarPacker::pack_scales(const Row& row, std::uint32_t* scales) const {
   scales[0] = std::bit_cast<std::uint32_t>(row.scale);
   scales[tile_rows] = std::bit_cast<std::uint32_t>(row.gain);
+  if (form_.has_factors) scales[2 * tile_rows] = std::bit_cast<std::uint32_t>(row.factor);
   if (!extractor_) return;
   const auto pack_run = [&](const Run& run, const auto& items, std::size_t length) {
     if (!run.present()) return;
     const std::size_t bits = bits_of(run.type);
-    const int shift = std::countr_zero(run.span);
+    const int shift = std::countr_zero(run.columns);
     std::size_t column = 0;
     for (const std::uint32_t item : items) {
-      for (const std::size_t end = column + length; column < end; column += run.span) {
+      for (const std::size_t end = column + length; column < end; column += run.columns) {
         const std::size_t bit = run.first_bit + (column % unit_columns >> shift) * bits;
-        scales[(2 + column / unit_columns * form_.scale_words + bit / 32) * tile_rows] |= item << bit % 32;
+        scales[(header_words() + column / unit_columns * form_.scale_words + bit / 32) * tile_rows] |=
+            item << bit % 32;
       }
     }
   };
@@ -258,7 +328,7 @@ void PlanarPacker::pack_scales(const Row& row, std::uint32_t* scales) const {
 
 void PlanarPacker::pack_tile(std::size_t tile, std::uint32_t* codes, std::uint32_t* scales) const {
   Row row;
-  row.words.resize(row_units_ * std::max(unit_quads, std::size_t{4} * form_.low_bits));
+  row.words.resize(row_units_ * std::max(shader::unit_quads, 4 * form_.low_bits));
   for (std::size_t i = 0, index = tile * tile_rows; i < tile_rows && index < view_.rows; ++i, ++index) {
     if (extractor_) {
       read_blocks(index, row);
@@ -267,6 +337,7 @@ void PlanarPacker::pack_tile(std::size_t tile, std::uint32_t* codes, std::uint32
     } else {
       read_numbers(index, row);
     }
+    row.factor = view_.factor_of(index);
     pack_codes(row, codes + 4 * i);
     pack_scales(row, scales + i);
   }

@@ -2,40 +2,46 @@
 
 // The GPU's planar form, which shaders/planar.glsl reads.
 //
-// A unit is 128 columns of one row, and a tile is 32 rows. A matrix becomes two arrays, in which the rows of
+// A tile is 32 rows. A unit is what a thread loads at once: four slices, or 128 columns, of one row.
+// A matrix becomes two arrays, in which the rows of
 // a tile alternate, so that 32 threads with a row each load consecutive bytes:
 //
 //   codes    tables, then [tile][unit][vector of 16 bytes][row]
-//   scales   [tile]{row scale [row], gain [row], [unit][word][row]}
+//   scales   [tile]{row scale [row], gain [row], perhaps factor [row], [unit][word][row]}
 //
 // Codes are split into a low and a high plane of 1, 2, 4 or 8 bits, each taking that many vectors of a unit.
 // Four neighbouring codes, a quad, lie at the same bits of a word's four bytes, so a shift and a mask give
 // the operand of an integer dot product. Plain numbers lie in order. The words of scales hold up to four
 // runs, still in their stored types. A row's gain is the power of two that brings its weights into the range
-// of F16. The tables are a codebook with its integer levels, or a column field, or nothing.
+// of F16. The tables are a codebook with its integer levels, or column scales, or nothing.
 
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "compute/planar.hpp"
-#include "gpu/context.hpp"
+#include "gpu/shader_interface.hpp"
 #include "llmcore/quant/matrix_view.hpp"
 
 namespace llmcore::gpu {
 
-inline constexpr std::size_t tile_rows = 32;
-inline constexpr std::size_t unit_columns = 128;
+inline constexpr std::size_t tile_rows = shader::tile_rows;
+inline constexpr std::size_t unit_columns = shader::unit_columns;
 
-enum class ItemType : std::uint32_t { none, u8, f16, bf16, f32 };
+enum class ItemType : std::uint32_t {
+  none = shader::type_none,
+  u8 = shader::type_u8,
+  f16 = shader::type_f16,
+  bf16 = shader::type_bf16,
+  f32 = shader::type_f32
+};
 
-/// Where a unit keeps one kind of scale: an item for every `span` columns.
+/// Where a unit keeps one kind of scale: an item for every so many `columns`.
 struct Run {
   ItemType type = ItemType::none;
-  std::uint32_t span = unit_columns;
+  std::uint32_t columns = unit_columns;
   std::uint32_t first_bit = 0;
   std::int32_t bias = 0;
 
@@ -54,13 +60,16 @@ struct ByteForm {
 
 /// All that the kernels know of a format.
 struct PlanarForm {
-  ItemType number_type = ItemType::none;  ///< For plain numbers, which have no codes.
+  ItemType number_type = ItemType::none;  ///< For plain numbers. FP8 counts as `u8`.
   std::uint32_t low_bits = 8;
   std::uint32_t high_bits = 0;
   std::int32_t multiplier = 1;
   std::int32_t bias = 0;
   std::vector<float> codebook{};
-  bool has_column_field = false;
+  /// What a code is, if it is one of the signed 8-bit floats.
+  std::optional<NumberLayout> float8{};
+  bool has_column_scales = false;
+  bool has_factors = false;
   float min_multiplier = 1;
   Run scale{}, minimum{}, sub_scale{}, sub_minimum{};
   std::uint32_t scale_words = 0;
@@ -70,11 +79,12 @@ struct PlanarForm {
   std::size_t code_vectors() const { return low_bits + high_bits; }
   /// Whether the weights are int8 with a scale for each row.
   bool is_row_scaled() const { return number_type == ItemType::none && !scale.present(); }
+  /// Whether F16 holds the weights exactly, but for their range and the scales of rows and columns.
+  bool fits_halves() const { return !scale.present() && number_type != ItemType::f32; }
   /// Whether a unit fits the registers that planar.glsl sets aside for one.
   bool can_preload() const { return code_vectors() <= 8 && scale_words <= 16; }
 
-  /// Adds constants 1 to 26.
-  void add_to(Constants& constants, bool preload) const;
+  Constants constants() const;
 
   bool operator==(const PlanarForm&) const = default;
 };
@@ -86,9 +96,10 @@ class PlanarPacker {
   explicit PlanarPacker(const MatrixView& view);
 
   const PlanarForm& form() const { return form_; }
-  std::size_t row_units() const { return row_units_; }
   std::size_t code_words_per_tile() const { return row_units_ * form_.code_vectors() * 4 * tile_rows; }
-  std::size_t scale_words_per_tile() const { return (2 + row_units_ * form_.scale_words) * tile_rows; }
+  std::size_t scale_words_per_tile() const {
+    return (header_words() + row_units_ * form_.scale_words) * tile_rows;
+  }
 
   /// What comes before the tiles of codes.
   std::vector<std::uint32_t> tables() const;
@@ -99,6 +110,8 @@ class PlanarPacker {
  private:
   struct Row;
 
+  std::size_t header_words() const { return form_.has_factors ? 3 : 2; }
+  float largest_code(const std::uint8_t* codes, std::size_t count) const;
   void read_blocks(std::size_t index, Row& row) const;
   void read_numbers(std::size_t index, Row& row) const;
   void read_row_scaled(std::size_t index, Row& row) const;
@@ -110,6 +123,9 @@ class PlanarPacker {
   std::unique_ptr<PlanarExtractor> extractor_;
   PlanarForm form_;
   std::vector<std::uint8_t> levels_;
+  /// The magnitude of each code's value, or 0 where that is not finite.
+  std::vector<float> magnitudes_;
+  float largest_code_ = 0;
 };
 
 }  // namespace llmcore::gpu

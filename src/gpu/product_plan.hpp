@@ -16,22 +16,27 @@ struct ProductShape {
   std::size_t count = 0;
   Precision precision = Precision::high;
   bool paired = false;  ///< With a second matrix of the same shape, if the kernel can take one.
+  bool allows_matrices = true;
 };
+
+inline constexpr std::size_t max_batch_size = 128;
 
 enum class Arithmetic { f32, integer_dot, matrices };
 
-/// The names are those of the constants in product.comp and product_matrix.comp.
 struct ProductPlan {
   Arithmetic arithmetic = Arithmetic::f32;
-  std::size_t group_rows = tile_rows;
-  std::size_t slices = 1;
-  std::size_t steps = 1;
-  std::size_t vectors = 1;
+  std::size_t workgroup_rows = tile_rows;
+  std::size_t row_threads = 1;
+  /// The units that a thread takes between two barriers: 1 or 2.
+  std::size_t thread_units = 1;
+  /// The vectors that a workgroup takes.
+  std::size_t batch_size = 1;
   /// The bytes, or the halves, that stand for one value of the input.
-  std::size_t parts = 1;
+  std::size_t input_parts = 1;
   bool preload = false;
 
-  std::size_t threads() const { return group_rows * slices; }
+  std::size_t threads() const { return workgroup_rows * row_threads; }
+  void add_to(Constants& constants) const;
 };
 
 ProductPlan plan_product(const Capabilities& device, const PlanarForm& form, const ProductShape& shape);

@@ -1,7 +1,9 @@
 #include "gpu/products.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <tuple>
 
 #include "base/arithmetic.hpp"
 #include "gpu/product_plan.hpp"
@@ -9,250 +11,373 @@
 namespace llmcore::gpu {
 namespace {
 
-/// As in shaders/epilogue.glsl.
-enum class Partner { alone, finished_gate, fused_gate, fused_product };
+static_assert(Activation{shader::gelu} == Activation::gelu && Activation{shader::silu} == Activation::silu &&
+              Activation{shader::gelu_tanh} == Activation::gelu_tanh);
 
-/// The most floats that a temporary result takes, unless a single vector is longer.
+/// The most floats that a temporary result takes, unless a single token's are more.
 constexpr std::size_t scratch_values = std::size_t{1} << 23;
+/// A workgroup takes whole rows. This bounds its time, and keeps its loops far below any device's limit.
+constexpr std::size_t max_dispatch_columns = std::size_t{1} << 17;
+/// A product that is too long for one submission is cut into multiples of this many vectors, and of rows.
+constexpr std::size_t least_cut = 128;
+/// The most output vectors that are sorted by expert at once.
+constexpr std::size_t max_routed = std::size_t{1} << 16;
+constexpr std::size_t routing_threads = 128;
+/// Loading a weight takes as long as this many multiply-adds.
+constexpr std::size_t load_work = 8;
 
 struct Copy {
   Vectors output{};
-  Vectors field{};
+  Vectors scales{};
 };
 
-/// A `Product` in the GPU's terms.
+/// A `Product` in the GPU's terms. Without experts, a token is one input and one output vector.
 struct Job {
-  const PlanarWeights* weights = nullptr;
+  const GpuMatrix* matrix = nullptr;
   Range rows{};
   Range columns{};
-  std::size_t count = 0;
+  std::size_t tokens = 0;
   Precision precision = Precision::high;
   Activation activation = Activation::none;
-  bool applies_field = false;
-  Vectors input{}, output{}, bias{}, residual{}, gate{};
+  bool scales_input = false;
+  /// Whether `bias` is shaped like the output, as the sums over earlier columns are.
+  bool resumes = false;
+  Vectors input{}, output{}, bias{}, residual{}, gate{}, ids{};
+  std::size_t experts = 0;
+  std::size_t outputs_per_token = 1;
+  std::size_t outputs_per_input = 1;
   std::array<Copy, 4> copies{};
   std::size_t copy_count = 0;
 
-  std::size_t first_unit() const { return columns.begin / unit_columns; }
-  std::size_t units() const { return divide_up(columns.end, unit_columns) - first_unit(); }
+  std::size_t outputs() const { return tokens * outputs_per_token; }
+  std::size_t inputs() const { return outputs() / outputs_per_input; }
+  std::size_t expert_rows() const { return experts > 0 ? matrix->rows() / experts : 0; }
+  std::size_t biases() const { return resumes ? outputs() : std::max<std::size_t>(experts, 1); }
+  std::size_t units() const { return divide_up(columns.end, unit_columns) - columns.begin / unit_columns; }
 
   bool has_aligned_input() const {
-    return (input.start | (count > 1 ? input.stride : 0) | columns.begin | columns.end) % 4 == 0;
+    return (input.start | (inputs() > 1 ? input.stride : 0) | columns.begin | columns.end) % 4 == 0;
   }
 
-  std::size_t widest_stride() const {
-    std::size_t stride = std::max({input.stride, output.stride, residual.stride, gate.stride});
+  /// The most elements that a token takes in any buffer.
+  std::size_t token_stride() const {
+    std::size_t stride = std::max({output.stride, residual.stride, gate.stride, resumes ? bias.stride : 0});
     for (const Copy& copy : copies) stride = std::max(stride, copy.output.stride);
-    return stride;
+    return std::max(
+        {stride * outputs_per_token, input.stride * outputs_per_token / outputs_per_input, ids.stride});
   }
 
-  /// The job for some of the vectors, and some of the rows.
-  Job part(std::size_t first, std::size_t vectors, Range part_rows) const {
-    const std::size_t skipped = part_rows.begin - rows.begin;
+  /// The job for some of the tokens, and some of the rows.
+  Job part(std::size_t first, std::size_t count, Range part_rows) const {
+    const std::size_t vector = first * outputs_per_token;
+    const std::size_t row = part_rows.begin - rows.begin;
     Job job = *this;
     job.rows = part_rows;
-    job.count = vectors;
-    job.input = input.from(first);
-    job.bias = bias.from(0, skipped);
-    for (Vectors* each : {&job.output, &job.residual, &job.gate}) *each = each->from(first, skipped);
-    for (Copy& copy : job.copies) copy = {copy.output.from(first, skipped), copy.field.from(0, skipped)};
+    job.tokens = count;
+    job.ids = ids.from(first);
+    job.input = input.from(vector / outputs_per_input);
+    job.bias = bias.from(resumes ? vector : 0, row);
+    for (Vectors* each : {&job.output, &job.residual, &job.gate}) *each = each->from(vector, row);
+    for (Copy& copy : job.copies) copy = {copy.output.from(vector, row), copy.scales.from(0, row)};
     return job;
   }
 };
 
 Job job_of(const Product& product) {
-  const PlanarWeights& weights = compute::weights_of<GpuMatrix>(product.matrix).planar();
-  Job job{.weights = &weights,
+  const auto& matrix = compute::weights_of<GpuMatrix>(product.matrix);
+  Job job{.matrix = &matrix,
           .rows = product.rows,
           .columns = product.columns,
-          .count = product.count,
+          .tokens = product.count,
           .precision = product.precision,
           .activation = product.activation,
-          .applies_field = weights.form.has_column_field && !product.input_is_folded,
+          .scales_input = matrix.form().has_column_scales && !product.input_is_folded,
           .input = product.input,
           .output = product.output,
           .bias = product.bias,
-          .residual = product.residual};
+          .residual = product.residual,
+          .ids = product.experts.ids,
+          .experts = product.experts.count,
+          .outputs_per_token = product.experts.used,
+          .outputs_per_input = product.experts.input_per_expert ? 1 : product.experts.used};
   for (const FoldedCopy& copy : product.folded_copies) {
     if (copy.reader)
-      job.copies[job.copy_count++] = {copy.output, column_field(copy.reader).from(0, job.rows.begin)};
+      job.copies[job.copy_count++] = {copy.output, column_scales(copy.reader).from(0, job.rows.begin)};
   }
   return job;
 }
 
-/// One dispatch: part of a job within one slab, and perhaps of a partner with the same shape.
-struct Pass {
-  const Job& job;
-  const Slab& slab;
-  const Job& other;
-  const Slab& other_slab;
-  Partner partner;
-
-  bool is_fused() const { return partner >= Partner::fused_gate; }
-};
-
-/// Constants 0 to 29, which both kernels have.
-Constants shared_constants(const Pass& pass, const ProductPlan& plan) {
-  const Job& job = pass.job;
-  Constants constants{plan.threads()};
-  job.weights->form.add_to(constants, plan.preload);
-  std::uint32_t fields = 0;
-  for (std::size_t i = 0; i < job.copy_count; ++i) fields |= job.copies[i].field ? 1U << i : 0;
-  constants.add({job.copy_count, fields, pass.partner});
-  return constants;
-}
-
-void dispatch(Encoder& encoder, const Pass& pass, const ProductPlan& plan, std::string_view shader,
-              const Constants& constants, const Binding& input, const std::array<Binding, 3>& last) {
-  const Job& job = pass.job;
-  const std::size_t rows = job.rows.size();
-  const auto per_vector = [&](const Vectors& vectors, Access access) {
-    return encoder.bind(vectors, job.count, rows, access);
-  };
-  const Binding output = per_vector(job.output, Access::write);
-  const bool adds_to_output = job.residual.starts_with(job.output);
-  const Binding residual = adds_to_output ? Binding{} : per_vector(job.residual, Access::read);
-  const Binding bias = encoder.bind(job.bias, 1, rows, Access::read);
-  const Binding partner = pass.is_fused() ? encoder.bind(pass.other.bias, 1, rows, Access::read)
-                                          : per_vector(job.gate, Access::read);
-  const std::size_t begin = job.rows.begin - pass.slab.begin;
-  Arguments arguments{begin,           begin + rows,           job.columns.begin,
-                      job.columns.end, job.weights->row_units, job.count};
-  for (const Binding& view : {input, last[2], output, residual, partner})
-    arguments.add({view.offset, view.stride});
-  const int operands =
-      bool(job.bias) + 2 * bool(residual.range.memory) + 4 * bool(pass.other.bias) + 8 * adds_to_output;
-  arguments.add({bias.offset, operands, job.activation, pass.other.activation});
-  std::array<Binding, 4> copies;
-  std::array<Binding, 4> fields;
-  for (std::size_t i = 0; i < copies.size(); ++i) {
-    const bool is_partners = i == 0 && pass.partner == Partner::fused_product;
-    copies[i] = per_vector(is_partners ? pass.other.output : job.copies[i].output, Access::write);
-    fields[i] = encoder.bind(job.copies[i].field, 1, rows, Access::constant);
-    arguments.add({copies[i].offset, copies[i].stride, fields[i].offset});
-  }
-  const std::size_t row_groups = divide_up(begin + rows, plan.group_rows) - begin / plan.group_rows;
-  encoder.dispatch(shader, constants,
-                   {output, residual, bias, partner, copies[0], fields[0], copies[1], fields[1], copies[2],
-                    fields[2], copies[3], fields[3], constant(pass.slab.codes), constant(pass.slab.scales),
-                    input, last[0], last[1], last[2]},
-                   arguments, row_groups * divide_up(job.count, plan.vectors));
-}
-
-void encode_rows(Encoder& encoder, const Pass& pass, const ProductPlan& plan) {
-  const Job& job = pass.job;
-  const Job& other = pass.other;
-  const PlanarForm& form = job.weights->form;
-  const bool dot = plan.arithmetic == Arithmetic::integer_dot;
-  Constants constants = shared_constants(pass, plan);
-  constants.add({plan.group_rows, plan.slices, plan.steps, plan.vectors,
-                 job.has_aligned_input() && other.has_aligned_input(),
-                 job.applies_field + 2 * other.applies_field});
-  if (dot) {
-    const std::size_t pieces = 8 * plan.slices * plan.steps * plan.vectors;
-    constants.add({plan.parts, std::bit_cast<std::uint32_t>(form.bytes->factor),
-                   std::bit_cast<std::uint32_t>(form.bytes->offset),
-                   std::max(plan.parts * pieces, plan.threads() * divide_up(plan.vectors, 4)),
-                   std::max<std::size_t>(1, form.codebook.size())});
-  }
-  const auto input_of = [&](const Job& each) {
-    return encoder.bind(each.input, each.count, each.columns.size(), Access::read);
-  };
-  std::array<Binding, 3> partner{};
-  if (pass.is_fused())
-    partner = {constant(pass.other_slab.codes), constant(pass.other_slab.scales), input_of(other)};
-  dispatch(encoder, pass, plan, dot ? "product_dot" : "product", constants, input_of(job), partner);
-}
-
-/// The input as shaders/halves.glsl describes it.
-struct Halves {
-  Extent values{};
-  Extent scales{};
-};
-
-Halves encode_halves(Encoder& encoder, const Job& job, const ProductPlan& plan) {
-  const std::size_t columns = job.units() * unit_columns;
-  const Halves halves{
-      encoder.scratch(Encoder::Scratch::halves, round_up(job.count, plan.vectors) * columns * plan.parts * 2),
-      encoder.scratch(Encoder::Scratch::vector_scales, 4 * job.count)};
-  const Binding input = encoder.bind(job.input, job.count, job.columns.size(), Access::read);
-  const std::size_t threads =
-      std::min<std::size_t>({std::bit_ceil(columns / 8), 512, encoder.capabilities().max_threads});
-  encoder.dispatch("to_halves", {threads, plan.parts, job.has_aligned_input(), job.applies_field},
-                   {{halves.values, Access::write},
-                    {halves.scales, Access::write},
-                    input,
-                    constant(job.weights->slabs.front().codes)},
-                   {job.columns.begin, job.columns.end, input.offset, input.stride,
-                    job.first_unit() * unit_columns, columns / 16, job.count},
-                   job.count);
-  return halves;
-}
-
-void encode_matrices(Encoder& encoder, const Pass& pass, const ProductPlan& plan, const Halves& halves) {
-  Constants constants = shared_constants(pass, plan);
-  constants.add({plan.group_rows / tile_rows, plan.slices, plan.vectors / 16, plan.parts});
-  dispatch(encoder, pass, plan, encoder.capabilities().matrix_shader, constants, {halves.values},
-           {Binding{halves.scales}});
+/// How many batches route_experts.comp makes room for.
+std::size_t routed_batches(const Job& job, const ProductPlan& plan) {
+  return job.outputs() / plan.batch_size + job.experts + 1;
 }
 
 ProductPlan plan_for(const Encoder& encoder, const Job& job, bool paired) {
-  return plan_product(encoder.capabilities(), job.weights->form,
-                      {job.rows.size(), job.units(), job.count, job.precision, paired});
+  ProductShape shape{job.rows.size(), job.units(), job.tokens, job.precision, paired};
+  if (job.experts > 0) {
+    // A batch has room for somewhat more than an expert's even share.
+    shape.rows *= std::min(job.experts, job.outputs());
+    shape.count = std::min(job.tokens, divide_up(3 * job.outputs(), 2 * job.experts));
+    if (job.outputs_per_token > max_routed) shape.count = 1;
+  }
+  // Each expert's last batch is padded, in F16 that has to fit beside that of the vectors.
+  const std::size_t padding = (job.experts + 1) * max_batch_size * job.units() * unit_columns;
+  shape.allows_matrices = job.experts == 0 || encoder.most_vectors({padding}) > 1;
+  return plan_product(encoder.capabilities(), job.matrix->form(), shape);
 }
 
-/// Cuts the work to fit the bindings. Without a fused partner, `other` is `job`.
-void encode_passes(Encoder& encoder, const Job& job, const Job& other, Partner partner) {
-  const ProductPlan plan = plan_for(encoder, job, partner >= Partner::fused_gate);
-  const bool matrices = plan.arithmetic == Arithmetic::matrices;
-  // Twice the size of the halves leaves room for their padding to whole groups of vectors.
-  const std::size_t halves_stride = matrices ? job.units() * unit_columns * plan.parts : 0;
-  encoder.for_each_batch(
-      job.count, {job.widest_stride(), other.widest_stride(), halves_stride},
-      [&](std::size_t first, std::size_t count) {
-        const Halves halves =
-            matrices ? encode_halves(encoder, job.part(first, count, job.rows), plan) : Halves{};
-        for (std::size_t i = 0; i < job.weights->slabs.size(); ++i) {
-          const Slab& slab = job.weights->slabs[i];
-          const Range rows{std::max(job.rows.begin, slab.begin), std::min(job.rows.end, slab.end)};
-          if (rows.begin >= rows.end) continue;
-          const Job part = job.part(first, count, rows);
-          const Job other_part = other.part(first, count, rows);
-          const Pass pass{part, slab, other_part, other.weights->slabs[i], partner};
-          matrices ? encode_matrices(encoder, pass, plan, halves) : encode_rows(encoder, pass, plan);
-        }
+/// The dispatches for tokens that are few enough to be bound. Without a fused partner, `other` is `job`.
+class Pass {
+ public:
+  Pass(Encoder& encoder, const Job& job, const Job& other, std::uint32_t partner, const ProductPlan& plan)
+      : encoder_(encoder), job_(job), other_(other), partner_(partner), plan_(plan) {
+    if (job.experts > 0) route();
+    if (plan.arithmetic == Arithmetic::matrices) {
+      convert_input();
+    } else {
+      input_ = bind_input(job);
+      if (is_fused()) other_input_ = bind_input(other);
+    }
+  }
+
+  void encode() const {
+    const std::size_t step =
+        least_cut * std::max<std::size_t>(1, encoder_.most_vectors({}, row_work()) / least_cut);
+    for_each_chunk(job_.rows.size(), step, [&](std::size_t first, std::size_t count) {
+      const Range rows{job_.rows.begin + first, job_.rows.begin + first + count};
+      const Job job = job_.part(0, job_.tokens, rows);
+      const Job other = other_.part(0, job_.tokens, rows);
+      for (std::size_t i = 0; i < job.matrix->row_chunks().size(); ++i) multiply(job, other, i);
+    });
+  }
+
+ private:
+  bool is_fused() const { return partner_ >= shader::fused_gate; }
+
+  std::size_t row_work() const {
+    const std::size_t loads = std::max<std::size_t>(1, std::min(job_.experts, job_.outputs()));
+    return (is_fused() ? 2 : 1) * job_.units() * unit_columns * std::max(job_.outputs(), load_work * loads);
+  }
+
+  Binding bind_input(const Job& job) const {
+    return encoder_.bind(job.input, job.inputs(), job.columns.size(), Access::read);
+  }
+
+  void route() {
+    routes_ = encoder_.bind(job_.ids, job_.tokens, job_.outputs_per_token, Access::read);
+    routing_ = plan_.batch_size == 1 ? shader::by_ids : shader::by_batches;
+    if (routing_ == shader::by_ids) return;
+    const std::size_t batches = routed_batches(job_, plan_);
+    const std::size_t stride = shader::batch_header + plan_.batch_size;
+    const Vectors routes(encoder_.scratch(Encoder::Scratch::routes, 4 * batches * stride), stride);
+    encoder_.dispatch("route_experts", {.threads = routing_threads, .batch_size = plan_.batch_size},
+                      {encoder_.bind(routes, batches, stride, Access::write), routes_},
+                      shader::RouteArguments{job_.outputs(), job_.outputs_per_token, job_.experts},
+                      {job_.experts + 1, load_work * job_.experts * job_.outputs()});
+    routes_ = encoder_.bind(routes, batches, stride, Access::read);
+    places_ = batches * plan_.batch_size;
+  }
+
+  /// Into the form of shaders/halves.glsl.
+  void convert_input() {
+    const std::size_t columns = job_.units() * unit_columns;
+    const std::size_t bytes = round_up(places_, plan_.batch_size) * columns * plan_.input_parts * 2;
+    input_ = {encoder_.scratch(Encoder::Scratch::halves, bytes)};
+    other_input_ = {encoder_.scratch(Encoder::Scratch::vector_scales, 4 * places_)};
+    const Constants constants{.threads = std::min<std::size_t>(
+                                  {std::bit_ceil(columns / 8), 512, encoder_.capabilities().max_threads}),
+                              .batch_size = plan_.batch_size,
+                              .input_parts = plan_.input_parts,
+                              .aligned_input = job_.has_aligned_input(),
+                              .scaled_inputs = job_.scales_input,
+                              .routing = routing_};
+    const RowChunk& chunk = job_.matrix->row_chunks().front();
+    encoder_.dispatch("to_halves", constants,
+                      {{input_.range, Access::write},
+                       {other_input_.range, Access::write},
+                       routes_,
+                       bind_input(job_),
+                       constant(chunk.codes)},
+                      arguments(job_, chunk), {places_, value_work * job_.outputs() * columns});
+  }
+
+  Constants constants() const {
+    const PlanarForm& form = job_.matrix->form();
+    Constants constants = form.constants();
+    plan_.add_to(constants);
+    constants.partner = partner_;
+    constants.routing = routing_;
+    constants.resumes = job_.resumes;
+    constants.copies = job_.copy_count;
+    for (std::size_t i = 0; i < job_.copy_count; ++i) {
+      if (job_.copies[i].scales) constants.scaled_copies.bits |= 1U << i;
+    }
+    if (plan_.arithmetic == Arithmetic::matrices) {
+      constants.rounds_weights = !encoder_.capabilities().packs_nearest_halves && !form.fits_halves();
+    } else {
+      constants.aligned_input = job_.has_aligned_input() && other_.has_aligned_input();
+      constants.scaled_inputs = job_.scales_input + 2 * other_.scales_input;
+    }
+    return constants;
+  }
+
+  shader::ProductArguments arguments(const Job& job, const RowChunk& chunk) const {
+    return {.row_begin = job.rows.begin,
+            .row_end = job.rows.end,
+            .chunk_begin = chunk.rows.begin,
+            .chunk_end = chunk.rows.end,
+            .column_begin = job.columns.begin,
+            .column_end = job.columns.end,
+            .row_units = divide_up(job.matrix->columns(), unit_columns),
+            .count = places_,
+            .activation = job.activation,
+            .other_activation = other_.activation,
+            .adds_to_output = job.residual.starts_with(job.output),
+            .experts = job.experts,
+            .expert_rows = job.expert_rows(),
+            .outputs_per_token = job.outputs_per_token,
+            .outputs_per_input = job.outputs_per_input};
+  }
+
+  /// How many workgroups a batch needs for those of its rows that lie in `chunk`.
+  std::size_t batch_workgroups(const Job& job, Range chunk) const {
+    const std::size_t size = plan_.workgroup_rows;
+    if (job.experts > 0) {
+      const std::size_t lead =
+          (job.expert_rows() | chunk.begin) % size == 0 ? job.rows.begin % size : size - 1;
+      return divide_up(lead + std::min(job.rows.size(), chunk.size()), size);
+    }
+    const Range rows{std::max(job.rows.begin, chunk.begin), std::min(job.rows.end, chunk.end)};
+    if (rows.begin >= rows.end) return 0;
+    return divide_up(rows.end - chunk.begin, size) - (rows.begin - chunk.begin) / size;
+  }
+
+  void multiply(const Job& job, const Job& other, std::size_t chunk_index) const {
+    const RowChunk& chunk = job.matrix->row_chunks()[chunk_index];
+    const std::size_t workgroups = batch_workgroups(job, chunk.rows);
+    if (workgroups == 0) return;
+    const RowChunk& other_chunk = other.matrix->row_chunks()[chunk_index];
+    const std::size_t rows = job.rows.size();
+    const auto reads = [&](const Vectors& vectors, std::size_t count) {
+      return encoder_.bind(vectors, count, rows, Access::read);
+    };
+    const auto writes = [&](const Vectors& vectors) {
+      return encoder_.bind(vectors, job.outputs(), rows, Access::write);
+    };
+    const auto& [copy0, copy1, copy2, copy3] = job.copies;
+    const std::string_view name = plan_.arithmetic == Arithmetic::matrices
+                                      ? encoder_.capabilities().matrix_shader
+                                  : plan_.arithmetic == Arithmetic::f32 ? "product"
+                                                                        : "product_dot";
+    encoder_.dispatch(
+        name, constants(),
+        {writes(job.output),
+         job.residual.starts_with(job.output) ? Binding{} : reads(job.residual, job.outputs()),
+         reads(job.bias, job.biases()),
+         is_fused() ? reads(other.bias, other.biases()) : reads(job.gate, job.outputs()), routes_,
+         writes(partner_ == shader::fused_product ? other.output : copy0.output), reads(copy0.scales, 1),
+         writes(copy1.output), reads(copy1.scales, 1), writes(copy2.output), reads(copy2.scales, 1),
+         writes(copy3.output), reads(copy3.scales, 1), input_, other_input_, constant(chunk.codes),
+         constant(chunk.scales), constant(other_chunk.codes), constant(other_chunk.scales)},
+        arguments(job, chunk),
+        {workgroups * divide_up(places_, plan_.batch_size), std::min(rows, chunk.rows.size()) * row_work()});
+  }
+
+  Encoder& encoder_;
+  const Job& job_;
+  const Job& other_;
+  std::uint32_t partner_;
+  const ProductPlan& plan_;
+  std::uint32_t routing_ = shader::unrouted;
+  /// The output vectors of all batches, with the gaps that routing leaves.
+  std::size_t places_ = job_.outputs();
+  Binding routes_{};
+  /// For cooperative matrices, these are the input as F16 and the scales of its vectors.
+  Binding input_{}, other_input_{};
+};
+
+/// Cuts the tokens to fit the bindings and a submission.
+void encode_passes(Encoder& encoder, const Job& job, const Job& other, std::uint32_t partner) {
+  const ProductPlan plan = plan_for(encoder, job, partner >= shader::fused_gate);
+  const std::size_t token_values = job.outputs_per_token * job.units() * unit_columns;
+  // Twice the size of the halves leaves room for their padding to whole batches.
+  const std::size_t halves = plan.arithmetic == Arithmetic::matrices ? token_values * plan.input_parts : 0;
+  const std::size_t quick = encoder.most_vectors({}, token_values * job.rows.size());
+  const std::size_t step =
+      std::min({encoder.most_vectors({job.token_stride(), other.token_stride(), halves}),
+                least_cut * std::max<std::size_t>(1, quick / least_cut),
+                job.experts > 0 ? divide_up(max_routed, job.outputs_per_token) : job.tokens});
+  for_each_chunk(job.tokens, step, [&](std::size_t first, std::size_t count) {
+    Pass(encoder, job.part(first, count, job.rows), other.part(first, count, job.rows), partner, plan)
+        .encode();
+  });
+}
+
+/// Calls `body(first, count, values)` for chunks of the tokens, with scratch memory shaped like their output.
+template <typename Body>
+void with_scratch(Encoder& encoder, Encoder::Scratch purpose, const Job& job, const Body& body) {
+  const std::size_t token_values = job.outputs_per_token * job.rows.size();
+  for_each_chunk(
+      job.tokens, divide_up(scratch_values, token_values), [&](std::size_t first, std::size_t count) {
+        body(first, count, Vectors(encoder.scratch(purpose, 4 * count * token_values), job.rows.size()));
       });
 }
 
 void encode_alone(Encoder& encoder, const Job& job) {
-  encode_passes(encoder, job, job, job.gate ? Partner::finished_gate : Partner::alone);
+  const std::uint32_t partner = job.gate ? shader::finished_gate : shader::alone;
+  if (job.columns.size() <= max_dispatch_columns) return encode_passes(encoder, job, job, partner);
+  // The first chunk of columns starts from the bias, later ones add to its sums, and the last finishes them.
+  with_scratch(
+      encoder, Encoder::Scratch::sums, job, [&](std::size_t first, std::size_t count, const Vectors& sums) {
+        for_each_chunk(job.columns.size(), max_dispatch_columns, [&](std::size_t skipped, std::size_t width) {
+          Job part = job.part(first, count, job.rows);
+          part.columns = {job.columns.begin + skipped, job.columns.begin + skipped + width};
+          part.input = part.input.from(0, skipped);
+          if (part.columns.end == job.columns.end) {
+            part.resumes = true;
+            part.bias = sums;
+            return encode_passes(encoder, part, part, partner);
+          }
+          part.activation = Activation::none;
+          part.output = sums;
+          part.residual = skipped > 0 ? sums : Vectors{};
+          if (skipped > 0) part.bias = {};
+          part.gate = {};
+          part.copies = {};
+          part.copy_count = 0;
+          encode_passes(encoder, part, part, shader::alone);
+        });
+      });
 }
 
 /// Whether one dispatch can compute both.
 bool can_fuse(const Encoder& encoder, const Job& a, const Job& b) {
-  return a.weights->form == b.weights->form && a.weights->row_units == b.weights->row_units &&
-         a.rows == b.rows && a.columns == b.columns && a.count == b.count && a.precision == b.precision &&
+  const auto shape = [](const Job& job) {
+    return std::tuple(divide_up(job.matrix->columns(), unit_columns), job.rows, job.columns, job.tokens,
+                      job.precision, job.experts, job.expert_rows(), job.outputs_per_token,
+                      job.outputs_per_input, job.ids.stride);
+  };
+  return a.matrix->form() == b.matrix->form() && shape(a) == shape(b) && a.ids.starts_with(b.ids) &&
+         a.columns.size() <= max_dispatch_columns &&
          plan_for(encoder, a, true).arithmetic != Arithmetic::matrices;
 }
 
 void encode_gated(Encoder& encoder, const Job& gate, const Job& job) {
-  if (can_fuse(encoder, gate, job)) return encode_passes(encoder, job, gate, Partner::fused_gate);
-  const std::size_t rows = job.rows.size();
-  const std::size_t step = divide_up(scratch_values, rows);
-  for (std::size_t first = 0; first < job.count; first += step) {
-    const std::size_t count = std::min(step, job.count - first);
-    Job gate_part = gate.part(first, count, gate.rows);
-    Job part = job.part(first, count, job.rows);
-    part.gate = gate_part.output = {encoder.scratch(Encoder::Scratch::gate, 4 * count * rows), rows};
-    encode_alone(encoder, gate_part);
-    encode_alone(encoder, part);
-  }
+  if (can_fuse(encoder, gate, job)) return encode_passes(encoder, job, gate, shader::fused_gate);
+  with_scratch(encoder, Encoder::Scratch::gate, job,
+               [&](std::size_t first, std::size_t count, const Vectors& values) {
+                 Job gate_part = gate.part(first, count, gate.rows);
+                 Job part = job.part(first, count, job.rows);
+                 part.gate = gate_part.output = values;
+                 encode_alone(encoder, gate_part);
+                 encode_alone(encoder, part);
+               });
 }
 
 void encode_pair(Encoder& encoder, const Job& first, const Job& second) {
   // A fused partner's output takes the place of a copy, and it has no room for more.
   if (!first.residual && first.copy_count + second.copy_count == 0 && can_fuse(encoder, first, second)) {
-    return encode_passes(encoder, second, first, Partner::fused_product);
+    return encode_passes(encoder, second, first, shader::fused_product);
   }
   encode_alone(encoder, first);
   encode_alone(encoder, second);
@@ -260,10 +385,10 @@ void encode_pair(Encoder& encoder, const Job& first, const Job& second) {
 
 }  // namespace
 
-Vectors column_field(const Matrix& matrix) {
+Vectors column_scales(const Matrix& matrix) {
   const RowScaledLayout* layout = matrix.format().row_scaled();
   if (!layout || !layout->column_field || matrix.rows() == 0) return {};
-  return {compute::weights_of<GpuMatrix>(matrix).planar().slabs.front().codes.range(), 0};
+  return {compute::weights_of<GpuMatrix>(matrix).row_chunks().front().codes.range(), 0};
 }
 
 void encode(Encoder& encoder, const compute::Multiply& operation) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 
 #include "compute/operations.hpp"
@@ -9,8 +8,8 @@
 
 namespace llmcore::gpu {
 
-/// The column field of `matrix`, or none.
-Vectors column_field(const Matrix& matrix);
+/// The column scales of `matrix`, or none.
+Vectors column_scales(const Matrix& matrix);
 
 void encode(Encoder& encoder, const compute::Multiply& operation);
 

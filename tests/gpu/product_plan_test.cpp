@@ -20,20 +20,20 @@ PlanarForm form_of(const Format& format) {
 void expect_runnable(const ProductPlan& plan, const Capabilities& device, const ProductShape& shape) {
   EXPECT_LE(plan.threads(), device.max_threads);
   if (plan.arithmetic == Arithmetic::matrices) {
-    EXPECT_EQ(plan.group_rows % tile_rows, 0U);
-    EXPECT_EQ(plan.vectors % 16, 0U);
-    EXPECT_LE(plan.threads(), 512U) << "the slabs exceed 48 KiB";
+    EXPECT_EQ(plan.workgroup_rows % tile_rows, 0U);
+    EXPECT_EQ(plan.batch_size % 16, 0U);
+    EXPECT_LE(plan.threads(), 512U) << "the staged weights exceed 48 KiB";
     return;
   }
-  const std::size_t pieces = 8 * plan.slices * plan.steps * plan.vectors;
-  const std::size_t sum_bytes = 16 * plan.threads() * divide_up(plan.vectors, 4);
-  EXPECT_LE(pieces, plan.threads());
-  EXPECT_LE(plan.vectors, 16U);
-  EXPECT_EQ(plan.slices % (shape.paired ? 2 : 1), 0U);
+  const std::size_t groups = 8 * plan.row_threads * plan.thread_units * plan.batch_size;
+  const std::size_t sum_bytes = 16 * plan.threads() * divide_up(plan.batch_size, 4);
+  EXPECT_LE(groups, plan.threads());
+  EXPECT_LE(plan.batch_size, 16U);
+  EXPECT_EQ(plan.row_threads % (shape.paired ? 2 : 1), 0U);
   if (plan.arithmetic == Arithmetic::f32) {
-    EXPECT_LE(std::max(64 * pieces, sum_bytes), 16384U);
+    EXPECT_LE(std::max(64 * groups, sum_bytes), 16384U);
   } else {
-    EXPECT_LE(std::max(16 * plan.parts * pieces, sum_bytes) + 8 * pieces + 1024, 32768U);
+    EXPECT_LE(std::max(16 * plan.input_parts * groups, sum_bytes) + 8 * groups + 1024, 32768U);
   }
 }
 

@@ -6,7 +6,8 @@ endif()
 llmcore_glob(sources ${CMAKE_CURRENT_LIST_DIR}/vulkan)
 target_sources(test_gpu PRIVATE ${sources} ${PROJECT_SOURCE_DIR}/tests/backend/reference.cpp)
 target_include_directories(test_gpu SYSTEM PRIVATE ${LLMCORE_VULKAN_INCLUDE})
-set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/vulkan/emitted_glsl_test.cpp PROPERTIES
+set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/vulkan/emitted_glsl_test.cpp
+                            ${CMAKE_CURRENT_LIST_DIR}/vulkan/awkward_driver_test.cpp PROPERTIES
                             COMPILE_DEFINITIONS "LLMCORE_GLSLC=\"${LLMCORE_GLSLC}\"")
 
 set(no_device "Vulkan: (there is no loader|there is no usable device|.*no driver is installed)")
@@ -15,6 +16,14 @@ set(no_device "Vulkan: (there is no loader|there is no usable device|.*no driver
 add_test(NAME vulkan_plain COMMAND test_backend --gtest_brief=1)
 set_tests_properties(vulkan_plain PROPERTIES
   LABELS gpu ENVIRONMENT LLMCORE_TEST_BACKENDS=vulkan:0:plain SKIP_REGULAR_EXPRESSION ${no_device})
+
+add_executable(gpu_at_exit ${CMAKE_CURRENT_LIST_DIR}/programs/gpu_at_exit.cpp)
+target_link_libraries(gpu_at_exit PRIVATE llmcore llmcore_settings)
+add_dependencies(test_gpu gpu_at_exit)
+add_test(NAME vulkan_at_exit COMMAND gpu_at_exit)
+set_tests_properties(vulkan_at_exit PROPERTIES LABELS gpu TIMEOUT 120 ENVIRONMENT MESA_SHADER_CACHE_DISABLE=true
+  PASS_REGULAR_EXPRESSION "thread 21 43,static 21 43,(reopened 21 43|.*program is exiting.*),done"
+  SKIP_REGULAR_EXPRESSION ${no_device})
 
 find_file(LLMCORE_VALIDATION_LAYER VkLayer_khronos_validation.json
           HINTS $ENV{VULKAN_SDK} PATH_SUFFIXES share/vulkan/explicit_layer.d vulkan/explicit_layer.d)
@@ -31,7 +40,7 @@ foreach(test gpu backend vulkan_plain scorer)
   endif()
 endforeach()
 
-add_executable(missing_barrier ${CMAKE_CURRENT_LIST_DIR}/hazard/missing_barrier.cpp)
+add_executable(missing_barrier ${CMAKE_CURRENT_LIST_DIR}/programs/missing_barrier.cpp)
 target_link_libraries(missing_barrier PRIVATE llmcore llmcore_settings)
 add_dependencies(test_gpu missing_barrier)
 add_test(NAME vulkan_validation COMMAND missing_barrier)

@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "gpu/metal/metal.hpp"
+#include "metal/on_stand_in.hpp"
 #include "support/emitted_decoders.hpp"
 #include "support/files.hpp"
 #include "support/locations.hpp"
@@ -40,6 +40,15 @@ class AddressSpaces : public testing::Test {
   }
 };
 
+// spirv-cross asks for both, to resist and to use fast math.
+TEST(GeneratedMsl, HasNoUnoptimisedOrFastFunction) {
+  for (const auto* shader : {LLMCORE_PLAIN_SHADERS}) {
+    EXPECT_THAT(std::string(as_text(gpu::metal::msl(shader))),
+                testing::Not(testing::ContainsRegex("optnone|fast::")))
+        << shader;
+  }
+}
+
 TEST_F(AddressSpaces, AgreeInEveryKernel) {
   for (const auto* shader : {LLMCORE_PLAIN_SHADERS}) {
     EXPECT_EQ(errors_in(as_text(gpu::metal::msl(shader))), "") << shader;
@@ -64,9 +73,12 @@ kernel void main0(device const uchar* block, device float* values) {
 }
 
 TEST_F(AddressSpaces, AMismatchShows) {
-  std::string source(as_text(gpu::metal::msl("layer_norm")));
-  source.replace(source.find("threadgroup float (&"), 11, "thread");
-  EXPECT_THAT(errors_in(source), testing::HasSubstr("no matching function for call to 'reduce'"));
+  const std::string kernel(as_text(gpu::metal::msl("layer_norm")));
+  for (std::string source : {kernel, with_array_templates(kernel)}) {
+    EXPECT_EQ(errors_in(source), "");
+    source.replace(source.find("threadgroup ", source.find("float reduce(")), 11, "thread");
+    EXPECT_THAT(errors_in(source), testing::HasSubstr("no matching function for call to 'reduce'"));
+  }
 }
 
 }  // namespace

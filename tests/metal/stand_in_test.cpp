@@ -107,6 +107,13 @@ TEST_F(StandIn, ShowsABarrierMissingFromAKernel) {
   EXPECT_FALSE(normalizes(broken, backward_device));
 }
 
+TEST_F(StandIn, SharesTheArraysOfAnyVersionOfSpirvCross) {
+  const std::string source = with_array_templates(layer_norm_source());
+  EXPECT_TRUE(normalizes(source, backward_device));
+  const std::string unknown = with_last_replaced(source, "256> reduced;", "256> reduced = {};");
+  EXPECT_THROW(normalizes(unknown, backward_device), std::exception);
+}
+
 TEST_F(StandIn, ShowsABarrierMissingBetweenDispatches) {
   constexpr std::uint32_t sum = 31 * 32 / 2;
   EXPECT_EQ(run_small({{threads, 1}, {threads, 2}}, true, 2 * threads)[0], sum * 2 + sum);

@@ -10,10 +10,9 @@ set(LLMCORE_SHADER_OUTPUT ${PROJECT_BINARY_DIR}/shaders)
 
 # The shaders that need no optional feature, which every GPU API builds.
 set(LLMCORE_PLAIN_SHADERS
-  attention copy_rows gather gather_stored layer_norm product score_targets softmax)
+  attention copy_rows gather layer_norm product route_experts score_targets softmax)
 
 # A shader is NAME.comp, unless it is listed here as a variant of another source.
-set(LLMCORE_VARIANT_gather_stored gather -DSTORED)
 set(LLMCORE_VARIANT_product_dot product -DINTEGER_DOT)
 set(LLMCORE_VARIANT_product_matrix_khr product_matrix)
 set(LLMCORE_VARIANT_product_matrix_nv product_matrix -DNV_MATRICES)

@@ -7,6 +7,9 @@ if(CMAKE_SCRIPT_MODE_FILE)
   string(REPLACE "fma(l, r, T(0))" "fma(l, r, T(-0.0))" source "${source}")
   # It also asks for the fast min and max, which no option turns off and which are undefined for infinities.
   string(REPLACE "fast::" "" source "${source}")
+  # Its `precise` arithmetic is left unoptimised to resist fast math. That is off, and Apple's compiler is
+  # reported to miscompile such functions.
+  string(REPLACE "[[clang::optnone]] " "" source "${source}")
   file(WRITE ${OUTPUT} "${source}")
   return()
 endif()

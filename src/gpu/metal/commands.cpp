@@ -16,7 +16,7 @@ constexpr UInteger arguments_index = 0;
 
 struct Launch {
   const ComputePipeline* pipeline = nullptr;
-  mtl::Size groups{};
+  mtl::Size workgroups{};
   std::size_t binding_count = 0;
   std::size_t argument_bytes = 0;
   std::array<Extent, max_bindings> bindings{};
@@ -55,7 +55,7 @@ class Encoders {
     for (std::size_t i = 0; i < launch.binding_count; ++i) {
       mtl::set_buffer(compute_, buffer_of(launch.bindings[i]), launch.bindings[i].offset, first_binding + i);
     }
-    mtl::dispatch_threadgroups(compute_, launch.groups, {.width = launch.pipeline->threads()});
+    mtl::dispatch_threadgroups(compute_, launch.workgroups, {.width = launch.pipeline->threads()});
   }
 
   void operator()(const Copy& copy) {
@@ -104,13 +104,13 @@ class CommandList final : public Commands {
   void dispatch(const Dispatch& dispatch) override {
     // MSL pads a struct to the alignment of its widest vector, and Metal wants all of it bound.
     Launch launch{.pipeline = static_cast<const ComputePipeline*>(dispatch.pipeline),
-                  .groups = {dispatch.groups[0], dispatch.groups[1]},
+                  .workgroups = {dispatch.workgroups[0], dispatch.workgroups[1]},
                   .binding_count = dispatch.bindings.size(),
                   .argument_bytes = round_up(dispatch.arguments.size(), 16)};
     std::copy(dispatch.bindings.begin(), dispatch.bindings.end(), launch.bindings.begin());
     std::copy(dispatch.arguments.begin(), dispatch.arguments.end(), launch.arguments.begin());
     // Vulkan takes an empty dispatch or copy for nothing to do, and Metal for a mistake.
-    if (launch.groups.width > 0 && launch.groups.height > 0) commands_.emplace_back(launch);
+    if (launch.workgroups.width > 0 && launch.workgroups.height > 0) commands_.emplace_back(launch);
   }
 
   void copy(const Extent& from, const Extent& to) override {

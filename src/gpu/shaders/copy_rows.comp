@@ -1,35 +1,21 @@
 #version 460
-// output[to[v]] = input[from[v]] * factors, a value per thread. Each of the three may be absent.
+// output[to[v]] = input[from[v]] * scales, a value per thread. Each of the three may be absent.
 #include "common.glsl"
 
-CONSTANT(1) in_place = 0u;
-
-layout(std430, binding = 1) buffer Outputs { float outputs[]; };
-layout(std430, binding = 2) readonly buffer Inputs { float inputs[]; };
-layout(std430, binding = 3) readonly buffer From { uint from[]; };
-layout(std430, binding = 4) readonly buffer To { uint to[]; };
-layout(std430, binding = 5) readonly buffer Factors { float factors[]; };
-
-const uint absent = 0xFFFFFFFFu;
-
-layout(push_constant) uniform Arguments {
-  View output_view;
-  View input_view;
-  uint first_from;
-  uint first_to;
-  uint first_factor;
-  uint count;
-  uint width;
-} args;
+BUFFER(1, buffer, float, outputs)
+BUFFER(2, readonly buffer, float, inputs)
+BUFFER(3, readonly buffer, uint, from)
+BUFFER(4, readonly buffer, uint, to)
+BUFFER(5, readonly buffer, float, scales)
+ARGUMENTS(VectorArguments, 5)
 
 void main() {
   const uint vector = thread_index() / args.width;
   const uint column = thread_index() % args.width;
   if (vector >= args.count) return;
-  const uint source = args.first_from == absent ? vector : from[args.first_from + vector];
-  const uint target = args.first_to == absent ? vector : to[args.first_to + vector];
-  const uint index = at(args.input_view, source, column);
+  const uint index = INDEX(inputs, IS_BOUND(from) ? AT(from, 0u, vector) : vector, column);
+  const uint target = IS_BOUND(to) ? AT(to, 0u, vector) : vector;
   float value = in_place != 0u ? outputs[index] : inputs[index];
-  if (args.first_factor != absent) value *= factors[args.first_factor + column];
-  outputs[at(args.output_view, target, column)] = value;
+  if (IS_BOUND(scales)) value *= AT(scales, 0u, column);
+  AT(outputs, target, column) = value;
 }

@@ -1,59 +1,46 @@
-// What the product kernels share: their arguments, and all that happens to a finished sum.
+// What the product kernels share: their buffers, the work of a workgroup, and all that happens to a finished sum.
 
-const uint no_activation = 0u, gelu = 1u, gelu_tanh = 2u, silu = 3u;
+BUFFER(1, buffer, float, outputs)
+BUFFER(2, readonly buffer, float, residuals)
+BUFFER(3, read_early, float, biases)
+BUFFER(4, read_early, float, partners)  // The finished gate, or else the other product's bias.
+BUFFER(5, readonly buffer, uint, routes)
+#define INPUTS_BINDING 14
+#define WEIGHTS_BINDING 16
+ARGUMENTS(ProductArguments, 15)
 
-// What goes with the product: nothing; a gate's finished values; a gate, or a second product, to compute too.
-const uint alone = 0u, finished_gate = 1u, fused_gate = 2u, fused_product = 3u;
+#include "batches.glsl"
 
-CONSTANT(27) copies = 0u;
-CONSTANT(28) copy_fields = 0u;  // A bit for each copy that has a column field.
-CONSTANT(29) partner = 0u;
-
-const uint has_bias = 1u, has_residual = 2u, other_has_bias = 4u, adds_to_output = 8u;
-
-layout(std430, binding = 1) buffer Outputs { float outputs[]; };
-layout(std430, binding = 2) readonly buffer Residuals { float residuals[]; };
-layout(std430, binding = 3) read_early Biases { float biases[]; };
-// The finished gate, or else the other product's bias.
-layout(std430, binding = 4) read_early Partners { float partners[]; };
-
-#define WEIGHTS_BINDING 13
-#define INPUTS_BINDING 15
-
-struct Copy {
-  View view;
-  uint first_factor;
-};
-
-layout(push_constant) uniform Arguments {
-  uvec2 rows;  // Of the slab. Outputs are counted from the first.
-  uvec2 columns;
-  uint row_units;
-  uint count;
-  View input_view;
-  View other_input_view;
-  View output_view;
-  View residual_view;
-  View partner_view;
-  uint first_bias;
-  uint operands;  // Which of the optional ones there are.
-  uint activation;
-  uint other_activation;
-  Copy copy0, copy1, copy2, copy3;
-} args;
-
-#define COPY(n)                                                                                     \
-  layout(std430, binding = 5 + 2 * n) writeonly buffer Copies##n { float copies##n[]; };            \
-  layout(std430, binding = 6 + 2 * n) read_early Factors##n { float factors##n[]; };                \
-  float load_factor##n(uint row) {                                                                  \
-    return (copy_fields >> n & 1u) != 0u ? factors##n[args.copy##n.first_factor + row] : 1.0;       \
-  }                                                                                                 \
-  void write_copy##n(uint vector, uint row, float value) { copies##n[at(args.copy##n.view, vector, row)] = value; }
+#define COPY(n)                                            \
+  BUFFER(6 + 2 * n, writeonly buffer, float, copies##n)    \
+  BUFFER(7 + 2 * n, read_early, float, copy_scales##n)     \
+  float copy_scale##n(uint row) { return (scaled_copies >> n & 1u) != 0u ? copy_scales##n[locate(views[6 + 2 * n], 0u, row)] : 1.0; }
 
 COPY(0)
 COPY(1)
 COPY(2)
 COPY(3)
+
+struct Task {
+  Batch batch;
+  uint origin;      // The row of the matrix that gives a vector's first output.
+  uint begin, end;  // The rows to multiply, counted from the first that is bound.
+  uint first_row;   // Of the workgroup, likewise.
+  bool is_empty;
+};
+
+// Workgroups that read the same rows run side by side, so that the cache serves all but one.
+Task locate_task() {
+  Task task;
+  task.batch = locate_batch(workgroup_index() % batch_count());
+  // An id that is out of range multiplies the last expert, and `finish` drops the result.
+  task.origin = args.row_begin + (routing == unrouted ? 0u : min(task.batch.expert, args.experts - 1u) * args.expert_rows);
+  task.begin = clamp(task.origin, args.chunk_begin, args.chunk_end) - args.chunk_begin;
+  task.end = clamp(task.origin + args.row_end - args.row_begin, args.chunk_begin, args.chunk_end) - args.chunk_begin;
+  task.first_row = (task.begin / workgroup_rows + workgroup_index() / batch_count()) * workgroup_rows;
+  task.is_empty = max(task.first_row, task.begin) >= task.end || task.batch.size == 0u;
+  return task;
+}
 
 float times_sigmoid(float x, float argument) { return x / (1.0 + exp(min(-argument, 87.0))); }
 
@@ -72,41 +59,43 @@ float activate(uint kind, float x) {
   return times_sigmoid(x, x);
 }
 
-// What finishing needs that is the same for all vectors.
+// What finishing a row needs that is the same for all vectors.
 struct Ending {
   uint row;  // Of the output.
   float bias;
   float other_bias;
-  vec4 factors;
+  vec4 copy_scales;
+  bool has_expert;
 };
 
-// For a row of the slab, or the nearest that has an output.
-Ending load_ending(uint slab_row) {
-  const uint row = clamp(slab_row, args.rows.x, args.rows.y - 1u) - args.rows.x;
-  Ending ending = Ending(row, 0.0, 0.0, vec4(load_factor0(row), load_factor1(row), load_factor2(row), load_factor3(row)));
-  if ((args.operands & has_bias) != 0u) ending.bias = biases[args.first_bias + row];
-  if (partner >= fused_gate && (args.operands & other_has_bias) != 0u) {
-    ending.other_bias = partners[args.partner_view.offset + row];
-  }
+// For a row among those that are bound, or the nearest that has an output.
+Ending load_ending(Task task, uint bound_row) {
+  const uint row = clamp(bound_row, task.begin, task.end - 1u) + args.chunk_begin - task.origin;
+  const uint expert = routing == unrouted ? 0u : min(task.batch.expert, args.experts - 1u);
+  Ending ending = Ending(row, 0.0, 0.0, vec4(copy_scale0(row), copy_scale1(row), copy_scale2(row), copy_scale3(row)),
+                         routing == unrouted || task.batch.expert == expert);
+  if (resumes == 0u && IS_BOUND(biases)) ending.bias = AT(biases, expert, row);
+  if (partner >= fused_gate && IS_BOUND(partners)) ending.other_bias = AT(partners, expert, row);
   return ending;
 }
 
 // Finishes one value of the output. `other_sum` is that of a fused partner.
 void finish(Ending ending, uint vector, float sum, float other_sum) {
   const uint row = ending.row;
-  float value = activate(args.activation, sum + ending.bias);
-  if (partner == finished_gate) value *= partners[at(args.partner_view, vector, row)];
+  const float unknown = uintBitsToFloat(nan_bits);
+  float value = activate(args.activation, sum + (resumes != 0u ? AT(biases, vector, row) : ending.bias));
+  if (partner == finished_gate) value *= AT(partners, vector, row);
   if (partner >= fused_gate) {
     const float other_value = activate(args.other_activation, other_sum + ending.other_bias);
     if (partner == fused_gate) value *= other_value;
-    if (partner == fused_product) write_copy0(vector, row, other_value);
+    if (partner == fused_product) AT(copies0, vector, row) = ending.has_expert ? other_value : unknown;
   }
-  if ((args.operands & has_residual) != 0u) value += residuals[at(args.residual_view, vector, row)];
-  const uint index = at(args.output_view, vector, row);
-  if ((args.operands & adds_to_output) != 0u) value += outputs[index];
-  outputs[index] = value;
-  if (copies > 0u) write_copy0(vector, row, value * ending.factors.x);
-  if (copies > 1u) write_copy1(vector, row, value * ending.factors.y);
-  if (copies > 2u) write_copy2(vector, row, value * ending.factors.z);
-  if (copies > 3u) write_copy3(vector, row, value * ending.factors.w);
+  if (IS_BOUND(residuals)) value += AT(residuals, vector, row);
+  if (args.adds_to_output != 0u) value += AT(outputs, vector, row);
+  if (!ending.has_expert) value = unknown;
+  AT(outputs, vector, row) = value;
+  if (copies > 0u) AT(copies0, vector, row) = value * ending.copy_scales.x;
+  if (copies > 1u) AT(copies1, vector, row) = value * ending.copy_scales.y;
+  if (copies > 2u) AT(copies2, vector, row) = value * ending.copy_scales.z;
+  if (copies > 3u) AT(copies3, vector, row) = value * ending.copy_scales.w;
 }

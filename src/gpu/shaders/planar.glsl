@@ -1,6 +1,6 @@
 // Reads the planar form, which planar_form.hpp describes. The includer defines WEIGHTS_BINDING, and perhaps:
 //   BIT_EXACT  to round as decoding must;
-//   PAIRED     for a second matrix of the same form, bound after the first one's input.
+//   PAIRED     for a second matrix of the same form, bound after the first.
 
 #ifdef BIT_EXACT
 #define ROUNDED precise
@@ -8,58 +8,23 @@
 #define ROUNDED
 #endif
 
-const uint tile_rows = 32u;
-const uint unit_columns = 128u;
-const uint unit_quads = 32u;
-const uint codebook_capacity = 256u;
-
-const uint type_none = 0u, type_u8 = 1u, type_f16 = 2u, type_bf16 = 3u, type_f32 = 4u;
-
-CONSTANT(1) number_type = 0u;  // For plain numbers, which have no codes.
-CONSTANT(2) low_bits = 8u;
-CONSTANT(3) high_bits = 0u;
-CONSTANT(4) multiplier = 1u;  // This and the biases are signed.
-CONSTANT(5) code_bias = 0u;
-CONSTANT(6) has_codebook = 0u;
-CONSTANT(7) has_column_field = 0u;
-CONSTANT(8) scale_words = 0u;
-CONSTANT(9) min_multiplier_bits = 0u;
-
-// One of a unit's runs of scales: an item for every `span` columns.
-struct Run {
-  uint type;
-  uint span;
-  uint first_bit;
-  uint bias;
-};
-
-#define RUN(name, id)                  \
-  CONSTANT(id) name##_type = 0u;       \
-  CONSTANT(id + 1) name##_span = 128u; \
-  CONSTANT(id + 2) name##_bit = 0u;    \
-  CONSTANT(id + 3) name##_bias = 0u;   \
-  Run name##_run() { return Run(name##_type, name##_span, name##_bit, name##_bias); }
-
-RUN(scale, 10)
-RUN(minimum, 14)
-RUN(sub_scale, 18)
-RUN(sub_minimum, 22)
-
-// Whether a unit is loaded whole, ahead of its use. Its quads must then be read at constant indices.
-CONSTANT(26) preload = 0u;
-
-layout(std430, binding = WEIGHTS_BINDING) read_early Codes { uvec4 codes[]; };
-layout(std430, binding = WEIGHTS_BINDING + 1) read_early Scales { uint scales[]; };
+BUFFER(WEIGHTS_BINDING, read_early, uvec4, codes)
+BUFFER(WEIGHTS_BINDING + 1, read_early, uint, scales)
 
 #ifdef PAIRED
-layout(std430, binding = WEIGHTS_BINDING + 3) read_early OtherCodes { uvec4 other_codes[]; };
-layout(std430, binding = WEIGHTS_BINDING + 4) read_early OtherScales { uint other_scales[]; };
+BUFFER(WEIGHTS_BINDING + 2, read_early, uvec4, other_codes)
+BUFFER(WEIGHTS_BINDING + 3, read_early, uint, other_scales)
 uvec4 load_codes(bool other, uint index) { return other ? other_codes[index] : codes[index]; }
 uint load_scales(bool other, uint index) { return other ? other_scales[index] : scales[index]; }
 #else
 uvec4 load_codes(bool other, uint index) { return codes[index]; }
 uint load_scales(bool other, uint index) { return scales[index]; }
 #endif
+
+bool is_present(uint run) { return (run & 0xFFu) != type_none; }
+uint columns_of(uint run) { return run >> 8 & 0xFFu; }
+
+const uint row_header = 2u + has_factors;
 
 struct Row {
   bool other;
@@ -68,20 +33,24 @@ struct Row {
 };
 
 Row locate_row(bool other, uint row, uint row_units) {
-  const uint tables = has_codebook * codebook_capacity / 2u + has_column_field * row_units * unit_quads;
+  const uint tables = has_codebook * codebook_capacity / 2u + has_column_scales * row_units * unit_quads;
   const uint tile_start = row / tile_rows * tile_rows;
   return Row(other, tables + tile_start * row_units * (low_bits + high_bits) + row % tile_rows,
-             tile_start * (2u + row_units * scale_words) + row % tile_rows);
+             tile_start * (row_header + row_units * scale_words) + row % tile_rows);
 }
 
-float row_scale(Row row) { return uintBitsToFloat(load_scales(row.other, row.first_scale)); }
-float row_gain(Row row) { return uintBitsToFloat(load_scales(row.other, row.first_scale + tile_rows)); }
-vec4 column_field(bool other, uint quad) { return uintBitsToFloat(load_codes(other, quad)); }
+float header_word(Row row, uint index) { return uintBitsToFloat(load_scales(row.other, row.first_scale + index * tile_rows)); }
+
+bool has_row_scales() { return !is_present(scale_run) && (number_type == type_none || number_type == type_f16); }
+float row_scale(Row row) { return has_row_scales() ? header_word(row, 0u) : 1.0; }
+float row_gain(Row row) { return header_word(row, 1u); }
+float row_factor(Row row) { return has_factors != 0u ? header_word(row, 2u) : 1.0; }
+vec4 column_scales(bool other, uint quad) { return uintBitsToFloat(load_codes(other, quad)); }
 
 // The codebook's values, and after them its integer levels.
 uint codebook_word(uint index) { return codes[index / 4u][index % 4u]; }
 
-// A thread has two places to preload a unit into.
+// With `preload`, a unit is loaded whole into one of two places, and its quads are read at constant indices.
 uvec4 preloaded_codes[2 * 8];
 uint preloaded_scales[2 * 16];
 
@@ -92,7 +61,7 @@ struct Unit {
 
 Unit load_unit(Row row, uint index, uint place) {
   const Row start = Row(row.other, row.first_code + index * (low_bits + high_bits) * tile_rows,
-                        row.first_scale + (2u + index * scale_words) * tile_rows);
+                        row.first_scale + (row_header + index * scale_words) * tile_rows);
   [[unroll]] for (uint i = 0u; i < preload * (low_bits + high_bits); ++i) {
     preloaded_codes[place * 8u + i] = load_codes(row.other, start.first_code + i * tile_rows);
   }
@@ -112,44 +81,49 @@ uint scale_word(const Unit unit, uint index) {
   return load_scales(unit.start.other, unit.start.first_scale + index * tile_rows);
 }
 
-float half_to_float(uint bits) {
-#ifdef BIT_EXACT
-  // unpackHalf2x16 may flush subnormals.
-  if ((bits & 0x7C00u) == 0u) {
-    return uintBitsToFloat(floatBitsToUint(float(bits & 0x3FFu) / 16777216.0) | (bits & 0x8000u) << 16);
-  }
-#endif
-  return unpackHalf2x16(bits).x;
-}
-
-// The number in the low bits of `word`.
-float to_float(uint type, uint word) {
-  if (type == type_f16) return half_to_float(word);
-  return uintBitsToFloat(type == type_bf16 ? word << 16 : word);
-}
-
 // `value - bias`, for a value below 2^22. Converting an integer takes many GPUs four times as long.
 float small_difference(uint value, uint bias) {
   return uintBitsToFloat(value | 0x4B000000u) - float(8388608 + int(bias));
 }
 
-float run_item(const Unit unit, Run run, uint quad) {
-  const uint bits = run.type == type_u8 ? 8u : run.type == type_f32 ? 32u : 16u;
-  const uint bit = run.first_bit + quad * 4u / run.span * bits;
+// The number in the low bits of `word`. A driver may flush subnormals in unpackHalf2x16, so it gets none.
+float to_float(uint type, uint word) {
+  if (type != type_f16) return uintBitsToFloat(type == type_bf16 ? word << 16 : word);
+  const float subnormal = uintBitsToFloat(word & 0x3FFu | 0x3F000000u) - 0.5;
+  return (word & 0x7C00u) == 0u ? uintBitsToFloat(floatBitsToUint(subnormal) | (word & 0x8000u) << 16)
+                                : unpackHalf2x16(word).x;
+}
+
+float float8_value(uint code) {
+  const uint magnitude = code & 0x7Fu;
+  const float normal = uintBitsToFloat((magnitude << 23u - float8_mantissa_bits) + (127u - float8_exponent_bias << 23));
+  // The second is the lesser just where the exponent is 0, and there it takes the leading 1 away.
+  uint bits = floatBitsToUint(min(normal, 2.0 * normal - uintBitsToFloat(128u - float8_exponent_bias << 23)));
+  const uint infinity = 0x80u - (1u << float8_mantissa_bits);
+  if (float8_top == top_ieee && magnitude >= infinity) bits = magnitude == infinity ? infinity_bits : nan_bits;
+  if (float8_top == top_last_is_nan && magnitude == 0x7Fu) bits = nan_bits;
+  if (float8_top == top_minus_zero_is_nan && code == 0x80u) bits = nan_bits;
+  return uintBitsToFloat(bits | (code & 0x80u) << 24);
+}
+
+float run_item(const Unit unit, uint run, uint bias, uint quad) {
+  const uint type = run & 0xFFu;
+  const uint bits = type == type_u8 ? 8u : type == type_f32 ? 32u : 16u;
+  const uint bit = (run >> 16) + quad * 4u / columns_of(run) * bits;
   const uint word = scale_word(unit, bit / 32u) >> bit % 32u;
-  return run.type == type_u8 ? small_difference(word & 0xFFu, run.bias) : to_float(run.type, word);
+  return type == type_u8 ? small_difference(word & 0xFFu, bias) : to_float(type, word);
 }
 
 float quad_scale(const Unit unit, uint quad) {
-  if (scale_type == type_none) return 1.0;
-  ROUNDED float scale = run_item(unit, scale_run(), quad);
-  if (sub_scale_type != type_none) scale *= run_item(unit, sub_scale_run(), quad);
+  if (!is_present(scale_run)) return 1.0;
+  ROUNDED float scale = run_item(unit, scale_run, 0u, quad);
+  if (is_present(sub_scale_run)) scale *= run_item(unit, sub_scale_run, sub_scale_bias, quad);
   return scale;
 }
 
 float quad_minimum(const Unit unit, uint quad) {
-  ROUNDED float minimum = run_item(unit, minimum_run(), quad);
-  if (sub_minimum_type != type_none) minimum *= run_item(unit, sub_minimum_run(), quad);
+  ROUNDED float minimum = run_item(unit, minimum_run, 0u, quad);
+  if (is_present(sub_minimum_run)) minimum *= run_item(unit, sub_minimum_run, sub_minimum_bias, quad);
   minimum *= uintBitsToFloat(min_multiplier_bits);
   return minimum;
 }
@@ -170,11 +144,19 @@ vec4 quad_numbers(const Unit unit, uint quad) {
   if (number_type == type_f32) return uintBitsToFloat(code_vector(unit, quad));
   const uvec4 eight = code_vector(unit, quad / 2u);
   const uvec2 four = quad % 2u == 0u ? eight.xy : eight.zw;
+#ifndef BIT_EXACT
+  // The packer has scaled the row up, which leaves no subnormal weight that a sum could show.
+  if (number_type == type_f16) {
+    const vec2 low = unpackHalf2x16(four.x), high = unpackHalf2x16(four.y);
+    return vec4(low.x, low.y, high.x, high.y);
+  }
+#endif
   return vec4(to_float(number_type, four.x), to_float(number_type, four.x >> 16),
               to_float(number_type, four.y), to_float(number_type, four.y >> 16));
 }
 
 float code_value(uint code) {
+  if (float8_mantissa_bits != 0u) return float8_value(code);
   if (has_codebook != 0u) return uintBitsToFloat(codebook_word(code));
   if (multiplier <= 2u) return small_difference(code * multiplier, code_bias);
   return float(int(code * multiplier - code_bias));
@@ -182,16 +164,16 @@ float code_value(uint code) {
 
 // Four weights before any scale.
 vec4 quad_unscaled(const Unit unit, uint quad) {
-  if (number_type != type_none) return quad_numbers(unit, quad);
+  if (low_bits > 8u) return quad_numbers(unit, quad);
   const uvec4 code = bytes_of(quad_codes(unit, quad));
   return vec4(code_value(code.x), code_value(code.y), code_value(code.z), code_value(code.w));
 }
 
-// Four weights without the row scale and the column field.
+// Four weights without the scales of their row and columns, and without the factor.
 vec4 quad_weights(const Unit unit, uint quad) {
   ROUNDED vec4 weights = quad_unscaled(unit, quad);
-  if (scale_type != type_none) weights *= quad_scale(unit, quad);
-  if (minimum_type != type_none) weights += quad_minimum(unit, quad);
+  if (is_present(scale_run)) weights *= quad_scale(unit, quad);
+  if (is_present(minimum_run)) weights += quad_minimum(unit, quad);
   return weights;
 }
 
@@ -200,9 +182,9 @@ float weight_at(uint row_index, uint column, uint columns) {
   const Row row = locate_row(false, row_index, divide_up(columns, unit_columns));
   const uint quad = column / 4u;
   ROUNDED float weight = quad_weights(load_unit(row, quad / unit_quads, 0u), quad % unit_quads)[column % 4u];
-  if (number_type != type_none || scale_type != type_none) return weight;
   ROUNDED float scale = row_scale(row);
-  if (has_column_field != 0u) scale *= column_field(false, quad)[column % 4u];
-  weight *= scale;
+  if (has_column_scales != 0u) scale *= column_scales(false, quad)[column % 4u];
+  if (has_row_scales()) weight *= scale;
+  if (has_factors != 0u) weight *= row_factor(row);
   return weight;
 }

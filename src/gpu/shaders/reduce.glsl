@@ -18,5 +18,5 @@ float reduce(float value, bool greatest) {
   return reduced[0];
 }
 
-float group_sum(float value) { return reduce(value, false); }
-float group_max(float value) { return reduce(value, true); }
+float workgroup_sum(float value) { return reduce(value, false); }
+float workgroup_max(float value) { return reduce(value, true); }

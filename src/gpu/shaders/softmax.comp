@@ -4,19 +4,9 @@
 #include "common.glsl"
 #include "reduce.glsl"
 
-const uint log_softmax = 0u, log_normalizer = 1u, best_index = 2u;
-CONSTANT(1) result = 0u;
-CONSTANT(2) in_place = 0u;
-
-layout(std430, binding = 1) buffer Outputs { uint outputs[]; };
-layout(std430, binding = 2) readonly buffer Logits { float logits[]; };
-
-layout(push_constant) uniform Arguments {
-  View output_view;
-  View logit_view;
-  uint count;
-  uint width;
-} args;
+BUFFER(1, buffer, uint, outputs)
+BUFFER(2, readonly buffer, float, logits)
+ARGUMENTS(VectorArguments, 2)
 
 shared uint indices[256];
 
@@ -33,11 +23,11 @@ uint lowest_index(uint index) {
 }
 
 void main() {
-  const uint vector = group_index();
+  const uint vector = workgroup_index();
   if (vector >= args.count) return;
   const uint thread = gl_LocalInvocationID.x;
-  const uint start = at(args.logit_view, vector, 0u);
-  const uint target = at(args.output_view, vector, 0u);
+  const uint start = INDEX(logits, vector, 0u);
+  const uint target = INDEX(outputs, vector, 0u);
 
   float own_peak = logit_at(start);
   uint own_index = 0u;
@@ -48,8 +38,8 @@ void main() {
       own_index = i;
     }
   }
-  const float peak = group_max(own_peak);
-  if (result == best_index) {
+  const float peak = workgroup_max(own_peak);
+  if (softmax_result == best_index) {
     const uint index = lowest_index(own_peak < peak ? args.width - 1u : own_index);
     if (thread == 0u) outputs[target] = index;
     return;
@@ -57,8 +47,8 @@ void main() {
 
   float sum = 0.0;
   for (uint i = thread; i < args.width; i += gl_WorkGroupSize.x) sum += exp(logit_at(start + i) - peak);
-  const float log_sum = log(group_sum(sum));
-  if (result == log_normalizer) {
+  const float log_sum = log(workgroup_sum(sum));
+  if (softmax_result == log_normalizer) {
     if (thread == 0u) outputs[target] = floatBitsToUint(peak + log_sum);
     return;
   }

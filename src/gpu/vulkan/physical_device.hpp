@@ -70,7 +70,12 @@ class PhysicalDevice {
     result.max_binding_bytes = std::min<std::uint64_t>(limits.maxStorageBufferRange, max_allocation());
     result.max_threads = std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]);
     result.software = properties_.deviceType == vk::PhysicalDeviceType::eCpu;
-    if (const auto units = compute_units()) result.compute_units = *units;
+    if (const auto units = compute_units()) {
+      result.compute_units = *units;
+      result.submission_work = std::uint64_t{*units} << 30;
+    }
+    if (driver.driverID == vk::DriverId::eMesaLlvmpipe) result.max_loop_turns = 65535;
+    result.packs_nearest_halves = driver.driverID == vk::DriverId::eNvidiaProprietary;
     result.unified_memory =
         !plain && (result.software || properties_.deviceType == vk::PhysicalDeviceType::eIntegratedGpu);
     result.integer_dot = !plain && has_integer_dot(result.software);
@@ -159,7 +164,16 @@ inline vk::raii::Instance make_instance(const vk::raii::Context& context) {
     fail(ErrorCode::unsupported, "Vulkan: the loader knows only version 1.0, and 1.2 is needed");
   }
   const vk::ApplicationInfo application{.pEngineName = "llmcore", .apiVersion = VK_API_VERSION_1_2};
-  return {context, vk::InstanceCreateInfo{.pApplicationInfo = &application}};
+  vk::InstanceCreateInfo info{.pApplicationInfo = &application};
+  // Unless asked, the loader hides drivers on top of other APIs, such as MoltenVK.
+  const char* const portability = VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME;
+  for (const auto& extension : context.enumerateInstanceExtensionProperties(nullptr)) {
+    if (std::string_view(extension.extensionName.data()) != portability) continue;
+    info.flags = vk::InstanceCreateFlagBits::eEnumeratePortabilityKHR;
+    info.enabledExtensionCount = 1;
+    info.ppEnabledExtensionNames = &portability;
+  }
+  return {context, info};
 }
 
 /// Best first, and never none.
@@ -186,6 +200,8 @@ inline vk::raii::Device make_device(const PhysicalDevice& physical, const Capabi
   std::vector<const char*> extensions;
   void* features = nullptr;
   if (push_descriptors) extensions.push_back(VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME);
+  // A device that has this must have it enabled.
+  if (const char* subset = "VK_KHR_portability_subset"; physical.has(subset)) extensions.push_back(subset);
 
   vk::PhysicalDeviceShaderIntegerDotProductFeaturesKHR dot{.shaderIntegerDotProduct = true};
   if (capabilities.integer_dot) {

@@ -3,6 +3,9 @@
 #include <dlfcn.h>
 
 #include <array>
+#include <atomic>
+#include <cstdlib>
+#include <exception>
 #include <mutex>
 
 #include "gpu/vulkan/physical_device.hpp"
@@ -21,6 +24,18 @@ namespace {
 
 constexpr auto storage = vk::DescriptorType::eStorageBuffer;
 constexpr auto compute_stage = vk::ShaderStageFlagBits::eCompute;
+
+/// Vulkan-Hpp's errors refer to a static object. Made before any of the host's, it outlives their
+/// destructors.
+[[gnu::constructor(101)]] void make_error_category() { vk::errorCategory(); }
+
+/// Set just before a driver's own exit handlers run. Lavapipe's take its compiler apart.
+std::atomic<bool> driver_has_exited = false;
+
+/// Handlers run last first, so this has to follow each step in which a driver registers some.
+int watch_for_exit() {
+  return std::atexit([] { driver_has_exited = true; });
+}
 
 PhysicalDevice choose(const vk::raii::Instance& instance, std::size_t index) {
   std::vector<PhysicalDevice> devices = usable_devices(instance);
@@ -94,21 +109,29 @@ class VulkanMemory final : public Memory {
 
     const vk::MemoryRequirements requirements = buffer_.getMemoryRequirements();
     const vk::PhysicalDeviceMemoryProperties memory = context.physical.handle().getMemoryProperties();
-    const auto find_type = [&](vk::MemoryPropertyFlags flags) -> std::optional<std::uint32_t> {
-      for (std::uint32_t i = 0; i < memory.memoryTypeCount; ++i) {
+    // A heap may be full, or small, while another that serves too has room.
+    std::exception_ptr failure;
+    for (const bool preferred : {true, false}) {
+      for (std::uint32_t i = 0; i < memory.memoryTypeCount && !*memory_; ++i) {
         const vk::MemoryType& type = memory.memoryTypes[i];
-        if ((requirements.memoryTypeBits >> i & 1) && (type.propertyFlags & flags) == flags &&
-            memory.memoryHeaps[type.heapIndex].size >= requirements.size) {
-          return i;
+        if (!(requirements.memoryTypeBits >> i & 1) || (type.propertyFlags & needed) != needed ||
+            ((type.propertyFlags & wanted) == wanted) != preferred ||
+            memory.memoryHeaps[type.heapIndex].size < requirements.size) {
+          continue;
+        }
+        if (type.propertyFlags & Flag::eDeviceCoherentAMD) continue;  // It needs a feature that is off.
+        try {
+          memory_ =
+              context.device.allocateMemory({.allocationSize = requirements.size, .memoryTypeIndex = i});
+        } catch (const vk::OutOfDeviceMemoryError&) {
+          failure = std::current_exception();
         }
       }
-      return std::nullopt;
-    };
-    auto type = find_type(needed | wanted);
-    if (!type) type = find_type(needed);
-    if (!type) fail(ErrorCode::out_of_memory, "Vulkan: no memory of the device can hold {} bytes", bytes);
-
-    memory_ = context.device.allocateMemory({.allocationSize = requirements.size, .memoryTypeIndex = *type});
+    }
+    if (!*memory_) {
+      if (failure) std::rethrow_exception(failure);
+      fail(ErrorCode::out_of_memory, "Vulkan: no memory of the device can hold {} bytes", bytes);
+    }
     buffer_.bindMemory(*memory_, 0);
     if (map) mapped_ = static_cast<std::byte*>(memory_.mapMemory(0, VK_WHOLE_SIZE, {}));
   }
@@ -128,6 +151,10 @@ struct VulkanPipeline final : Pipeline {
   VulkanPipeline(const Context& context, std::string_view shader, std::span<const std::byte> code,
                  std::span<const std::uint32_t> constants) {
     if (code.empty()) fail(ErrorCode::unsupported, "Vulkan: this build has no shader {}", shader);
+    if (driver_has_exited && context.capabilities.software) {
+      fail(ErrorCode::device, "Vulkan: the program is exiting, and this driver can no longer compile {}",
+           shader);
+    }
     const vk::raii::ShaderModule module(
         context.device,
         {.codeSize = code.size(), .pCode = reinterpret_cast<const std::uint32_t*>(code.data())});
@@ -177,7 +204,7 @@ class VulkanCommands final : public Commands {
     buffer_.pushConstants<std::byte>(
         *context_.layout, compute_stage, 0,
         {static_cast<std::uint32_t>(dispatch.arguments.size()), dispatch.arguments.data()});
-    buffer_.dispatch(dispatch.groups[0], dispatch.groups[1], 1);
+    buffer_.dispatch(dispatch.workgroups[0], dispatch.workgroups[1], 1);
   }
 
   void copy(const Extent& from, const Extent& to) override {
@@ -203,6 +230,8 @@ class VulkanCommands final : public Commands {
     attempt("waiting", [&] {
       while (context_.device.waitForFences(*fence_, true, UINT64_MAX) == vk::Result::eTimeout) continue;
     });
+    if (bound_) [[maybe_unused]]
+      static const int after_first_kernel = watch_for_exit();
   }
 
  private:
@@ -314,6 +343,7 @@ std::shared_ptr<const Instance> open_instance(Loader loader) {
 
 std::shared_ptr<const Instance> system_instance() {
   static const auto* const instance = new std::shared_ptr(open_instance(open_loader()));
+  [[maybe_unused]] static const int after_loading = watch_for_exit();
   return *instance;
 }
 

@@ -3,7 +3,9 @@
 #define VK_NO_PROTOTYPES
 #include <vulkan/vulkan_core.h>
 
+#include <algorithm>
 #include <string_view>
+#include <vector>
 
 #include "gpu/vulkan/on_vulkan.hpp"
 #include "llmcore/quant/layouts.hpp"
@@ -19,9 +21,15 @@ struct Script {
   VkResult failure = VK_SUCCESS;
   bool hides_devices = false;
   bool claims_old_version = false;
+  /// The first memory type has a heap of its own, which holds this much. 0 for the device's real types.
+  VkDeviceSize small_heap = 0;
+  /// The driver is one that is listed only to those who ask for such, and it has the extension to say so.
+  bool is_portability_driver = false;
 
   int calls = 0;
   int live_objects = 0;
+  VkDeviceSize in_small_heap = 0;
+  bool enabled_subset = false;
 } script;
 
 enum class Role { creates, destroys, fallible, waits };
@@ -58,6 +66,13 @@ PFN_vkGetDeviceProcAddr real_find_device_function = nullptr;
 PFN_vkEnumeratePhysicalDevices real_enumerate = nullptr;
 PFN_vkGetPhysicalDeviceProperties real_properties = nullptr;
 
+PFN_vkGetPhysicalDeviceMemoryProperties real_memory_properties = nullptr;
+PFN_vkGetBufferMemoryRequirements real_requirements = nullptr;
+PFN_vkAllocateMemory counted_allocate = nullptr;
+PFN_vkCreateInstance counted_create_instance = nullptr;
+PFN_vkCreateDevice counted_create_device = nullptr;
+PFN_vkEnumerateDeviceExtensionProperties real_extensions = nullptr;
+
 PFN_vkVoidFunction hooked(std::string_view name, PFN_vkVoidFunction function);
 
 PFN_vkVoidFunction find_device_function(VkDevice device, const char* name) {
@@ -75,6 +90,64 @@ void properties(VkPhysicalDevice device, VkPhysicalDeviceProperties* result) {
   if (script.claims_old_version) result->apiVersion = VK_API_VERSION_1_1;
 }
 
+/// Puts a copy of each memory type, on the small heap, before the real ones.
+void memory_properties(VkPhysicalDevice device, VkPhysicalDeviceMemoryProperties* result) {
+  real_memory_properties(device, result);
+  if (script.small_heap == 0) return;
+  std::copy_n(result->memoryTypes, 16, result->memoryTypes + 16);
+  for (VkMemoryType& type : std::span(result->memoryTypes, 16)) type.heapIndex = result->memoryHeapCount;
+  result->memoryTypeCount += 16;
+  result->memoryHeaps[result->memoryHeapCount++] = {script.small_heap, VK_MEMORY_HEAP_DEVICE_LOCAL_BIT};
+}
+
+void requirements(VkDevice device, VkBuffer buffer, VkMemoryRequirements* result) {
+  real_requirements(device, buffer, result);
+  if (script.small_heap != 0) result->memoryTypeBits |= result->memoryTypeBits << 16;
+}
+
+VkResult allocate(VkDevice device, const VkMemoryAllocateInfo* info, const VkAllocationCallbacks* callbacks,
+                  VkDeviceMemory* memory) {
+  VkMemoryAllocateInfo real = *info;
+  if (script.small_heap != 0 && info->memoryTypeIndex < 16) {
+    if (script.in_small_heap + info->allocationSize > script.small_heap) return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    script.in_small_heap += info->allocationSize;
+  } else if (script.small_heap != 0) {
+    real.memoryTypeIndex -= 16;
+  }
+  return counted_allocate(device, &real, callbacks, memory);
+}
+
+constexpr std::string_view subset = "VK_KHR_portability_subset";
+
+VkResult create_instance(const VkInstanceCreateInfo* info, const VkAllocationCallbacks* callbacks,
+                         VkInstance* instance) {
+  const bool asks =
+      info->flags & VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR &&
+      std::count(info->ppEnabledExtensionNames, info->ppEnabledExtensionNames + info->enabledExtensionCount,
+                 std::string_view(VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME)) > 0;
+  if (script.is_portability_driver && !asks) return VK_ERROR_INCOMPATIBLE_DRIVER;
+  return counted_create_instance(info, callbacks, instance);
+}
+
+VkResult extensions(VkPhysicalDevice device, const char* layer, std::uint32_t* count,
+                    VkExtensionProperties* list) {
+  if (!script.is_portability_driver) return real_extensions(device, layer, count, list);
+  *count = 1;
+  if (list) subset.copy((*list = {}).extensionName, subset.size());
+  return VK_SUCCESS;
+}
+
+VkResult create_device(VkPhysicalDevice physical, const VkDeviceCreateInfo* info,
+                       const VkAllocationCallbacks* callbacks, VkDevice* device) {
+  std::vector<const char*> names(info->ppEnabledExtensionNames,
+                                 info->ppEnabledExtensionNames + info->enabledExtensionCount);
+  if (script.is_portability_driver) script.enabled_subset = std::erase(names, subset) > 0;
+  VkDeviceCreateInfo real = *info;
+  real.enabledExtensionCount = names.size();
+  real.ppEnabledExtensionNames = names.data();
+  return counted_create_device(physical, &real, callbacks, device);
+}
+
 template <typename Function>
 PFN_vkVoidFunction replace(Function& real, PFN_vkVoidFunction function, Function stand_in) {
   real = reinterpret_cast<Function>(function);
@@ -88,7 +161,7 @@ PFN_vkVoidFunction hooked(std::string_view name, PFN_vkVoidFunction function) {
   if (name == "vkEnumeratePhysicalDevices") return replace(real_enumerate, function, enumerate);
   if (name == "vkGetPhysicalDeviceProperties") return replace(real_properties, function, properties);
 #define HOOK(role, call) \
-  if (name == #call) return Hook<__LINE__, Role::role, PFN_##call>::around(function)
+  if (name == #call) function = Hook<__LINE__, Role::role, PFN_##call>::around(function)
 #define HOOK_OBJECT(create, destroy) \
   HOOK(creates, create);             \
   HOOK(destroys, destroy)
@@ -106,6 +179,13 @@ PFN_vkVoidFunction hooked(std::string_view name, PFN_vkVoidFunction function) {
   HOOK(fallible, vkAllocateDescriptorSets);
   HOOK(fallible, vkQueueSubmit);
   HOOK(waits, vkWaitForFences);
+  if (name == "vkGetPhysicalDeviceMemoryProperties")
+    return replace(real_memory_properties, function, memory_properties);
+  if (name == "vkGetBufferMemoryRequirements") return replace(real_requirements, function, requirements);
+  if (name == "vkAllocateMemory") return replace(counted_allocate, function, allocate);
+  if (name == "vkCreateInstance") return replace(counted_create_instance, function, create_instance);
+  if (name == "vkCreateDevice") return replace(counted_create_device, function, create_device);
+  if (name == "vkEnumerateDeviceExtensionProperties") return replace(real_extensions, function, extensions);
   return function;
 }
 
@@ -155,7 +235,7 @@ TEST_F(VulkanFailure, ExhaustedMemoryAtAnyCallIsReportedAndPasses) {
   for (int call = 1;; ++call) {
     SCOPED_TRACE(call);
     script = {.failing_call = call, .failure = VK_ERROR_OUT_OF_DEVICE_MEMORY};
-    if (const Result<Backend> backend = guarded("", open_hooked)) {
+    if (const Result<Backend> backend = guarded("", [] { return open_hooked(); })) {
       const Result<void> result = decode_a_block(*backend);
       if (script.calls < call) break;
       EXPECT_TRUE(fails_with(result, ErrorCode::out_of_memory, "device memory is exhausted"));
@@ -172,6 +252,21 @@ TEST_F(VulkanFailure, MoreMemoryThanTheDeviceHas) {
   const Backend backend = open_hooked();
   EXPECT_TRUE(fails_with(backend.allocate(std::size_t{1} << 48), ErrorCode::out_of_memory, "bytes"));
   EXPECT_TRUE(succeeds(decode_a_block(backend)));
+}
+
+TEST_F(VulkanFailure, AFullHeapIsFollowedByTheNext) {
+  script.small_heap = 12 << 20;
+  const Backend backend = open_hooked();
+  std::vector<Buffer<float>> buffers;
+  for (int i = 0; i < 6; ++i) buffers.push_back(take(backend.allocate(1 << 20)));
+  EXPECT_GT(script.in_small_heap, 0U);
+  EXPECT_TRUE(succeeds(decode_a_block(backend)));
+}
+
+TEST_F(VulkanFailure, APortabilityDriverIsFound) {
+  script.is_portability_driver = true;
+  EXPECT_TRUE(succeeds(decode_a_block(open_hooked())));
+  EXPECT_TRUE(script.enabled_subset);
 }
 
 TEST_F(VulkanFailure, ALostDevice) {

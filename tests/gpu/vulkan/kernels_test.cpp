@@ -13,20 +13,6 @@ namespace {
 
 using Floats = std::vector<float>;
 
-template <typename T>
-Buffer<T> uploaded(const Backend& backend, CommandList& list, const std::vector<T>& values) {
-  const Buffer<T> buffer = take(backend.allocate<T>(values.size()));
-  take(list.upload(values, buffer));
-  return buffer;
-}
-
-Floats run_and_read(CommandList& list, const Buffer<float>& buffer) {
-  Floats values(buffer.size());
-  take(list.download(buffer, values));
-  take(list.run());
-  return values;
-}
-
 /// A GPU may flush subnormal F32 values, so those count as equal to zero.
 testing::AssertionResult decodes_exactly(const Backend& backend, const Matrix& matrix,
                                          const StoredMatrix& stored) {
@@ -70,7 +56,6 @@ TEST_F(OnVulkan, RandomLayoutsDecodeAndMultiply) {
     const Matrix matrix = take(backend.in_place(stored.view()));
     EXPECT_TRUE(decodes_exactly(backend, matrix, stored));
     expect_product(backend, matrix, stored, seed % 4 == 3 ? 9 : 1, static_cast<Precision>(seed % 3));
-    EXPECT_TRUE(decodes_exactly(backend, matrix, stored)) << "in the planar form";
   }
 }
 
@@ -111,11 +96,10 @@ TEST_F(OnVulkan, MatricesAndBatchesMayExceedTheBindingLimit) {
     const Matrix matrix = take(backend.in_place(stored.view()));
     EXPECT_TRUE(decodes_exactly(backend, matrix, stored));
     expect_product(backend, matrix, stored, 70, Precision::high);
-    EXPECT_TRUE(decodes_exactly(backend, matrix, stored));
   }
 }
 
-TEST_F(OnVulkan, RangesEpiloguesAndGathersCrossSlabs) {
+TEST_F(OnVulkan, RangesEpiloguesAndGathersCrossChunksOfRows) {
   const Backend backend = open(with_small_bindings);
   const StoredMatrix stored = random_matrix(layouts::q8_2f, 601, 512, 1);
   const StoredMatrix reader = random_matrix(layouts::q8_2f, 1, 601, 2);
@@ -148,6 +132,34 @@ TEST_F(OnVulkan, RangesEpiloguesAndGathersCrossSlabs) {
   EXPECT_EQ(first_difference(run_and_read(list, gathered), expected), -1);
 }
 
+TEST_F(OnVulkan, ExpertsCrossChunksOfRows) {
+  const Backend backend = open(with_small_bindings);
+  for (const std::size_t tokens : {1, 45})
+    expect_experts(backend, random_matrix(layouts::q8_2f, 5 * 83, 512, 1), 5, tokens);
+}
+
+TEST_F(OnVulkan, ExpertsTakeThePlansOfARealGpu) {
+  const Backend backend = open([](gpu::Capabilities& capabilities) {
+    as_hardware(capabilities);
+    capabilities.matrix_shader = {};
+  });
+  const StoredMatrix stored = random_matrix(layouts::q4_0, 4 * 64, 256, 1);
+  expect_experts(backend, stored, 4, 1);
+  EXPECT_EQ(tally_.dispatches, 1) << "one token needs no routing";
+  expect_experts(backend, stored, 4, 64);
+  // 128 outputs in batches of 4, and up to 5 more batches, for two tiles each.
+  EXPECT_EQ(tally_.last_workgroups, (32U + 5) * 2);
+}
+
+TEST_F(OnVulkan, AMatrixInPlaceIsReadyBeforeItsFirstProduct) {
+  const Backend backend = open([](gpu::Capabilities& capabilities) { capabilities.software = true; });
+  const StoredMatrix stored = random_matrix(layouts::q4_0, 5, 64, 1);
+  const Matrix matrix = take(backend.in_place(stored.view()));
+  tally_ = {};
+  expect_product(backend, matrix, stored, 1, Precision::high);
+  EXPECT_EQ(tally_.waits, 1);
+}
+
 TEST_F(OnVulkan, ARowThatNoBindingHoldsIsRefused) {
   const StoredMatrix stored = random_matrix(layouts::q8_0, 1, 4096, 1);
   EXPECT_TRUE(fails_with(open(with_small_bindings).prepare(stored.view()), ErrorCode::limit_exceeded,
@@ -163,7 +175,7 @@ TEST_F(OnVulkan, DispatchesMayExceed65535Groups) {
   const Buffer<float> decoded = take(backend.allocate(expected.size()));
   take(list.decode(matrix, decoded));
   EXPECT_EQ(first_difference(run_and_read(list, decoded), expected), -1);
-  EXPECT_EQ(std::exchange(tally_.most_group_rows, 0), 2U);
+  EXPECT_EQ(std::exchange(tally_.most_workgroup_rows, 0), 2U);
 
   // Two rows on either side of a tile's end take two groups for every four vectors.
   const Floats input = gaussian_values(4 * 32769 * 32, 2);
@@ -174,7 +186,7 @@ TEST_F(OnVulkan, DispatchesMayExceed65535Groups) {
       {matrix, uploaded(backend, list, input), output, input.size() / 32, rows, columns, Precision::exact}));
   EXPECT_TRUE(
       matches(run_and_read(list, output), expected_product(stored, input, Precision::exact, rows, columns)));
-  EXPECT_EQ(tally_.most_group_rows, 2U);
+  EXPECT_EQ(tally_.most_workgroup_rows, 2U);
 }
 
 TEST_F(OnVulkan, BarriersPartOnlyWhatDependsAndPipelinesAreKept) {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <utility>
 
+#include "backend/reference.hpp"
 #include "backend/state.hpp"
 #include "base/error.hpp"
 #include "gpu/device.hpp"
@@ -13,13 +14,66 @@
 
 namespace llmcore::test {
 
+template <typename T>
+Buffer<T> uploaded(const Backend& backend, CommandList& list, const std::vector<T>& values) {
+  const Buffer<T> buffer = take(backend.allocate<T>(values.size()));
+  take(list.upload(values, buffer));
+  return buffer;
+}
+
+inline std::vector<float> run_and_read(CommandList& list, const Buffer<float>& buffer) {
+  std::vector<float> values(buffer.size());
+  take(list.download(buffer, values));
+  take(list.run());
+  return values;
+}
+
+/// Sends each token to two experts, some of them out of range, and leaves the first row of each expert out.
+inline void expect_experts(const Backend& backend, const StoredMatrix& stored, std::size_t experts,
+                           std::size_t tokens) {
+  const std::size_t expert_rows = stored.rows / experts;
+  const std::size_t rows = expert_rows - 1;
+  const std::vector<float> input = gaussian_values(tokens * stored.columns, 2);
+  const std::vector<float> bias = gaussian_values(experts * rows, 3);
+  Random random(tokens);
+  std::vector<std::int32_t> ids(2 * tokens);
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    ids[i] = i % 9 == 8 ? random.pick({-1, static_cast<std::int32_t>(experts), INT32_MAX})
+                        : static_cast<std::int32_t>(random.below(experts));
+  }
+  CommandList list = take(backend.make_command_list());
+  const Buffer<float> buffer = take(backend.allocate(ids.size() * rows));
+  take(list.multiply({.matrix = take(backend.prepare(stored.view())),
+                      .input = uploaded(backend, list, input),
+                      .output = buffer,
+                      .count = tokens,
+                      .rows = {1, expert_rows},
+                      .bias = uploaded(backend, list, bias),
+                      .experts = {experts, 2, uploaded(backend, list, ids)}}));
+  const std::vector<float> output = run_and_read(list, buffer);
+  const ExpectedValues all = expected_product(stored, input, Precision::high);
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    const auto actual = std::span(output).subspan(i * rows, rows);
+    const auto expert = static_cast<std::size_t>(ids[i]);
+    if (expert >= experts) {
+      EXPECT_TRUE(std::all_of(actual.begin(), actual.end(), [](float value) { return std::isnan(value); }))
+          << i;
+      continue;
+    }
+    const Expected* const sums = &all[i / 2 * stored.rows + expert * expert_rows + 1];
+    ASSERT_TRUE(matches(actual, plus({sums, sums + rows}, std::span(bias).subspan(expert * rows, rows))))
+        << i;
+  }
+}
+
 /// What the shared layer has asked of a device.
 struct Tally {
   int pipelines = 0;
   int dispatches = 0;
   int barriers = 0;
   int waits = 0;
-  std::uint32_t most_group_rows = 0;
+  std::uint32_t most_workgroup_rows = 0;
+  std::uint32_t last_workgroups = 0;
 };
 
 /// A real device that claims other capabilities, and keeps a tally.
@@ -50,7 +104,8 @@ class WatchedApi final : public gpu::Api {
         EXPECT_LE(binding.bytes, owner_.capabilities_.max_binding_bytes);
       }
       ++owner_.tally_.dispatches;
-      owner_.tally_.most_group_rows = std::max(owner_.tally_.most_group_rows, dispatch.groups[1]);
+      owner_.tally_.most_workgroup_rows = std::max(owner_.tally_.most_workgroup_rows, dispatch.workgroups[1]);
+      owner_.tally_.last_workgroups = dispatch.workgroups[0];
       commands_->dispatch(dispatch);
     }
     void copy(const gpu::Extent& from, const gpu::Extent& to) override { commands_->copy(from, to); }
@@ -83,8 +138,9 @@ class OnVulkan : public testing::Test {
     if (!devices) GTEST_SKIP() << devices.error().message;
   }
 
-  Backend open(const std::function<void(gpu::Capabilities&)>& change = {}) {
-    auto api = gpu::vulkan::open_api(gpu::vulkan::system_instance(), 0, false);
+  Backend open(const std::function<void(gpu::Capabilities&)>& change = {},
+               gpu::vulkan::FindShader find_shader = gpu::vulkan::spv) {
+    auto api = gpu::vulkan::open_api(gpu::vulkan::system_instance(), 0, false, find_shader);
     gpu::Capabilities capabilities = api->capabilities();
     if (change) change(capabilities);
     return make_backend(gpu::make_device(

@@ -6,7 +6,9 @@ s/^using namespace metal;//
 s/^static inline/inline/
 
 s/^constant uint (\w+) \[\[function_constant\(([0-9]+)\)\]\];/const bool \1_is_defined = function_constants.defined[\2]; const uint \1 = function_constants.values[\2];/
-s/^ +threadgroup (\w+) (\w+)((\[\w+\])*);/auto\& \2 = stand_in::shared_by_threadgroup<\1\3>(__LINE__);/
+s/^ +threadgroup (\w+|spvUnsafeArray<.+>) (\w+)((\[\w+\])*);/auto\& \2 = stand_in::shared_by_threadgroup<\1\3>(__LINE__);/
+# Any other declaration would silently give each thread a variable of its own.
+s/^ +threadgroup [^(]*;$/static_assert(false, "the stand-in does not know this threadgroup declaration");/
 
 # Without address spaces, overloads on them would be the same function.
 /operator \[\] \(size_t pos\) (const )?(device|constant|threadgroup)$/,/^    }/s/.*//

@@ -1,19 +1,12 @@
-// The arithmetic of product.comp in integers. Each piece of the input has a scale of its own, and is rounded
+// The arithmetic of product.comp in integers. Each group of the input is quantized with a scale of its own,
 // to one signed byte per value, or to two: value = scale * (256 * coarse + fine).
 
 // OpSDot on packed bytes. Spelled out, because older compilers lack GL_EXT_integer_dot_product.
 spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019], id = 4450)
 int packed_dot(uint a, uint b, spirv_literal int format);
 
-CONSTANT(36) input_bytes = 1u;
-// With a code or its level read as a signed byte, the unscaled weight is byte * factor + offset.
-CONSTANT(37) factor_bits = 0u;
-CONSTANT(38) offset_bits = 0u;
-CONSTANT(39) stage_size = 1024u;
-CONSTANT(40) level_count = 1u;
-
 shared uvec4 stage[stage_size];
-shared vec2 scales_and_sums[window_pieces];
+shared vec2 scales_and_sums[staged_groups];
 shared uint levels[level_count];
 
 void stage_tables() {
@@ -31,22 +24,22 @@ uint pack_bytes(uvec4 v) {
   return bitfieldInsert(bitfieldInsert(bitfieldInsert(v.x, v.y, 8, 8), v.z, 16, 8), v.w, 24, 8);
 }
 
-int combine(int coarse, int fine) { return input_bytes == 2u ? coarse * 256 + fine : coarse; }
+int combine(int coarse, int fine) { return input_parts == 2u ? coarse * 256 + fine : coarse; }
 
-void stage_piece(uint slot, mat4 piece) {
-  const uint peak = max(max(peak_bits(piece[0]), peak_bits(piece[1])), max(peak_bits(piece[2]), peak_bits(piece[3])));
+void stage_group(uint slot, mat4 values) {
+  const uint peak = max(max(peak_bits(values[0]), peak_bits(values[1])), max(peak_bits(values[2]), peak_bits(values[3])));
   // The floor keeps the reciprocal finite. An infinite peak makes the sum NaN below.
   const float step_size = uintBitsToFloat(max(peak, 0x08800000u)) / float(combine(127, 0));
   const float reciprocal = 1.0 / step_size;
   uvec4 coarse, fine;
   [[unroll]] for (uint i = 0u; i < 4u; ++i) {
     // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
-    const uvec4 rounded = floatBitsToUint(piece[i] * reciprocal + 12582912.0);
-    coarse[i] = pack_bytes(input_bytes == 2u ? rounded + 128u >> 8 : rounded);
+    const uvec4 rounded = floatBitsToUint(values[i] * reciprocal + 12582912.0);
+    coarse[i] = pack_bytes(input_parts == 2u ? rounded + 128u >> 8 : rounded);
     fine[i] = pack_bytes(rounded);
   }
   stage[slot] = coarse;
-  if (input_bytes == 2u) stage[window_pieces + slot] = fine;
+  if (input_parts == 2u) stage[staged_groups + slot] = fine;
   const int sum = combine(dot16(coarse, uvec4(0x01010101u)), dot16(fine, uvec4(0x01010101u)));
   scales_and_sums[slot] = vec2(peak < infinity_bits ? step_size : uintBitsToFloat(nan_bits), float(sum));
 }
@@ -58,20 +51,20 @@ uint signed_codes(const Unit unit, uint quad) {
   return levels[code.x] + levels[code.y] * 0x100u + levels[code.z] * 0x10000u + levels[code.w] * 0x1000000u;
 }
 
-void add_piece(const Unit unit, uint window_unit, uint piece) {
+void add_group(const Unit unit, uint staged_unit, uint group) {
   uvec4 w;
-  [[unroll]] for (uint i = 0u; i < 4u; ++i) w[i] = signed_codes(unit, quad_of(piece, i));
-  const uint quad = quad_of(piece, 0u);
+  [[unroll]] for (uint i = 0u; i < 4u; ++i) w[i] = signed_codes(unit, quad_of(group, i));
+  const uint quad = quad_of(group, 0u);
   const float scale = quad_scale(unit, quad);
-  const float minimum = minimum_type != type_none ? quad_minimum(unit, quad) : 0.0;
-  [[unroll]] for (uint v = 0u; v < vectors; ++v) {
-    const uint slot = slot_of(window_unit, piece, v);
+  const float minimum = is_present(minimum_run) ? quad_minimum(unit, quad) : 0.0;
+  [[unroll]] for (uint v = 0u; v < batch_size; ++v) {
+    const uint slot = slot_of(staged_unit, group, v);
     const vec2 x = scales_and_sums[slot];
-    const int fine = input_bytes == 2u ? dot16(w, stage[window_pieces + slot]) : 0;
-    float sum = float(combine(dot16(w, stage[slot]), fine)) * uintBitsToFloat(factor_bits);
-    if (offset_bits != 0u) sum = fma(x.y, uintBitsToFloat(offset_bits), sum);
+    const int fine = input_parts == 2u ? dot16(w, stage[staged_groups + slot]) : 0;
+    float sum = float(combine(dot16(w, stage[slot]), fine)) * uintBitsToFloat(byte_factor_bits);
+    if (byte_offset_bits != 0u) sum = fma(x.y, uintBitsToFloat(byte_offset_bits), sum);
     sum *= scale;
-    if (minimum_type != type_none) sum = fma(x.y, minimum, sum);
+    if (is_present(minimum_run)) sum = fma(x.y, minimum, sum);
     sums[v] = fma(sum, x.x, sums[v]);
   }
 }

@@ -1,0 +1,42 @@
+// The constants of a pipeline, for C++ and GLSL alike. Each is a `uint` whose id is its line, so leave no gaps.
+// Constant 0 is the number of threads in a workgroup. The first kind is a `PlanarForm`, the second a `ProductPlan`.
+#line 1
+CONSTANT(number_type)  // For plain numbers, which have no scales.
+CONSTANT(low_bits)
+CONSTANT(high_bits)
+CONSTANT(multiplier)  // This and the biases are signed.
+CONSTANT(code_bias)
+CONSTANT(has_codebook)
+CONSTANT(float8_mantissa_bits)  // 0 unless a code is an 8-bit float.
+CONSTANT(float8_exponent_bias)
+CONSTANT(float8_top)
+CONSTANT(has_column_scales)
+CONSTANT(has_factors)
+CONSTANT(scale_words)
+CONSTANT(min_multiplier_bits)
+CONSTANT(scale_run)  // A run is its type, its columns << 8, and its first bit << 16.
+CONSTANT(minimum_run)
+CONSTANT(sub_scale_run)
+CONSTANT(sub_minimum_run)
+CONSTANT(sub_scale_bias)
+CONSTANT(sub_minimum_bias)
+CONSTANT(workgroup_rows)
+CONSTANT(row_threads)
+CONSTANT(thread_units)
+CONSTANT(batch_size)
+CONSTANT(input_parts)
+CONSTANT(preload)
+CONSTANT(aligned_input)
+CONSTANT(scaled_inputs)  // Who needs column scales applied: bit 0 for the product, bit 1 for its partner.
+CONSTANT(partner)
+CONSTANT(routing)
+CONSTANT(resumes)  // The bias is the sum over earlier chunks of columns, which differs for each vector.
+CONSTANT(copies)
+CONSTANT(scaled_copies)  // A bit for each copy whose reader has column scales.
+CONSTANT(byte_factor_bits)  // A `ByteForm`.
+CONSTANT(byte_offset_bits)
+CONSTANT(stage_size)
+CONSTANT(level_count)
+CONSTANT(rounds_weights)  // Whether weights need rounding before they are packed as F16.
+CONSTANT(in_place)
+CONSTANT(softmax_result)

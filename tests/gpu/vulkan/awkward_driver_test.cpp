@@ -1,0 +1,178 @@
+// The real shaders on a mock of the worst that the specification allows: F16 subnormals are flushed, and F16
+// is packed by truncation. The mock also stands in for cooperative matrices, which lavapipe lacks.
+
+#include <filesystem>
+#include <map>
+
+#include "backend/reference.hpp"
+#include "gpu/vulkan/on_vulkan.hpp"
+#include "llmcore/quant/encode.hpp"
+#include "llmcore/quant/layouts.hpp"
+#include "support/files.hpp"
+#include "support/locations.hpp"
+#include "support/run_cli.hpp"
+
+namespace llmcore::test {
+namespace {
+
+constexpr std::string_view awkward_halves = R"(
+uint flushed(uint two) {
+  return two & ((two & 0x7C00u) == 0u ? 0xFFFF8000u : ~0u) & ((two & 0x7C000000u) == 0u ? 0x8000FFFFu : ~0u);
+}
+vec2 unpack_flushing(uint two) { return unpackHalf2x16(flushed(two)); }
+uint pack_truncating(vec2 two) { return flushed(packHalf2x16(uintBitsToFloat(floatBitsToUint(two) & 0xFFFFE000u))); }
+#define unpackHalf2x16 unpack_flushing
+#define packHalf2x16 pack_truncating
+)";
+
+/// An operand is its address, and a thread has half a row of the sums. All subgroups must take equally many
+/// units.
+constexpr std::string_view mock_matrices = R"(
+#define gl_SubgroupID (gl_LocalInvocationID.x / 32u)
+#define gl_SubgroupInvocationID (gl_LocalInvocationID.x % 32u)
+#define subgroupBarrier barrier
+#define Weights uint
+#define Vectors uint
+#define Sums mat2x4
+#define load_fragment(fragment, source, start, stride, order) fragment = start
+#define store_fragment(fragment, target, start, stride, order) \
+  for (uint j = 0u; j < 2u; ++j) \
+    target[start + gl_SubgroupInvocationID / 2u * stride + gl_SubgroupInvocationID % 2u * 2u + j] = floatBitsToUint(fragment[j])
+mat2x4 multiply_add(uint x, uint w, mat2x4 sums);
+)";
+
+constexpr std::string_view mock_multiply_add = R"(
+mat2x4 multiply_add(uint x, uint w, mat2x4 before) {
+  vec4 low = before[0], high = before[1];
+  for (uint i = 0u; i < 64u; ++i) {
+    const uint row = i / 8u, word = i % 8u;
+    const uint vector = halves[x + gl_SubgroupInvocationID / 2u * 2u + word / 4u][word % 4u];
+    const uint weights = stage[w + (gl_SubgroupInvocationID % 2u * 8u + row) * weight_stride + word / 4u][word % 4u];
+    const vec4 term = vec4(dot(unpackHalf2x16(vector), unpackHalf2x16(weights)));
+    low += mix(vec4(0.0), term, equal(uvec4(row), uvec4(0u, 1u, 2u, 3u)));
+    high += mix(vec4(0.0), term, equal(uvec4(row), uvec4(4u, 5u, 6u, 7u)));
+  }
+  return mat2x4(low, high);
+}
+)";
+
+std::vector<std::uint32_t> compile_awkward(std::string_view shader) {
+  const TemporaryFolder folder;
+  std::filesystem::copy(source_path("src/gpu/shaders"), folder.path());
+  const auto append = [&](std::string_view name, std::string_view text) {
+    folder.write(name, contents_of(folder.path(name)).append(text));
+  };
+  append("common.glsl", awkward_halves);
+  append("product_matrix.comp", mock_multiply_add);
+  folder.write("matrices.glsl", mock_matrices);
+  const std::string source = shader == "product_dot" ? "-DINTEGER_DOT product" : std::string(shader);
+  const CliRun glslc = run_shell(
+      folder.path(), formatted("'" LLMCORE_GLSLC "' --target-env=vulkan1.2 -o out.spv {}.comp", source));
+  if (glslc.status != 0) fail(ErrorCode::invalid_data, "glslc: {}", glslc.err);
+  return values_in<std::uint32_t>(contents_of(folder.path("out.spv")));
+}
+
+std::span<const std::byte> awkward_shader(std::string_view shader) {
+  static std::map<std::string, std::vector<std::uint32_t>> modules;
+  auto& module = modules[std::string(shader)];
+  if (module.empty()) module = compile_awkward(shader);
+  return std::as_bytes(std::span(module));
+}
+
+void without_matrices(gpu::Capabilities& capabilities) { capabilities.matrix_shader = {}; }
+
+void with_mock_matrices(gpu::Capabilities& capabilities) {
+  capabilities.matrix_shader = "product_matrix";
+  capabilities.packs_nearest_halves = false;
+  capabilities.max_threads = 128;
+}
+
+StoredMatrix gaussian_matrix(const Format& format, std::size_t rows, std::size_t columns, float deviation) {
+  StoredMatrix stored = random_matrix(format, rows, columns, 1);
+  const std::vector<float> values = gaussian_values(rows * columns, 2, deviation);
+  if (format == numbers::f16) {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const std::uint16_t half = float_to_f16(values[i]);
+      std::memcpy(&stored.bytes[2 * i], &half, 2);
+    }
+  } else {
+    take(encode(format, rows, columns, values, stored.bytes));
+  }
+  return stored;
+}
+
+std::vector<float> product_of(const Backend& backend, const MatrixView& view, std::span<const float> input,
+                              Precision precision) {
+  std::vector<float> output(input.size() / view.columns * view.rows);
+  take(backend.matmul(take(backend.prepare(view)), input, output, precision));
+  return output;
+}
+
+using OnAnAwkwardDriver = OnVulkan;
+
+TEST_F(OnAnAwkwardDriver, SubnormalHalvesCount) {
+  const Backend backend = open(without_matrices, awkward_shader);
+  const std::vector<float> input = gaussian_values(256, 3);
+  for (const StoredMatrix& stored :
+       {gaussian_matrix(layouts::q6_K, 8, 256, 0.02F), gaussian_matrix(layouts::q4_1, 8, 256, 1e-5F),
+        gaussian_matrix(numbers::f16, 8, 256, 1e-5F)}) {
+    SCOPED_TRACE(stored.format.name());
+    const std::vector<float> weights = reference_values(stored.view());
+    ASSERT_NE(*std::max_element(weights.begin(), weights.end()), 0);
+    std::vector<float> decoded(weights.size());
+    take(backend.decode(stored.view(), decoded));
+    EXPECT_EQ(first_difference(decoded, weights), -1);
+    for (const Precision precision : {Precision::exact, Precision::high}) {
+      EXPECT_TRUE(matches(product_of(backend, stored.view(), input, precision),
+                          expected_product(stored, input, precision)));
+    }
+  }
+}
+
+TEST_F(OnAnAwkwardDriver, CooperativeMatricesRoundWithoutBias) {
+  const StoredMatrix stored = gaussian_matrix(layouts::q6_K, 70, 512, 0.02F);
+  const std::vector<float> input = gaussian_values(std::size_t{13} * 512, 3);
+  const auto output =
+      product_of(open(with_mock_matrices, awkward_shader), stored.view(), input, Precision::high);
+  EXPECT_EQ(tally_.dispatches, 2);
+  const ExpectedValues expected = expected_product(stored, input, Precision::high);
+  double products = 0;
+  double squares = 0;
+  for (std::size_t i = 0; i < output.size(); ++i) {
+    products += output[i] * expected[i].value;
+    squares += expected[i].value * expected[i].value;
+  }
+  // Truncating either operand would take 3.5e-4 off.
+  EXPECT_NEAR(products / squares, 1, 5e-5);
+  EXPECT_LE(relative_rms_error(output, expected), 4e-4);
+}
+
+TEST_F(OnAnAwkwardDriver, CooperativeMatricesTakeFactorsAndFp8OfAnySize) {
+  const Backend backend = open(with_mock_matrices, awkward_shader);
+  constexpr std::size_t rows = 40, count = 9;
+  const float factors[] = {1e-20F, -3e20F};
+  const std::vector<float> input = gaussian_values(count * 512, 3);
+  // Codes of the two lowest exponents, which lie far below the greatest that the format allows.
+  BlockLayout small_codes = layouts::mxfp8;
+  small_codes.element.number = numbers::e5m2;
+  for (const Format& format : {Format(numbers::e5m2), Format(small_codes)}) {
+    StoredMatrix stored = random_matrix(format, rows, 512, 1);
+    for (std::size_t i = 0; i < stored.bytes.size(); ++i) {
+      if (format.number() || i % 33 != 0) stored.bytes[i] &= std::byte{0x87};
+    }
+    MatrixView view = stored.view();
+    view.factors = factors;
+    std::vector<float> output = product_of(backend, view, input, Precision::high);
+    for (std::size_t i = 0; i < output.size(); ++i) output[i] /= view.factor_of(i % rows);
+    EXPECT_TRUE(matches(output, expected_product(stored, input, Precision::high)));
+  }
+}
+
+TEST_F(OnAnAwkwardDriver, CooperativeMatricesMultiplyExperts) {
+  expect_experts(open(with_mock_matrices, awkward_shader), random_matrix(layouts::q4_0, 3 * 41, 512, 1), 3,
+                 14);
+  EXPECT_EQ(tally_.dispatches, 3) << "routing, F16 and the product";
+}
+
+}  // namespace
+}  // namespace llmcore::test
