@@ -17,6 +17,7 @@ endif()
 set(CMAKE_CXX_EXTENSIONS OFF)
 
 include(GNUInstallDirs)
+include(tools/cmake/architecture.cmake)
 include(tools/cmake/dependencies.cmake)
 include(tools/cmake/targets.cmake)
 include(tools/cmake/embed.cmake)

@@ -34,6 +34,9 @@ class Pool {
     return loan;
   }
 
+  /// For the pool's last user.
+  std::vector<std::unique_ptr<T>> take_idle() noexcept { return std::move(idle_); }
+
  private:
   std::mutex mutex_;
   std::vector<std::unique_ptr<T>> idle_;

@@ -7,23 +7,12 @@
 #include <thread>
 #include <vector>
 
-#ifdef __linux__
-#include <sched.h>
-#endif
-
 #include "base/error.hpp"
+#include "base/process.hpp"
 #include "llmcore/base/executor.hpp"
 
 namespace llmcore {
 namespace {
-
-std::size_t usable_processors() {
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-#endif
-  return std::max(1u, std::thread::hardware_concurrency());
-}
 
 /// A place to wait for a condition on atomics. Operations follow each other faster than a sleeping thread
 /// wakes, so a waiter polls for a moment before it sleeps.
@@ -72,6 +61,11 @@ class ThreadPool final : public Executor {
     for (std::thread& worker : workers_) worker.join();
   }
 
+  /// A forked child leaves its copy alone.
+  static void destroy(ThreadPool* pool) {
+    if (!pool->origin_.forked()) delete pool;
+  }
+
   void add_worker() {
     workers_.emplace_back([this] {
       while (!stopping_) {
@@ -84,7 +78,7 @@ class ThreadPool final : public Executor {
   std::size_t concurrency() const override { return workers_.size() + 1; }
 
   void run(std::size_t count, Task task) override {
-    if (busy_.exchange(true)) {
+    if (origin_.forked() || busy_.exchange(true)) {
       for (std::size_t i = 0; i < count; ++i) task(i);
       return;
     }
@@ -110,6 +104,7 @@ class ThreadPool final : public Executor {
     }
   }
 
+  ForkWatch origin_;
   std::vector<std::thread> workers_;
   Signal work_arrived_;
   Signal work_finished_;
@@ -128,8 +123,8 @@ Result<std::shared_ptr<Executor>> make_thread_pool(std::size_t threads) {
     if (threads > max_pool_threads) {
       fail(ErrorCode::limit_exceeded, "expected at most {} threads, got {}", max_pool_threads, threads);
     }
-    if (threads == 0) threads = usable_processors();
-    auto pool = std::make_shared<ThreadPool>();
+    if (threads == 0) threads = std::min(usable_processors(), max_pool_threads);
+    std::shared_ptr<ThreadPool> pool(new ThreadPool, ThreadPool::destroy);
     for (std::size_t i = 1; i < threads; ++i) pool->add_worker();
     return pool;
   });

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <condition_variable>
+#include <memory>
 #include <mutex>
 #include <numeric>
 #include <thread>
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/process.hpp"
 #include "engram/table_file.hpp"
 
 namespace llmcore {
@@ -63,19 +65,24 @@ class EngramReader::State {
   }
 
   ~State() {
+    if (origin_.forked()) {
+      abandon_crew();
+      return;
+    }
     {
-      const std::lock_guard lock(mutex_);
+      const std::lock_guard lock(crew_->mutex);
       stopping_ = true;
     }
-    work_ready_.notify_all();
-    for (std::thread& thread : threads_) thread.join();
+    crew_->work_ready.notify_all();
+    for (std::thread& thread : crew_->threads) thread.join();
   }
 
   std::size_t layers() const { return tables_.size(); }
-  std::size_t threads() const { return threads_.size(); }
+  std::size_t threads() const { return origin_.forked() ? 0 : crew_->threads.size(); }
   std::size_t values_per_token() const { return layers() * columns_.size() * width(); }
 
   void start(std::span<const std::uint32_t> row_ids, std::span<float> values) {
+    recover_from_fork();
     if (const auto layer = std::find(waited_.begin(), waited_.end(), false); layer != waited_.end()) {
       fail(ErrorCode::busy, "layer {} of the last request has not been waited for", layer - waited_.begin());
     }
@@ -83,29 +90,30 @@ class EngramReader::State {
     // Waking a thread costs more than copying rows that are cached.
     for (Job& job : jobs_) job.cached = table_of(job).read_cached(request_of(job));
 
-    std::unique_lock lock(mutex_);
+    std::unique_lock lock(crew_->mutex);
     for (Job& job : jobs_) {
       job.stage = job.cached ? Stage::done : Stage::queued;
       job.result = {};
     }
     std::fill(waited_.begin(), waited_.end(), false);
     started_ = true;
-    while (threads_.empty() && next_queued()) run(*next_queued(), lock);
+    while (crew_->threads.empty() && next_queued()) run(*next_queued(), lock);
     const bool queued = next_queued() != nullptr;
     lock.unlock();
-    if (queued) work_ready_.notify_one();  // That thread wakes the next, which spares the caller.
+    if (queued) crew_->work_ready.notify_one();  // That thread wakes the next, which spares the caller.
   }
 
   void wait(std::size_t layer) {
+    recover_from_fork();
     if (layer >= layers())
       fail(ErrorCode::invalid_argument, "layer {} is out of range: there are {}", layer, layers());
     if (!started_) fail(ErrorCode::invalid_argument, "nothing has been started");
-    std::unique_lock lock(mutex_);
+    std::unique_lock lock(crew_->mutex);
     for (Job& job : jobs_) {
       if (job.layer == layer && job.stage == Stage::queued) run(job, lock);
     }
     for (const Job& job : jobs_) {
-      if (job.layer == layer) job_done_.wait(lock, [&] { return job.stage == Stage::done; });
+      if (job.layer == layer) crew_->job_done.wait(lock, [&] { return job.stage == Stage::done; });
     }
     waited_[layer] = true;
     for (const Job& job : jobs_) {
@@ -126,6 +134,28 @@ class EngramReader::State {
     Result<void> result{};
   };
 
+  /// All that is useless in a forked child.
+  struct Crew {
+    std::mutex mutex;
+    std::condition_variable work_ready;
+    std::condition_variable job_done;
+    std::vector<std::thread> threads;
+  };
+
+  void abandon_crew() noexcept { [[maybe_unused]] const Crew* never_destroyed = crew_.release(); }
+
+  /// A child goes on without threads, and repeats the jobs that they had begun.
+  void recover_from_fork() {
+    if (!origin_.forked()) return;
+    auto fresh = std::make_unique<Crew>();
+    abandon_crew();
+    crew_ = std::move(fresh);
+    origin_ = {};
+    for (Job& job : jobs_) {
+      if (job.stage == Stage::running) job.stage = Stage::queued;
+    }
+  }
+
   std::size_t width() const { return tables_[0].source().width; }
   const TableFile& table_of(const Job& job) const { return TableFile::of(tables_[job.layer]); }
 
@@ -144,9 +174,9 @@ class EngramReader::State {
   }
 
   void start_threads(std::size_t count) {
-    threads_.reserve(count);
+    crew_->threads.reserve(count);
     try {
-      while (threads_.size() < count) threads_.emplace_back([this] { work(); });
+      while (crew_->threads.size() < count) crew_->threads.emplace_back([this] { work(); });
     } catch (const std::exception&) {
       // Fewer threads, or none, can do the same work.
     }
@@ -184,18 +214,18 @@ class EngramReader::State {
     job.stage = Stage::running;
     const bool more = next_queued() != nullptr;
     lock.unlock();
-    if (more) work_ready_.notify_one();
+    if (more) crew_->work_ready.notify_one();
     Result<void> result = guarded({}, [&] { table_of(job).read(request_of(job)); });
     lock.lock();
     job.result = std::move(result);
     job.stage = Stage::done;
-    job_done_.notify_one();
+    crew_->job_done.notify_one();
   }
 
   void work() {
-    std::unique_lock lock(mutex_);
+    std::unique_lock lock(crew_->mutex);
     while (true) {
-      work_ready_.wait(lock, [this] { return stopping_ || next_queued(); });
+      crew_->work_ready.wait(lock, [this] { return stopping_ || next_queued(); });
       Job* job = next_queued();
       if (!job) return;
       run(*job, lock);
@@ -214,12 +244,10 @@ class EngramReader::State {
   bool started_ = false;
   std::vector<bool> waited_;
 
-  std::mutex mutex_;
-  std::condition_variable work_ready_;
-  std::condition_variable job_done_;
   std::vector<Job> jobs_;
   bool stopping_ = false;
-  std::vector<std::thread> threads_;
+  ForkWatch origin_;
+  std::unique_ptr<Crew> crew_ = std::make_unique<Crew>();
 };
 
 Result<EngramReader> EngramReader::create(std::span<const EngramTable> tables, std::size_t columns,

@@ -2,10 +2,12 @@
 
 #include <atomic>
 #include <cerrno>
+#include <filesystem>
 #include <thread>
 #include <vector>
 
 #include "base/parallel.hpp"
+#include "base/process.hpp"
 #include "llmcore/base/version.hpp"
 #include "support/expect.hpp"
 #include "support/files.hpp"
@@ -108,6 +110,36 @@ TEST(ParallelFor, ReportsTheFirstFailure) {
     if (i >= 37) fail(ErrorCode::invalid_data, "row {}.", i);
   };
   EXPECT_TRUE(throws([&] { parallel_for(pool.get(), 100, body); }, ErrorCode::invalid_data, "row 37."));
+}
+
+using Files = std::vector<std::pair<std::string, std::string>>;
+
+std::optional<std::size_t> quota_with(const std::string& groups, const Files& files) {
+  const TemporaryFolder root;
+  const auto write = [&](const std::string& path, const std::string& text) {
+    std::filesystem::create_directories(std::filesystem::path(root.path(path)).parent_path());
+    root.write(path, text + '\n');
+  };
+  write("proc/self/cgroup", groups);
+  for (const auto& [path, text] : files) write("sys/fs/cgroup/" + path, text);
+  return processor_quota(root.path());
+}
+
+TEST(ProcessorQuota, IsTheLeastOfACgroupAndItsAncestors) {
+  EXPECT_EQ(quota_with("0::/", {{"cpu.max", "150000 100000"}}), 2U);
+  EXPECT_EQ(quota_with("0::/", {{"cpu.max", "max 100000"}}), std::nullopt);
+  EXPECT_EQ(quota_with("0::/a/b:c", {{"a/cpu.max", "3000 1000"}, {"a/b:c/cpu.max", "8000 1000"}}), 3U);
+  EXPECT_EQ(quota_with("0::/a/b:c", {{"a/cpu.max", "max 1000"}, {"a/b:c/cpu.max", "10 1000"}}), 1U);
+  EXPECT_EQ(quota_with("", {}), std::nullopt);
+}
+
+TEST(ProcessorQuota, ReadsVersion1AsAContainerSeesIt) {
+  const auto with = [](const std::string& groups, const std::string& quota) {
+    return quota_with(groups, {{"cpu/cpu.cfs_quota_us", quota}, {"cpu/cpu.cfs_period_us", "100000"}});
+  };
+  EXPECT_EQ(with("5:cpuset:/\n4:cpu,cpuacct:/docker/1f\n0::/", "400000"), 4U);
+  EXPECT_EQ(with("4:cpu:/", "-1"), std::nullopt);
+  EXPECT_EQ(with("5:cpuset:/", "400000"), std::nullopt);
 }
 
 }  // namespace

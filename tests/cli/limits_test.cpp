@@ -14,8 +14,15 @@ namespace {
 class Limits : public testing::Test {
  protected:
   void SetUp() override {
-    if (within_megabytes(64, "llmcore --version").status != 0)
-      GTEST_SKIP() << "a sanitizer needs more memory";
+#if !defined(__linux__)
+    GTEST_SKIP() << "only Linux can limit a process's memory";
+#elif defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    GTEST_SKIP() << "a sanitizer needs more memory";
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+    GTEST_SKIP() << "a sanitizer needs more memory";
+#endif
+#endif
   }
 
   CliRun within_megabytes(int limit, std::string_view script) const {

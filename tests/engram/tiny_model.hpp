@@ -45,6 +45,8 @@ class FaultyCalls : public RecordCalls {
   std::function<std::optional<int64_t>(FileRange&)> before_read = [](FileRange&) { return std::nullopt; };
   bool allow_direct = true;
   bool allow_queue = true;
+  size_t alignment = 512;
+  std::function<void()> on_queue_close = [] {};
   /// Behave like macOS, where reads are made one at a time.
   bool serial = false;
   /// What `read_if_cached` fails with, if not 0.
@@ -67,6 +69,7 @@ class FaultyCalls : public RecordCalls {
     direct = on && allow_direct && !serial;
     return direct == on;
   }
+  size_t direct_alignment(int /*descriptor*/) const override { return alignment; }
   std::unique_ptr<DirectQueue> open_queue() const override {
     return allow_queue ? std::make_unique<Queue>(*this) : nullptr;
   }
@@ -75,6 +78,7 @@ class FaultyCalls : public RecordCalls {
   class Queue : public DirectQueue {
    public:
     explicit Queue(const FaultyCalls& calls) : calls_(calls) {}
+    ~Queue() override { calls_.on_queue_close(); }
 
     void add(size_t slot, int descriptor, FileRange range, std::byte* to) override {
       pending_.push_back([=, this] { return Completion{slot, calls_.read(descriptor, range, to)}; });

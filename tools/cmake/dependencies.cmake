@@ -19,6 +19,11 @@ find_package(Threads REQUIRED)
 llmcore_require(fmt libfmt-dev fmt)
 llmcore_require(nlohmann_json nlohmann-json3-dev nlohmann-json)
 llmcore_require(utf8cpp libutfcpp-dev utf8cpp)
+# Only its header is used, and Debian ships no CMake package for it.
+find_path(LLMCORE_XXHASH_INCLUDE_DIR xxhash.h)
+if(NOT LLMCORE_XXHASH_INCLUDE_DIR)
+  message(FATAL_ERROR "llmcore needs xxhash.h. Install libxxhash-dev (Debian, Ubuntu) or xxhash (Homebrew).")
+endif()
 
 # utfcpp renamed its target in version 4.
 set(LLMCORE_UTF8_TARGET $<IF:$<TARGET_EXISTS:utf8cpp::utf8cpp>,utf8cpp::utf8cpp,utf8cpp>)

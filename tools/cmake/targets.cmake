@@ -5,7 +5,7 @@ target_compile_features(llmcore_settings INTERFACE cxx_std_20)
 target_include_directories(llmcore_settings INTERFACE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 # Only fmt's headers are used: src/base/text.cpp compiles the rest, in a namespace of its own.
 target_include_directories(llmcore_settings SYSTEM INTERFACE
-  $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
+  $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES> ${LLMCORE_XXHASH_INCLUDE_DIR})
 # Results are specified to the bit, whatever flags a parent project has set.
 target_compile_options(llmcore_settings INTERFACE
   -fno-fast-math -ffp-contract=off -fno-math-errno -fexceptions
@@ -13,9 +13,14 @@ target_compile_options(llmcore_settings INTERFACE
   # GCC 12 reports overlaps in std::string's operator+ that cannot happen (its bug 105651).
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-psabi>)
 
-# Lowers the optimisation level of TARGET. Code off the hot path compiles faster at a low one.
+# Sets the optimisation level of TARGET in a release, and for a parent project that has chosen neither a build type
+# nor a level. Code off the hot path compiles faster at a low one.
 function(llmcore_optimize target level)
-  target_compile_options(${target} PRIVATE $<$<OR:$<CONFIG:Release>,$<EQUAL:${level},0>>:-O${level}>)
+  if(level EQUAL 0 OR NOT (CMAKE_BUILD_TYPE OR CMAKE_CONFIGURATION_TYPES OR CMAKE_CXX_FLAGS MATCHES "(^| )-O"))
+    target_compile_options(${target} PRIVATE -O${level})
+  else()
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O${level}>)
+  endif()
 endfunction()
 
 # Parses the standard library, and any further headers given, once for all targets that name the same GROUP.

@@ -10,7 +10,10 @@
 
 #if defined(__linux__)
 #include <linux/aio_abi.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 #endif
 
 namespace llmcore {
@@ -149,6 +152,22 @@ bool RecordCalls::set_direct(int descriptor, bool direct) const {
   return flags >= 0 && fcntl(descriptor, F_SETFL, direct ? flags | O_DIRECT : flags & ~O_DIRECT) == 0;
 }
 
+std::size_t RecordCalls::direct_alignment(int descriptor) const {
+#ifdef STATX_DIOALIGN
+  struct statx status {};
+  if (statx(descriptor, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) == 0 &&
+      (status.stx_mask & STATX_DIOALIGN) != 0)
+    return status.stx_dio_offset_align == 0 ? 0
+                                            : std::max(status.stx_dio_offset_align, status.stx_dio_mem_align);
+#endif
+  // ext4 and XFS refuse a misaligned read. Others may cache it instead, as btrfs does below its block size.
+  struct statfs system {};
+  fstatfs(descriptor, &system);
+  const auto type = static_cast<std::uint32_t>(system.f_type);
+  if (type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC) return 512;
+  return type == BTRFS_SUPER_MAGIC ? static_cast<std::size_t>(system.f_bsize) : 4096;
+}
+
 std::unique_ptr<DirectQueue> RecordCalls::open_queue() const {
   auto queue = std::make_unique<AioQueue>();
   if (!queue->is_open()) return nullptr;
@@ -173,6 +192,8 @@ void RecordCalls::disable_read_ahead(int descriptor) const { fcntl(descriptor, F
 bool RecordCalls::disable_caching(int descriptor) const { return fcntl(descriptor, F_NOCACHE, 1) == 0; }
 
 bool RecordCalls::set_direct(int /*descriptor*/, bool /*direct*/) const { return false; }
+
+std::size_t RecordCalls::direct_alignment(int /*descriptor*/) const { return 0; }
 
 std::unique_ptr<DirectQueue> RecordCalls::open_queue() const { return nullptr; }
 

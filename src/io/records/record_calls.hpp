@@ -57,6 +57,9 @@ class RecordCalls {
   virtual bool disable_caching(int descriptor) const;
   /// Turns O_DIRECT on or off. False where that is refused.
   virtual bool set_direct(int descriptor, bool direct) const;
+  /// The least that direct reads may have to be aligned to. If they need more they fail with EINVAL, rather
+  /// than go through the page cache. 0 where they always go through it.
+  virtual std::size_t direct_alignment(int descriptor) const;
   /// Null where the system has no such queue or refuses one.
   virtual std::unique_ptr<DirectQueue> open_queue() const;
 };

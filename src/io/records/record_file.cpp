@@ -9,11 +9,12 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "llmcore/base/executor.hpp"
 
 namespace llmcore {
 namespace {
 
-/// No device asks for a larger alignment of direct reads.
+/// A file whose direct reads need a larger alignment is read in another way.
 constexpr std::size_t largest_block = 4096;
 constexpr std::size_t direct_buffer_bytes = std::size_t{160} << 10;
 constexpr std::size_t prefetch_depth = 64;
@@ -38,9 +39,20 @@ RecordFile::RecordFile(std::string path, std::size_t record_bytes, Method wanted
   method_ = calls_->disable_caching(file_.descriptor()) ? Method::uncached : Method::evicting;
 }
 
-/// Turns O_DIRECT on, and finds the smallest block that it accepts.
+/// Linux takes some tens of milliseconds to close a queue, but no longer to close many at once.
+RecordFile::~RecordFile() {
+  std::vector<std::unique_ptr<Scratch>> idle = scratch_.take_idle();
+  std::erase_if(idle, [](const auto& scratch) { return !scratch->queue; });
+  if (idle.size() < 2) return;
+  if (const auto closers = make_thread_pool(std::min(idle.size(), max_pool_threads)))
+    (*closers)->run(idle.size(), [&](std::size_t i) { idle[i].reset(); });
+}
+
+/// Turns O_DIRECT on, and finds the smallest block that bypasses the page cache.
 bool RecordFile::start_direct() {
-  if (!calls_->set_direct(file_.descriptor(), true)) return false;
+  const std::size_t alignment = calls_->direct_alignment(file_.descriptor());
+  block_bytes_ = std::max(block_bytes_, alignment);
+  if (alignment == 0 || !calls_->set_direct(file_.descriptor(), true)) return false;
   Scratch scratch;
   std::byte* buffer = scratch.buffer(2 * largest_block, true);
   for (; block_bytes_ <= largest_block; block_bytes_ *= 2) {

@@ -52,6 +52,7 @@ class RecordFile {
 
   RecordFile(std::string path, std::size_t record_bytes, Method wanted,
              std::shared_ptr<const RecordCalls> calls);
+  ~RecordFile();
 
   const std::string& path() const { return file_.path(); }
   /// The size when it was opened.
