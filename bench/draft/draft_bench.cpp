@@ -8,7 +8,6 @@
 #include <memory>
 
 #include "base/error.hpp"
-#include "draft/documents.hpp"
 #include "io/system/output_file.hpp"
 #include "llmcore/draft/builder.hpp"
 #include "llmcore/draft/replay.hpp"
@@ -84,8 +83,7 @@ class TableFile {
 /// The histories that an engine would ask about, if `drafter` drafted the test text.
 std::vector<Tokens> histories_seen_by(Drafter& drafter) {
   std::vector<Tokens> histories;
-  for (const drafting::Exchange& exchange :
-       drafting::split_exchanges(texts().test, Texts::separator, false)) {
+  for (const ReplayExchange& exchange : split_exchanges(texts().test, Texts::separator, false)) {
     const Tokens document = exchange.output;
     drafter.clear();
     for (std::size_t length = 1; length < document.size(); ++length) {
@@ -141,8 +139,7 @@ Contest blend_contest() {
       std::make_shared<Drafter>(take(Drafter::create({.table = take(fed_builder({}).build())})));
   const std::vector<Tokens> histories = histories_seen_by(*drafter);
   const auto run = [drafter] {
-    for (const drafting::Exchange& exchange :
-         drafting::split_exchanges(texts().test, Texts::separator, false)) {
+    for (const ReplayExchange& exchange : split_exchanges(texts().test, Texts::separator, false)) {
       take(replay(*drafter, {}, exchange.output));
     }
   };

@@ -4,7 +4,7 @@
 #include <random>
 #include <span>
 
-#include "draft/mixer.hpp"
+#include "draft/blend/mixer.hpp"
 
 namespace llmcore::fit {
 

@@ -1,6 +1,6 @@
 // Fits the constants of the blend drafter, on the training streams alone.
 //
-//   bench_draft_fit weights CORPUS_FOLDER > src/draft/mixer_weights.hpp
+//   bench_draft_fit weights CORPUS_FOLDER > src/draft/blend/mixer_weights.hpp
 //   bench_draft_fit thetas CORPUS_FOLDER    after rebuilding: what each threshold gives on text that fitting
 //   left out
 
@@ -80,7 +80,7 @@ void print_weights(std::string_view name, const drafting::MixerWeights& weights)
 void print_weights_header(const Texts& texts) {
   print(
       "#pragma once\n\n// Written by `bench_draft_fit weights`: a line for each row of `MixerWeights`.\n\n"
-      "#include \"draft/mixer.hpp\"\n\nnamespace llmcore::drafting {\n\n// clang-format off\n");
+      "#include \"draft/blend/mixer.hpp\"\n\nnamespace llmcore::drafting {\n\n// clang-format off\n");
   const std::pair<std::string_view, Format> sets[] = {{"weights_without_table", std::nullopt},
                                                       {"weights_with_native_table", DraftTableFormat::native},
                                                       {"weights_with_ember_table", DraftTableFormat::ember}};

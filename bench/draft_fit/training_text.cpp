@@ -4,10 +4,10 @@
 #include <span>
 
 #include "base/error.hpp"
-#include "draft/documents.hpp"
 #include "io/system/file.hpp"
 #include "llmcore/draft/builder.hpp"
 #include "llmcore/draft/detail/table_layout.hpp"
+#include "llmcore/draft/replay.hpp"
 
 namespace llmcore::fit {
 namespace {
@@ -74,7 +74,7 @@ TrainingText::TrainingText(const Tokens& stream, std::size_t vocab_size, std::in
                            std::array<std::size_t, edit> document_counts)
     : vocab_size_(vocab_size) {
   std::size_t kind = chat;
-  for (const drafting::Exchange& exchange : drafting::split_exchanges(stream, separator, false)) {
+  for (const ReplayExchange& exchange : split_exchanges(stream, separator, false)) {
     if (documents_[kind].size() == document_counts[kind] && kind != code) ++kind;
     documents_[kind].emplace_back(exchange.output.begin(), exchange.output.end());
   }

@@ -4,9 +4,9 @@
 #include <functional>
 
 #include "base/error.hpp"
+#include "draft/blend/mixer.hpp"
 #include "draft/history.hpp"
-#include "draft/mixer.hpp"
-#include "draft/table.hpp"
+#include "draft/table/table.hpp"
 
 namespace llmcore {
 namespace {
@@ -93,8 +93,10 @@ class Drafter::State {
   }
 
  private:
-  /// Adds a token to the draft, and returns whether another may follow.
+  /// Adds a token to the draft, and returns whether another may follow. An id that no model can produce, such
+  /// as a placeholder for an image, ends the draft instead.
   bool emit(std::int32_t token, float probability) {
+    if (token < 0 || (table_ && static_cast<std::size_t>(token) >= table_->layout().vocab_size)) return false;
     tokens_.push_back(token);
     probabilities_.push_back(probability);
     return tokens_.size() < limit_ &&

@@ -67,6 +67,48 @@ TEST_F(DraftCommand, AFailedBuildOrMergeLeavesNothing) {
   EXPECT_TRUE(folder.names().empty());
 }
 
+TEST_F(DraftCommand, SaysHowToNameRawIds) {
+  for (const std::string& ids :
+       {raw_bytes<std::uint16_t>({0x204E, 0x11E2, 0x2430}), raw_bytes<std::uint32_t>({7, 8}),
+        raw_bytes<std::uint16_t>({0x9D89, 0xAACC})}) {
+    for (const char* name : {"train.bin", "part-0.npy"})
+      EXPECT_TRUE(is_refused(build({folder.write(name, ids), "--vocab", "50257"}), 1, ".u16")) << name;
+  }
+}
+
+TEST_F(DraftCommand, NamesTheLineOfABadId) {
+  for (const char* text : {"1 2\n3,,4", "1,\n,2", "1\n[,2]", "1\nx", "1\n-1", "1\n9", "1\n99999999999"})
+    EXPECT_TRUE(is_refused(build({folder.write("ids", text), "--vocab", "9"}), 1, "line 2")) << text;
+  EXPECT_TRUE(is_refused(build({folder.write("ids", "x"), "--vocab", "9"}), 1, "line 1"));
+  EXPECT_TRUE(is_refused(run_cli({"hash", "1,,2"}), 1, "comma"));
+  EXPECT_EQ(run_cli({"hash", "[[1 ,2], [], (3,),\n4,]"}).out, run_cli({"hash", "1 2 3 4"}).out);
+}
+
+TEST_F(DraftCommand, MergesMoreTablesThanItMayOpenFiles) {
+  folder.write("t", contents_of(draft_fixture("o4-pruned.bin")));
+  const CliRun run =
+      run_shell(folder.path(), "set -- $(yes t | head -n 40); ulimit -n 16; llmcore draft merge \"$@\" -o -");
+  EXPECT_TRUE(run.out == contents_of(folder.path("t"))) << run.err;
+  EXPECT_TRUE(
+      is_refused(run_shell(folder.path(), "exec <&- 3<&- 4<&-; ulimit -n 4; llmcore draft merge t -o -"), 1,
+                 "open files"));
+}
+
+TEST(Batch, NotesEachUnknownKeyOnce) {
+  const std::array<std::string, 3> cases[] = {{"draft next", R"("history": [1, 2, 1, 2])", "Theta"},
+                                              {"score", R"("texts": ["see", "sea"])", "Context"}};
+  for (const auto& [command, known, misspelt] : cases) {
+    const auto run = [&, name = command](const std::string& members) {
+      return run_shell(
+          "/", formatted("printf '%s\\n' '{{{0}}}' '{{{0}}}' | llmcore {1} --batch -", members, name));
+    };
+    const CliRun plain = run(known), noted = run(formatted(R"({}, "{}": "a")", known, misspelt));
+    EXPECT_EQ(plain.err, "");
+    EXPECT_TRUE(is_refused(noted, 0, formatted("line 1: the key '{}' is ignored", misspelt)));
+    EXPECT_EQ(noted.out, plain.out);
+  }
+}
+
 TEST_F(DraftCommand, NeverReplacesAnInput) {
   folder.write("my table.bin", contents_of(draft_fixture("o8.bin")));
   EXPECT_NE(run_cli({"draft", "merge", draft_fixture("merged.bin"), table, "-o", table}).status, 0);

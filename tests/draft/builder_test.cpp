@@ -8,7 +8,7 @@
 #include <map>
 
 #include "draft/helpers.hpp"
-#include "draft/table.hpp"
+#include "draft/table/table.hpp"
 #include "io/system/scratch_space.hpp"
 #include "llmcore/draft/merge.hpp"
 #include "support/expect.hpp"
@@ -204,6 +204,22 @@ TEST(DraftBuilderDeathTest, AProcessKilledWhileCountingLeavesNothing) {
     EXPECT_EQ(contents_of(path), "earlier");
     EXPECT_EQ(folder.names(), std::vector<std::string>{"table"});
   }
+}
+
+TEST(DraftBuilder, GivesItsBytesToASinkUntilThatFails) {
+  DraftBuilder builder =
+      take(DraftBuilder::create({.vocab_size = golden_vocabulary, .format = DraftTableFormat::ember}));
+  take(builder.add(read_stream(draft_fixture("stream.u16"))));
+  std::string bytes;
+  take(builder.write([&](std::span<const std::byte> piece) {
+    bytes += as_text(piece);
+    return Result<void>();
+  }));
+  EXPECT_TRUE(bytes == contents_of(draft_fixture("o4-pruned.bin")));
+  EXPECT_TRUE(fails_with(builder.write([](auto) {
+    return Error{ErrorCode::io, "full"};
+  }),
+                         ErrorCode::io, "full"));
 }
 
 TEST(DraftBuilder, RefusesAnUnwritablePathBeforeCounting) {

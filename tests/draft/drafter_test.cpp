@@ -5,7 +5,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "draft/documents.hpp"
 #include "draft/helpers.hpp"
 #include "llmcore/draft/replay.hpp"
 #include "support/expect.hpp"
@@ -37,7 +36,7 @@ ReplayCounts replay_stream(const DrafterOptions& options, const Tokens& stream, 
                            bool paired = false) {
   Drafter drafter = take(Drafter::create(options));
   ReplayCounts counts;
-  for (const drafting::Exchange& exchange : drafting::split_exchanges(stream, separator, paired)) {
+  for (const ReplayExchange& exchange : split_exchanges(stream, separator, paired)) {
     counts += take(replay(drafter, exchange.prompt, exchange.output));
   }
   return counts;
@@ -124,6 +123,19 @@ TEST(Drafter, LookupGivesTheGoldenDrafts) {
     EXPECT_EQ(draft_after(each["history"].integers<std::int32_t>(), options),
               each["draft"].integers<std::int32_t>())
         << each.text();
+  }
+}
+
+TEST(Drafter, ACopyEndsBeforeAnIdThatNoModelProduces) {
+  const DraftTable table = table_from({1, 2, 1, 2}, {.vocab_size = 1000});
+  const auto history = [](std::int32_t odd) {
+    return Tokens{235, 868, 799, 180, odd, odd, 178, 235, 868, 799};
+  };
+  EXPECT_EQ(draft_after(history(-200), {.mode = DraftMode::lookup}), Tokens{180});
+  for (const DraftMode mode : {DraftMode::lookup, DraftMode::fill}) {
+    for (const std::int32_t odd : {-200, 1000})
+      EXPECT_EQ(draft_after(history(odd), {.table = table, .mode = mode}), Tokens{180});
+    EXPECT_EQ(draft_after(history(999), {.table = table, .mode = mode, .max_tokens = 2}), (Tokens{180, 999}));
   }
 }
 

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <map>
 
-#include "draft/checksum.hpp"
 #include "draft/helpers.hpp"
-#include "draft/key_index.hpp"
+#include "draft/table/key_index.hpp"
+#include "draft/table/xxhash.hpp"
 #include "llmcore/draft/ember_view.hpp"
 #include "support/expect.hpp"
 #include "support/random_matrix.hpp"
@@ -28,16 +28,8 @@ void expect_refused(const std::string& bytes, std::string_view reason, std::size
   EXPECT_TRUE(fails_with(EmberView::from_bytes(bytes_of(bytes), vocabulary), invalid, reason));
 }
 
-std::uint64_t checksum_of(std::string_view bytes, std::size_t piece = SIZE_MAX) {
-  drafting::Checksum checksum;
-  for (; !bytes.empty(); bytes.remove_prefix(std::min(piece, bytes.size())))
-    checksum.add(bytes_of(bytes.substr(0, piece)));
-  return checksum.value();
-}
-
 std::string resealed(const std::string& native) {
-  return patched(native, native.size() - 8,
-                 checksum_of(std::string_view(native).substr(0, native.size() - 8)));
+  return patched(native, native.size() - 8, std::uint64_t{XXH64(native.data(), native.size() - 8, 0)});
 }
 
 TEST(EmberTable, GivesTheGoldenDraftsInEveryWay) {
@@ -164,15 +156,6 @@ TEST(NativeTable, IsSurerOfMoreObservations) {
   };
   EXPECT_LT(probability_after(2), 0.7F);
   EXPECT_GT(probability_after(2000), 0.99F);
-}
-
-// The expected values are those of the xxHash reference implementation.
-TEST(Checksum, IsXxh64InPiecesOfAnySize) {
-  std::string bytes;
-  for (int i = 0; i < 200; ++i) bytes += static_cast<char>(i);
-  EXPECT_EQ(checksum_of(""), 0xEF46DB3751D8E999U);
-  EXPECT_EQ(checksum_of(bytes.substr(0, 24)), 0xDD14A0292632BE9BU);
-  for (const std::size_t piece : {8, 24, 40, 200}) EXPECT_EQ(checksum_of(bytes, piece), 0x50DC1079B99E879CU);
 }
 
 TEST(KeyIndex, AgreesWithABinarySearch) {

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "base/error.hpp"
-#include "draft/checksum.hpp"
+#include "draft/table/xxhash.hpp"
 #include "engram/owned_layout.hpp"
 #include "llmcore/llmcore.hpp"
 #include "support/files.hpp"
@@ -249,9 +249,7 @@ bool run_ember_table(Bytes bytes) {
 bool run_native_table(Bytes bytes) {
   if (bytes.size() < 8 || bytes.size() % 8 != 0) return run_ember_table(bytes);
   std::vector<std::byte> sealed(bytes.begin(), bytes.end());
-  drafting::Checksum checksum;
-  checksum.add(bytes.first(bytes.size() - 8));
-  const std::uint64_t value = checksum.value();
+  const std::uint64_t value = XXH64(bytes.data(), bytes.size() - 8, 0);
   std::memcpy(&sealed[sealed.size() - 8], &value, 8);
   return run_ember_table(sealed);
 }

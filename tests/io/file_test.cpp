@@ -77,7 +77,7 @@ TEST(OutputFile, KeepsLinksAndPermissions) {
 TEST(OutputFile, LeavesNothingAfterASignalHandler) {
   const TemporaryFolder folder;
   const OutputFile file(folder.path("out"));
-  remove_unfinished_outputs();
+  remove_unfinished_output();
   EXPECT_EQ(folder.names(), Names{});
 }
 

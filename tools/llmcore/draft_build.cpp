@@ -59,9 +59,9 @@ class StreamFeeder {
 };
 
 /// Returns the number of tokens.
-std::uint64_t add_stream(DraftBuilder& builder, const std::string& path,
+std::uint64_t add_stream(DraftBuilder& builder, const std::string& path, IdRange range,
                          std::optional<std::int32_t> separator) {
-  IdReader reader(path);
+  IdReader reader(path, range);
   Progress progress(formatted("Reading {}", printable(reader.name())));
   StreamFeeder feeder(builder, separator);
   std::uint64_t count = 0;
@@ -84,6 +84,7 @@ int run_draft_build(const Arguments& arguments) {
     separator = static_cast<std::int32_t>(*id);
   if (separator.has_value() != arguments.has("--paired")) wrong_usage("--paired and --separator go together");
 
+  const IdRange range = corpus_ids(options.vocab_size, options.format);
   TableOutput table(*output);
   std::uint64_t tokens = 0;
   {
@@ -92,8 +93,9 @@ int run_draft_build(const Arguments& arguments) {
     options.temporary_directory = spill_directory(*output);
     options.progress = shown_on(progress);
     DraftBuilder builder = take(DraftBuilder::create(std::move(options)));
-    for (const std::string& path : arguments.operands()) tokens += add_stream(builder, path, separator);
-    table.fill([&](const std::string& path) { return builder.write_file(path); });
+    for (const std::string& path : arguments.operands())
+      tokens += add_stream(builder, path, range, separator);
+    take(builder.write(table.sink()));
   }
   table.commit(arguments, tokens, "tokens");
   return 0;

@@ -1,8 +1,6 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "draft/corpus.hpp"
-#include "draft/documents.hpp"
 #include "draft_support.hpp"
 #include "llmcore/draft/replay.hpp"
 #include "support/ids.hpp"
@@ -12,22 +10,7 @@
 namespace llmcore::cli {
 namespace {
 
-/// An id beyond the table's vocabulary means another tokenizer, and figures without meaning.
-void check_ids(std::span<const std::int32_t> stream, const std::optional<DraftTable>& table) {
-  const bool ember = table && table->format() == DraftTableFormat::ember;
-  for (std::size_t i = 0; i < stream.size(); ++i) {
-    const std::int32_t id = stream[i];
-    if (id < 0) fail(ErrorCode::invalid_data, "the id {} at position {} is out of range", id, i);
-    if (table && static_cast<std::size_t>(id) >= table->vocab_size() &&
-        !(ember && id == drafting::ember_break_id)) {
-      fail(ErrorCode::invalid_data,
-           "the id {} at position {} is out of range for the table's vocabulary size of {}", id, i,
-           table->vocab_size());
-    }
-  }
-}
-
-ReplayCounts replay_all(Drafter& drafter, std::span<const drafting::Exchange> exchanges) {
+ReplayCounts replay_all(Drafter& drafter, std::span<const ReplayExchange> exchanges) {
   Progress progress("Replaying");
   ReplayCounts counts;
   for (std::size_t i = 0; i < exchanges.size(); ++i) {
@@ -70,10 +53,13 @@ int run_draft_eval(const Arguments& arguments) {
     wrong_usage("--table and STREAM cannot both read standard input");
   const DrafterOptions options = drafter_options(arguments);
 
-  const std::vector<std::int32_t> stream = read_ids(path);
+  // An id beyond the table's vocabulary means another tokenizer, and figures without meaning.
+  const auto& table = options.table;
+  const IdRange range =
+      table ? corpus_ids(table->vocab_size(), table->format()) : IdRange{std::size_t{1} << 31};
+  const std::vector<std::int32_t> stream = read_ids(path, range);
   const std::string name = input_name(path);
-  within(name, [&] { check_ids(stream, options.table); });
-  const auto exchanges = drafting::split_exchanges(stream, separator, arguments.has("--paired"));
+  const auto exchanges = split_exchanges(stream, separator, arguments.has("--paired"));
   if (std::find(stream.begin(), stream.end(), separator) == stream.end()) {
     note(formatted("{}: the separator {} does not occur, so this is one document", printable(name),
                    separator));

@@ -1,5 +1,4 @@
 #include "base/error.hpp"
-#include "draft/table.hpp"
 #include "draft_support.hpp"
 #include "llmcore/draft/merge.hpp"
 #include "support/options.hpp"
@@ -13,17 +12,20 @@ int run_draft_merge(const Arguments& arguments) {
   if (!output) wrong_usage("-o is required: the table to write");
 
   std::vector<DraftTable> tables;
+  std::vector<std::string> names;
   for (const std::string& path : arguments.operands()) {
     tables.push_back(load_draft_table(path));
-    within(input_name(path), [&] { drafting::check_mergeable(tables.front(), tables.back()); });
+    names.push_back(input_name(path));
   }
   TableOutput merged(*output);
-  merged.fill([&](const std::string& path) {
+  {
     Progress progress("Merging");
-    return merge_draft_tables(
-        tables, path,
-        {.orders = orders, .add_counts = arguments.has("--add-counts"), .progress = shown_on(progress)});
-  });
+    take(merge_draft_tables(tables, merged.sink(),
+                            {.orders = orders,
+                             .add_counts = arguments.has("--add-counts"),
+                             .progress = shown_on(progress),
+                             .names = names}));
+  }
   merged.commit(arguments, tables.size(), "tables");
   return 0;
 }

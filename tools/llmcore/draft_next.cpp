@@ -83,7 +83,10 @@ int run_draft_next(const Arguments& arguments) {
   options.stop_tokens = stop_tokens(arguments);
   Server server(std::move(options));
   const auto show = arguments.has("--json") ? print_draft_json : batch ? print_ids : print_draft_table;
-  if (batch) return serve_batch(arguments, [&](const Json& request) { show(server.answer(request)); });
+  if (batch) {
+    return serve_batch(arguments, {"history", "k", "theta"},
+                       [&](const Json& request) { show(server.answer(request)); });
+  }
   show(server.answer(parse_ids(arguments.operands())));
   return 0;
 }

@@ -1,11 +1,8 @@
 #include "draft_support.hpp"
 
-#include <filesystem>
 #include <limits>
 
 #include "base/error.hpp"
-#include "draft/table.hpp"
-#include "io/system/file.hpp"
 #include "support/options.hpp"
 
 namespace llmcore::cli {
@@ -22,11 +19,13 @@ std::size_t draft_limit(const Arguments& arguments) {
 
 DraftTable load_draft_table(const std::string& path) {
   return load_draft_table(std::make_shared<InputBytes>(
-      path, [](std::span<const std::byte> start) { drafting::format_of(start); }));
+      path, [](std::span<const std::byte> start) { take(DraftTable::format_of(start)); }));
 }
 
 DraftTable load_draft_table(const std::shared_ptr<InputBytes>& input) {
-  return within(input->name(), [&] { return drafting::Table::open(input->map(), input, 0); });
+  // A table that maps its own file holds no descriptor, of which a merge could run out.
+  if (input->can_be_reopened()) return take(DraftTable::open(input->name()));
+  return within(input->name(), [&] { return take(DraftTable::from_bytes(input->map(), 0, input)); });
 }
 
 DrafterOptions drafter_options(const Arguments& arguments) {
@@ -48,37 +47,30 @@ DrafterOptions drafter_options(const Arguments& arguments) {
 }
 
 std::vector<Fact> describe_draft_table(const DraftTable& table) {
-  const bool native = table.format() == DraftTableFormat::native;
   std::vector<std::uint64_t> counts;
   for (std::size_t order = 1; order <= table.orders(); ++order) counts.push_back(table.entries(order));
-  return {fact("format", drafting::name_of(table.format())),
-          fact("magic", native ? drafting::native_magic : detail::ember_magic),
-          fact("version", native ? drafting::native_version : 1),
+  return {fact("format", to_string(table.format())),
+          fact("magic", as_text(table.bytes().first(8))),
+          fact("version", 1),
           fact("vocab_size", table.vocab_size()),
           fact("orders", table.orders()),
           fact("entries", table.entries()),
           fact("entries_by_order", counts)};
 }
 
-void TableOutput::fill(const std::function<Result<void>(const std::string&)>& write) {
-  const std::string alias = file_.alias();
-  const Result<void> written = write(alias);
-  if (written) return;
-  Error error = written.error();
-  if (const std::size_t at = error.message.find(alias); at != std::string::npos)
-    error.message.replace(at, alias.size(), path_ == "-" ? "standard output" : path_);
-  fail(std::move(error));
+DraftSink TableOutput::sink() {
+  return [this](std::span<const std::byte> piece) {
+    size_ += piece.size();
+    return guarded({}, [&] { file_.write(piece); });
+  };
 }
 
 void TableOutput::commit(const Arguments& arguments, std::uint64_t count, std::string_view sources) {
-  std::error_code unknown;
-  const std::uint64_t size = std::filesystem::file_size(file_.alias(), unknown);
   const std::string summary =
       arguments.has("--json")
           ? JsonObject().add("output", path_).add(sources, count).text()
-          : formatted("Wrote {}{} from {} {}", path_ == "-" ? "the table" : printable(path_),
-                      unknown ? "" : formatted(" ({})", size_text(size)), count,
-                      sources.substr(0, sources.size() - (count == 1 ? 1 : 0)));
+          : formatted("Wrote {} ({}) from {} {}", path_ == "-" ? "the table" : printable(path_),
+                      size_text(size_), count, sources.substr(0, sources.size() - (count == 1 ? 1 : 0)));
   file_.commit(before_commit([&] { report(arguments, summary); }));
 }
 

@@ -3,7 +3,6 @@
 // What the `draft` commands and `info` share.
 
 #include <cstddef>
-#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -14,6 +13,7 @@
 #include "support/command.hpp"
 #include "support/console.hpp"
 #include "support/facts.hpp"
+#include "support/ids.hpp"
 
 namespace llmcore::cli {
 
@@ -31,22 +31,26 @@ DraftTable load_draft_table(const std::shared_ptr<InputBytes>& input);
 /// The drafter that the four options above ask for.
 DrafterOptions drafter_options(const Arguments& arguments);
 
+/// The ids that a corpus for such a table may hold.
+inline IdRange corpus_ids(std::size_t vocab_size, DraftTableFormat format) {
+  return {vocab_size, format == DraftTableFormat::ember ? std::optional(ember_break_id) : std::nullopt};
+}
+
 std::vector<Fact> describe_draft_table(const DraftTable& table);
 
-/// The file of `-o`. The library writes it through an alias, so that the command can report before the table
-/// takes its name.
+/// The file of `-o`, which takes its name only after the command has reported.
 class TableOutput {
  public:
   explicit TableOutput(const std::string& path) : path_(path), file_(path) {}
 
-  /// `write` puts the table at the path that it is given.
-  void fill(const std::function<Result<void>(const std::string& path)>& write);
+  DraftSink sink();
   /// Says that the table was made from `count` of `sources`, such as "tokens".
   void commit(const Arguments& arguments, std::uint64_t count, std::string_view sources);
 
  private:
   std::string path_;
   OutputFile file_;
+  std::uint64_t size_ = 0;
 };
 
 /// Shows a fraction from the library on `progress`, and never cancels.

@@ -112,7 +112,9 @@ EngramHistory parse_history(std::string_view list, const EngramLayout& layout) {
 Sequence read_sequence(const Arguments& arguments, const EngramLayout& layout) {
   Sequence sequence;
   const auto path = arguments.text("--tokens");
-  sequence.tokens = path ? read_ids(*path) : parse_ids(arguments.operands());
+  // A dead position may hold any id.
+  const IdRange range = arguments.has("--mask") ? IdRange{} : IdRange{layout.vocab_size};
+  sequence.tokens = path ? read_ids(*path, range) : parse_ids(arguments.operands());
   if (const auto list = arguments.text("--mask")) {
     sequence.mask = within("--mask", [&] { return parse_mask(*list, sequence.tokens.size()); });
   }
@@ -169,10 +171,6 @@ void read_rows(const Arguments& arguments, const Source& source, const Sequence&
 }
 
 /// The line of JSON grows with the input, so it is written in parts.
-void print_part(const std::string& part) {
-  if (std::fputs(part.c_str(), stdout) == EOF) fail_system(errno, "cannot write to standard output");
-}
-
 void print_json(const Source& source, const Sequence& sequence, std::span<const std::int32_t> history) {
   const std::size_t per_token = source.hasher.layout().ids_per_token();
   print_part("{\"row_ids\": [");

@@ -16,7 +16,7 @@ namespace llmcore::cli {
 namespace {
 
 void end_by_signal(int signal) {
-  remove_unfinished_outputs();
+  remove_unfinished_output();
   std::signal(signal, SIG_DFL);
   std::raise(signal);
 }
@@ -101,15 +101,22 @@ int main(int argc, char** argv) {
   cli::occupy_closed_streams();
   cli::leave_no_partial_files();
   std::string name;
+  int status = 0;
+  std::string problem;
   try {
-    const int status = cli::dispatch({argv + (argc > 0), argv + argc}, name);
-    cli::flush_output();
-    return status;
+    status = cli::dispatch({argv + (argc > 0), argv + argc}, name);
   } catch (const cli::UsageError& error) {
-    cli::note(formatted("llmcore: {} (see llmcore {}--help)", error.message, name));
-    return 2;
+    status = 2;
+    problem = formatted("{} (see llmcore {}--help)", error.message, name);
   } catch (...) {
-    cli::note(formatted("llmcore: {}", current_error().message));
-    return 1;
+    status = 1;
+    problem = current_error().message;
   }
+  // Results that came before a failure are written too.
+  if (const auto flushed = guarded({}, [] { cli::flush_output(); }); !flushed && problem.empty()) {
+    status = 1;
+    problem = flushed.error().message;
+  }
+  if (!problem.empty()) cli::note(formatted("llmcore: {}", problem));
+  return status;
 }

@@ -142,7 +142,9 @@ int run_score(const Arguments& arguments) {
   if (batch != arguments.operands().empty()) wrong_usage("expected either texts to score or --batch FILE");
 
   Service service(arguments, scorer_options(arguments));
-  if (batch) return serve_batch(arguments, [&](const Json& request) { service.answer(request); });
+  if (batch)
+    return serve_batch(arguments, {"context", "texts", "context_ids", "ids"},
+                       [&](const Json& request) { service.answer(request); });
   service.answer(arguments.text("--context").value_or(""), arguments.operands());
   return 0;
 }

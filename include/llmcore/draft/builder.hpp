@@ -61,6 +61,8 @@ class DraftBuilder {
   /// Writes the table of all that was added so far. The file appears whole or not at all; `-` is
   /// standard output.
   Result<void> write_file(const std::string& path) const;
+  /// Gives the same bytes to `sink`.
+  Result<void> write(const DraftSink& sink) const;
   /// The same table in memory, where it does not count towards the limit.
   Result<DraftTable> build() const;
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 namespace llmcore {
 
@@ -8,6 +9,9 @@ namespace llmcore {
 inline constexpr std::size_t max_draft_orders = 8;
 /// The largest `DrafterOptions::max_tokens`.
 inline constexpr std::size_t max_draft_tokens = std::size_t{1} << 20;
+
+/// In the corpus of an `EMBERDT1` table this id is no token but a break between streams.
+inline constexpr std::int32_t ember_break_id = 65535;
 
 /// The usual threshold for drafts that come from a table alone.
 inline constexpr double default_table_theta = 0.02;

@@ -59,7 +59,7 @@ class Drafter {
   ~Drafter();
 
   /// Copies tokens to the end of the history: the prompt, and then whatever the model accepts or produces.
-  /// Any id is allowed; `blend` never drafts one that is negative or beyond the table's vocabulary. The
+  /// Any id is allowed; no mode drafts one that is negative or beyond the table's vocabulary. The
   /// history holds at most 2^30 tokens.
   Result<void> append(std::span<const std::int32_t> tokens);
   Result<void> append(std::initializer_list<std::int32_t> tokens) {

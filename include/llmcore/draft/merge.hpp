@@ -18,12 +18,17 @@ struct DraftMergeOptions {
   bool add_counts = false;
   /// Called with the finished part, 0 to 1. Returning false ends the work with `ErrorCode::cancelled`.
   std::function<bool(double)> progress{};
+  /// What errors call each table, such as its path. The default is its number.
+  std::span<const std::string> names{};
 };
 
 /// Writes the union of `tables`, which must agree in format and vocabulary size and come in order of
 /// priority. The file appears whole or not at all; `-` is standard output. Takes little memory beyond the
 /// tables.
 Result<void> merge_draft_tables(std::span<const DraftTable> tables, const std::string& path,
+                                const DraftMergeOptions& options = {});
+/// Gives the same bytes to `sink`.
+Result<void> merge_draft_tables(std::span<const DraftTable> tables, const DraftSink& sink,
                                 const DraftMergeOptions& options = {});
 
 }  // namespace llmcore

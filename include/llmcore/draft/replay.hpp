@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "llmcore/base/result.hpp"
 #include "llmcore/draft/drafter.hpp"
@@ -32,6 +34,32 @@ struct ReplayCounts {
     return *this;
   }
 };
+
+/// A model's output and the prompt, if any, that led to it.
+struct ReplayExchange {
+  std::span<const std::int32_t> prompt{};
+  std::span<const std::int32_t> output{};
+};
+
+/// Cuts `stream` after each separator; the last document needs none. In a `paired` stream, prompts and
+/// outputs alternate, and a last prompt without a reply gets an empty output.
+inline std::vector<ReplayExchange> split_exchanges(std::span<const std::int32_t> stream,
+                                                   std::int32_t separator, bool paired) {
+  const auto next_document = [&] {
+    const auto found = std::find(stream.begin(), stream.end(), separator);
+    const auto document =
+        stream.first(static_cast<std::size_t>(found - stream.begin()) + (found != stream.end()));
+    stream = stream.subspan(document.size());
+    return document;
+  };
+  std::vector<ReplayExchange> exchanges;
+  while (!stream.empty()) {
+    ReplayExchange& exchange = exchanges.emplace_back();
+    if (paired) exchange.prompt = next_document();
+    exchange.output = next_document();
+  }
+  return exchanges;
+}
 
 /// Clears `drafter` and runs it as if a model answered `prompt`, which may be empty, with `output`.
 /// Neither span may borrow from the drafter.

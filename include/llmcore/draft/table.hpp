@@ -2,9 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -23,6 +25,13 @@ enum class DraftTableFormat {
   ember,   ///< ember.cpp's `EMBERDT1`: 16-bit ids.
 };
 
+constexpr std::string_view to_string(DraftTableFormat format) noexcept {
+  return format == DraftTableFormat::native ? "native" : "ember";
+}
+
+/// Receives the bytes of a new table in order, a piece at a time. An error ends the work, and is passed on.
+using DraftSink = std::function<Result<void>(std::span<const std::byte>)>;
+
 /// The likeliest next token for each common context of a corpus, in either format. A table never changes:
 /// copies share it, and any number of threads may use it.
 class DraftTable {
@@ -31,9 +40,12 @@ class DraftTable {
   /// or replaced while the table lives, but not changed in place.
   static Result<DraftTable> open(const std::string& path, std::size_t vocab_size = 0);
   /// The same for bytes of any alignment. They are borrowed, and must outlive the table, its copies and its
-  /// drafters.
-  static Result<DraftTable> from_bytes(std::span<const std::byte> bytes, std::size_t vocab_size = 0);
+  /// drafters, which all keep `owner` alive.
+  static Result<DraftTable> from_bytes(std::span<const std::byte> bytes, std::size_t vocab_size = 0,
+                                       std::shared_ptr<const void> owner = {});
   static void from_bytes(const std::vector<std::byte>&& temporary, std::size_t vocab_size = 0) = delete;
+  /// The format that a file's first 8 bytes or more claim. The error says what the file is instead.
+  static Result<DraftTableFormat> format_of(std::span<const std::byte> start);
 
   // Moving would leave an object without a table, so a move copies.
   DraftTable(const DraftTable&) = default;

@@ -21,6 +21,12 @@ Descriptor open_for_reading(const std::string& path, int flags) {
   return file;
 }
 
+Descriptor duplicate(int descriptor, const std::string& name) {
+  Descriptor copy(::fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
+  if (!copy) fail_on_file(errno, "open", name);
+  return copy;
+}
+
 /// The size of a regular file; nothing for a pipe or a device.
 std::optional<std::uint64_t> regular_size(const Descriptor& file, const std::string& name) {
   struct stat status {};
@@ -78,13 +84,13 @@ MappedFile::~MappedFile() {
 
 InputStream::InputStream(const std::string& path)
     : name_(input_name(path)),
-      descriptor_(path == "-" ? Descriptor(::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0))
-                              : open_for_reading(path, 0)),
+      descriptor_(path == "-" ? duplicate(STDIN_FILENO, name_) : open_for_reading(path, 0)),
       size_(regular_size(descriptor_, name_)) {}
 
 std::size_t InputStream::read_some(std::span<std::byte> out) {
-  const ssize_t count = retry_interrupted(
-      [&] { return ::read(descriptor_.get(), out.data(), std::min(out.size(), max_transfer)); });
+  const ssize_t count = retry_until_ready(descriptor_.get(), POLLIN, [&] {
+    return ::read(descriptor_.get(), out.data(), std::min(out.size(), max_transfer));
+  });
   if (count < 0) fail_on_file(errno, "read", name_);
   return count;
 }
@@ -117,7 +123,7 @@ std::string InputStream::read_all(std::uint64_t limit) {
 
 std::optional<InputFile> InputStream::as_file() const {
   if (!size_ || ::lseek(descriptor_.get(), 0, SEEK_CUR) != 0) return std::nullopt;
-  return InputFile(Descriptor(::fcntl(descriptor_.get(), F_DUPFD_CLOEXEC, 0)), name_);
+  return InputFile(duplicate(descriptor_.get(), name_), name_);
 }
 
 std::string read_file(const std::string& path, std::uint64_t limit) {
@@ -128,6 +134,17 @@ std::string read_text_file(const std::string& path, std::uint64_t limit) {
   InputStream stream(path);
   std::string contents = stream.read_all(limit);
   return within(stream.name(), [&] { return decode_text_file(std::move(contents)); });
+}
+
+int write_all(int descriptor, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = retry_until_ready(descriptor, POLLOUT, [&] {
+      return ::write(descriptor, bytes.data(), std::min(bytes.size(), max_transfer));
+    });
+    if (count < 0) return errno;
+    bytes = bytes.subspan(count);
+  }
+  return 0;
 }
 
 bool is_same_file(const std::string& a, const std::string& b) {

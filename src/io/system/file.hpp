@@ -109,6 +109,9 @@ std::string read_file(const std::string& path, std::uint64_t limit);
 /// The same for text, which comes back as UTF-8 without a byte-order mark.
 std::string read_text_file(const std::string& path, std::uint64_t limit);
 
+/// Writes to a file, or to a pipe as fast as it is read. Returns 0, or the errno of a failure.
+int write_all(int descriptor, std::span<const std::byte> bytes);
+
 /// Whether both paths exist and lead to one file.
 bool is_same_file(const std::string& a, const std::string& b);
 

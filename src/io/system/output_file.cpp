@@ -4,14 +4,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
 #include <atomic>
 #include <cerrno>
 #include <charconv>
 #include <cstdio>
 #include <filesystem>
-#include <optional>
+#include <utility>
 
 #include "base/error.hpp"
 #include "io/system/system_call.hpp"
@@ -21,15 +19,8 @@ namespace {
 
 constexpr std::size_t gathered_bytes = std::size_t{1} << 16;
 
-/// The names of temporary files, where a signal handler can read them without a lock.
-std::array<std::atomic<const char*>, 16> unfinished;
-
-void replace_unfinished(const char* before, const char* after) {
-  for (auto& slot : unfinished) {
-    const char* expected = before;
-    if (slot.compare_exchange_strong(expected, after)) return;
-  }
-}
+/// The name of the latest temporary file, where a signal handler can read it without a lock.
+std::atomic<const char*> unfinished;
 
 /// Follows links even to a file that does not exist yet.
 std::filesystem::path follow_links(std::filesystem::path path) {
@@ -78,38 +69,40 @@ OutputFile::OutputFile(const std::string& path) : name_(path == "-" ? "standard 
     descriptor_ = Descriptor(retry_interrupted([&] { return ::open(path.c_str(), O_WRONLY | O_CLOEXEC); }));
   } else if (exists ? ::access(path.c_str(), W_OK) == 0 : errno == ENOENT) {
     destination_ = follow_links(path);
-    create_temporary();
-    // Some file systems have no permissions to keep, so a refusal is no failure.
-    if (exists) ::fchmod(descriptor_.get(), existing.st_mode & 0777);
+    descriptor_ = create_nameless(folder_of(destination_));
+    if (exists) permissions_ = existing.st_mode & 0777;
+    // A file with a name waits for its first bytes, which may be long in coming.
+    if (!descriptor_ && ::access(folder_of(destination_).c_str(), W_OK) == 0) return;
   }
   if (!descriptor_) fail_on_file(errno, "write", name_);
 }
 
 OutputFile::~OutputFile() {
-  if (temporary_.empty()) return;
-  ::unlink(temporary_.c_str());
-  replace_unfinished(temporary_.c_str(), nullptr);
+  if (!temporary_.empty()) ::unlink(temporary_.c_str());
+  forget_temporary();
 }
 
-void OutputFile::create_temporary() {
-  descriptor_ = create_nameless(folder_of(destination_));
-  if (descriptor_) return;
-  name_temporary([&](const char* name) {
-    descriptor_ = Descriptor(::open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-    return bool{descriptor_};
-  });
-}
-
-/// Tries names until `create` succeeds with one. A signal handler knows each before the file has it.
-void OutputFile::name_temporary(const std::function<bool(const char*)>& create) {
+/// Gives a hidden name to the nameless file, or else to a new one. A signal handler knows it before the file
+/// has it.
+void OutputFile::name_temporary() {
+  const std::string nameless = descriptor_ ? link_to(descriptor_) : "";
   for (unsigned attempt = 0;; ++attempt) {
     temporary_ = folder_of(destination_) / formatted(".llmcore-{}-{}.partial", ::getpid(), attempt);
-    replace_unfinished(nullptr, temporary_.c_str());
-    if (create(temporary_.c_str())) return;
-    replace_unfinished(temporary_.c_str(), nullptr);
-    temporary_.clear();
+    const char* const name = unfinished = temporary_.c_str();
+    if (nameless.empty())
+      descriptor_ = Descriptor(::open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    if (nameless.empty() ? bool{descriptor_}
+                         : ::linkat(AT_FDCWD, nameless.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0)
+      return;
+    forget_temporary();
     if (errno != EEXIST) fail_on_file(errno, "write", name_);
   }
+}
+
+void OutputFile::forget_temporary() noexcept {
+  const char* name = temporary_.c_str();
+  unfinished.compare_exchange_strong(name, nullptr);
+  temporary_.clear();
 }
 
 void OutputFile::write(std::span<const std::byte> bytes) {
@@ -125,12 +118,12 @@ void OutputFile::write(std::span<const std::byte> bytes) {
 void OutputFile::write(std::string_view text) { write(bytes_of(text)); }
 
 void OutputFile::write_through(std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = retry_interrupted(
-        [&] { return ::write(descriptor_.get(), bytes.data(), std::min(bytes.size(), max_transfer)); });
-    if (count < 0) fail_on_file(errno, "write", name_);
-    bytes = bytes.subspan(count);
-  }
+  if (!descriptor_) name_temporary();
+  // Some file systems have no permissions to keep, so a refusal is no failure.
+  if (const auto permissions = std::exchange(permissions_, std::nullopt))
+    ::fchmod(descriptor_.get(), *permissions);
+  if (const int error_number = write_all(descriptor_.get(), bytes))
+    fail_on_file(error_number, "write", name_);
 }
 
 void OutputFile::commit(const std::function<void()>& last_step) {
@@ -142,22 +135,14 @@ void OutputFile::commit(const std::function<void()>& last_step) {
   if (last_step) last_step();
   if (is_direct) return;
   // A link cannot replace a file, so a nameless one takes a temporary name first.
-  if (temporary_.empty()) {
-    const std::string link = link_to(descriptor_);
-    name_temporary([&](const char* name) {
-      return ::linkat(AT_FDCWD, link.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
-    });
-  }
+  if (temporary_.empty()) name_temporary();
   if (::close(descriptor_.release()) != 0 || std::rename(temporary_.c_str(), destination_.c_str()) != 0)
     fail_on_file(errno, "write", name_);
-  replace_unfinished(temporary_.c_str(), nullptr);
-  temporary_.clear();
+  forget_temporary();
 }
 
-void remove_unfinished_outputs() noexcept {
-  for (const auto& slot : unfinished) {
-    if (const char* path = slot.load()) ::unlink(path);
-  }
+void remove_unfinished_output() noexcept {
+  if (const char* path = unfinished.load()) ::unlink(path);
 }
 
 }  // namespace llmcore

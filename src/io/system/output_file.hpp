@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -25,26 +26,25 @@ class OutputFile {
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text);
 
-  /// A path through which another writer can append, in place of `write`.
-  std::string alias() const { return descriptor_.path(); }
-
   /// Makes the file durable, calls `last_step`, and unless that throws gives the file its name. Nothing may
   /// be written afterwards.
   void commit(const std::function<void()>& last_step = {});
 
  private:
-  void create_temporary();
-  void name_temporary(const std::function<bool(const char* name)>& create);
+  void name_temporary();
+  void forget_temporary() noexcept;
   void write_through(std::span<const std::byte> bytes);
 
   std::string name_;
   std::string destination_;
   std::string temporary_;
+  std::optional<unsigned> permissions_;  ///< Those of the replaced file, until the new one has them.
   Descriptor descriptor_;
   std::string pending_;
 };
 
-/// Removes the temporary files of uncommitted outputs. For a signal handler that then ends the process.
-void remove_unfinished_outputs() noexcept;
+/// Removes the temporary file of the latest output, unless it is committed. For the signal handler of a
+/// program that writes one at a time.
+void remove_unfinished_output() noexcept;
 
 }  // namespace llmcore

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <poll.h>
+
 #include <cerrno>
 #include <cstddef>
 #include <string_view>
@@ -17,6 +19,17 @@ auto retry_interrupted(const Call& call) {
   for (;;) {
     const auto result = call();
     if (result != -1 || errno != EINTR) return result;
+  }
+}
+
+/// The same for a read or a write, which on a non-blocking descriptor also waits for poll's `event`.
+template <typename Call>
+auto retry_until_ready(int descriptor, short event, const Call& call) {
+  for (;;) {
+    const auto result = retry_interrupted(call);
+    if (result != -1 || errno != EAGAIN) return result;
+    pollfd wanted{.fd = descriptor, .events = event, .revents = 0};
+    if (::poll(&wanted, 1, -1) < 0 && errno != EINTR) return result;
   }
 }
 

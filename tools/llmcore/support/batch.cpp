@@ -1,6 +1,7 @@
 #include "support/batch.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.hpp"
 #include "io/file_kind.hpp"
@@ -41,11 +42,38 @@ void for_each_line(InputStream& stream, const std::function<void(std::string_vie
   if (!skipping) use(line);
 }
 
+/// Notes the keys that nothing reads, each once, because they may be misspelt.
+class UnknownKeys {
+ public:
+  explicit UnknownKeys(std::initializer_list<std::string_view> known) : known_(known) {}
+
+  void note_new(const Json& request, std::string_view place) {
+    for (const auto& member : request.members()) {
+      if (noted_.size() > most_noted) return;
+      if (std::find(known_.begin(), known_.end(), member.first) != known_.end()) continue;
+      const std::string key = quoted(member.first);
+      if (!noted_.insert(key).second) continue;
+      note(noted_.size() > most_noted
+               ? formatted("{}: further unknown keys are ignored without a note", place)
+               : formatted("{}: the key {} is ignored; the keys are {}", place, key, joined(known_)));
+    }
+  }
+
+ private:
+  /// Bounds the memory of a server whose client makes up keys.
+  static constexpr std::size_t most_noted = 10'000;
+
+  std::vector<std::string_view> known_;
+  std::set<std::string> noted_;
+};
+
 }  // namespace
 
-int serve_batch(const Arguments& arguments, const std::function<void(const Json&)>& answer) {
+int serve_batch(const Arguments& arguments, std::initializer_list<std::string_view> keys,
+                const std::function<void(const Json&)>& answer) {
   InputStream stream(arguments.required("--batch"));
   Progress progress("Reading the batch");
+  UnknownKeys unknown_keys(keys);
   std::uint64_t number = 0;
   std::uint64_t bytes = 0;
   int status = 0;
@@ -53,11 +81,14 @@ int serve_batch(const Arguments& arguments, const std::function<void(const Json&
     ++number;
     bytes += line.size() + 1;
     if (line.size() <= max_line_bytes && trimmed(line).empty()) return;
-    const auto served = guarded(formatted("{}, line {}", stream.name(), number), [&] {
+    const std::string place = formatted("{}, line {}", stream.name(), number);
+    const auto served = guarded(place, [&] {
       if (line.size() > max_line_bytes)
         fail(ErrorCode::limit_exceeded, "over the limit of {} bytes", max_line_bytes);
       require_headerless(bytes_of(line));
-      answer(Json::parse(line, line_limits));
+      const Json request = Json::parse(line, line_limits);
+      unknown_keys.note_new(request, place);
+      answer(request);
     });
     if (!served) {
       const std::string& message = served.error().message;

@@ -2,40 +2,53 @@
 
 #include <unistd.h>
 
-#include <cerrno>
-#include <cstdio>
 #include <utility>
 
 #include "base/error.hpp"
+#include "io/system/file.hpp"
 
 namespace llmcore::cli {
 namespace {
 
+// The C library's streams lose bytes when a non-blocking pipe is full.
+
+constexpr std::size_t gathered_output_bytes = std::size_t{1} << 16;
+
+std::string unwritten_output;
 bool progress_is_shown = false;
 
+/// Nothing could be done about a failure.
+void write_to_standard_error(std::string_view text) { write_all(STDERR_FILENO, bytes_of(text)); }
+
 void erase_progress() {
-  if (std::exchange(progress_is_shown, false)) std::fputs("\r\x1b[K", stderr);
+  if (std::exchange(progress_is_shown, false)) write_to_standard_error("\r\x1b[K");
 }
-
-bool write_line(std::FILE* stream, std::string_view line) {
-  erase_progress();
-  return (line.empty() || std::fwrite(line.data(), line.size(), 1, stream) == 1) &&
-         std::fputc('\n', stream) != EOF;
-}
-
-[[noreturn]] void fail_to_write() { fail_system(errno, "cannot write to standard output"); }
 
 }  // namespace
 
+void print_part(std::string_view text) {
+  erase_progress();
+  unwritten_output += text;
+  if (unwritten_output.size() >= gathered_output_bytes) flush_output();
+}
+
 void print(std::string_view line) {
-  if (!write_line(stdout, line)) fail_to_write();
+  static const bool on_terminal = ::isatty(STDOUT_FILENO) != 0;
+  print_part(line);
+  print_part("\n");
+  if (on_terminal) flush_output();
 }
 
 void flush_output() {
-  if (std::fflush(stdout) != 0) fail_to_write();
+  const int error_number = write_all(STDOUT_FILENO, bytes_of(unwritten_output));
+  unwritten_output.clear();
+  if (error_number != 0) fail_system(error_number, "cannot write to standard output");
 }
 
-void note(std::string_view line) { write_line(stderr, printable(line)); }
+void note(std::string_view line) {
+  erase_progress();
+  write_to_standard_error(printable(line) + '\n');
+}
 
 std::string size_text(std::uint64_t bytes) {
   if (bytes < 1024) return formatted("{} B", bytes);
@@ -52,7 +65,7 @@ void Progress::update(std::uint64_t done, std::uint64_t total) {
   if (!on_terminal || Clock::now() < next_) return;
   next_ = Clock::now() + std::chrono::milliseconds(100);
   const std::string amount = total == 0 ? formatted("{}", done) : formatted("{:.0f}%", 100.0 * done / total);
-  std::fputs(formatted("\r{} {}\x1b[K", printable(label_), amount).c_str(), stderr);
+  write_to_standard_error(formatted("\r{} {}\x1b[K", printable(label_), amount));
   progress_is_shown = true;
 }
 

@@ -10,7 +10,10 @@ namespace llmcore::cli {
 /// Writes a line of results to standard output. Text from a file or a user must be `printable` first.
 void print(std::string_view line);
 
-/// Fails if the results could not be written.
+/// The same without ending the line.
+void print_part(std::string_view text);
+
+/// Writes what has been gathered, or fails.
 void flush_output();
 
 /// Writes a line to standard error, made printable.

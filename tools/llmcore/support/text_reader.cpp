@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/text.hpp"
+#include "base/error.hpp"
 
 namespace llmcore::cli {
 

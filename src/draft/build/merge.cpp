@@ -6,11 +6,10 @@
 #include <vector>
 
 #include "base/error.hpp"
-#include "draft/observation.hpp"
-#include "draft/progress_meter.hpp"
-#include "draft/table.hpp"
-#include "draft/table_file.hpp"
-#include "draft/table_writer.hpp"
+#include "draft/build/observation.hpp"
+#include "draft/build/progress_meter.hpp"
+#include "draft/build/table_writer.hpp"
+#include "draft/table/table.hpp"
 
 namespace llmcore {
 namespace drafting {
@@ -19,13 +18,26 @@ namespace {
 constexpr std::uint64_t merge_memory = std::uint64_t{32} << 20;
 constexpr std::uint64_t entries_per_report = 1 << 16;
 
+void check_mergeable(const DraftTable& first, const DraftTable& other) {
+  if (other.format() != first.format()) {
+    fail(ErrorCode::invalid_argument, "its format is {}, but that of the first table is {}",
+         to_string(other.format()), to_string(first.format()));
+  }
+  if (other.vocab_size() != first.vocab_size()) {
+    fail(ErrorCode::invalid_argument, "its vocabulary size is {}, but that of the first table is {}",
+         other.vocab_size(), first.vocab_size());
+  }
+}
+
 void check_inputs(std::span<const DraftTable> tables, const DraftMergeOptions& options) {
   constexpr ErrorCode wrong = ErrorCode::invalid_argument;
   if (tables.empty()) fail(wrong, "expected at least one table");
   if (options.orders == 0) fail(wrong, "expected at least 1 order, got 0");
   const DraftTable& first = tables.front();
-  for (std::size_t i = 1; i < tables.size(); ++i)
-    within(formatted("table {}", i + 1), [&] { check_mergeable(first, tables[i]); });
+  for (std::size_t i = 1; i < tables.size(); ++i) {
+    const std::string name = i < options.names.size() ? options.names[i] : formatted("table {}", i + 1);
+    within(name, [&] { check_mergeable(first, tables[i]); });
+  }
   if (options.add_counts && first.format() == DraftTableFormat::ember) {
     fail(wrong, "adding counts needs native tables: the ember format does not store them");
   }
@@ -84,9 +96,8 @@ void merge_order(std::span<const DraftTable> tables, std::size_t order, bool add
   }
 }
 
-void merge(std::span<const DraftTable> tables, const std::string& path, const DraftMergeOptions& options) {
+void merge(std::span<const DraftTable> tables, const ByteSink& sink, const DraftMergeOptions& options) {
   check_inputs(tables, options);
-  TableFile file(path);
   std::size_t orders = 0;
   std::uint64_t entries = 0;
   for (const DraftTable& table : tables) {
@@ -98,9 +109,8 @@ void merge(std::span<const DraftTable> tables, const std::string& path, const Dr
   for (std::size_t order = 1; order <= orders; ++order) {
     merge_order(tables, order, options.add_counts, contents.orders[order - 1], progress);
   }
-  write_table(contents, [&](std::span<const std::byte> piece) { file.write(piece); });
+  write_table(contents, sink);
   progress.finish();
-  file.commit();
 }
 
 }  // namespace
@@ -108,7 +118,15 @@ void merge(std::span<const DraftTable> tables, const std::string& path, const Dr
 
 Result<void> merge_draft_tables(std::span<const DraftTable> tables, const std::string& path,
                                 const DraftMergeOptions& options) {
-  return guarded("merge draft tables", [&] { drafting::merge(tables, path, options); });
+  return guarded("merge draft tables", [&] {
+    drafting::write_whole_file(
+        path, [&](const drafting::ByteSink& sink) { drafting::merge(tables, sink, options); });
+  });
+}
+
+Result<void> merge_draft_tables(std::span<const DraftTable> tables, const DraftSink& sink,
+                                const DraftMergeOptions& options) {
+  return guarded("merge draft tables", [&] { drafting::merge(tables, drafting::throwing(sink), options); });
 }
 
 }  // namespace llmcore

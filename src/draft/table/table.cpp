@@ -1,4 +1,4 @@
-#include "draft/table.hpp"
+#include "draft/table/table.hpp"
 
 #include <bit>
 
@@ -29,8 +29,6 @@ std::uint32_t pop_longest(std::uint32_t& orders) {
   return order;
 }
 
-}  // namespace
-
 DraftTableFormat format_of(std::span<const std::byte> bytes) {
   if (detail::has_magic(bytes, native_magic)) return DraftTableFormat::native;
   if (detail::has_magic(bytes, detail::ember_magic)) return DraftTableFormat::ember;
@@ -41,20 +39,7 @@ DraftTableFormat format_of(std::span<const std::byte> bytes) {
                                     detail::ember_magic, quoted(as_text(bytes.first(native_magic.size()))))));
 }
 
-bool looks_like_draft_table(std::span<const std::byte> start) {
-  return detail::has_magic(start, native_magic) || detail::has_magic(start, detail::ember_magic);
-}
-
-void check_mergeable(const DraftTable& first, const DraftTable& other) {
-  if (other.format() != first.format()) {
-    fail(ErrorCode::invalid_argument, "its format is {}, but that of the first table is {}",
-         name_of(other.format()), name_of(first.format()));
-  }
-  if (other.vocab_size() != first.vocab_size()) {
-    fail(ErrorCode::invalid_argument, "its vocabulary size is {}, but that of the first table is {}",
-         other.vocab_size(), first.vocab_size());
-  }
-}
+}  // namespace
 
 DraftTable Table::open(std::span<const std::byte> bytes, std::shared_ptr<const void> owner,
                        std::size_t expected_vocabulary) {
@@ -189,8 +174,13 @@ Result<DraftTable> DraftTable::open(const std::string& path, std::size_t vocab_s
   });
 }
 
-Result<DraftTable> DraftTable::from_bytes(std::span<const std::byte> bytes, std::size_t vocab_size) {
-  return guarded({}, [&] { return drafting::Table::open(bytes, nullptr, vocab_size); });
+Result<DraftTable> DraftTable::from_bytes(std::span<const std::byte> bytes, std::size_t vocab_size,
+                                          std::shared_ptr<const void> owner) {
+  return guarded({}, [&] { return drafting::Table::open(bytes, std::move(owner), vocab_size); });
+}
+
+Result<DraftTableFormat> DraftTable::format_of(std::span<const std::byte> start) {
+  return guarded({}, [&] { return drafting::format_of(start); });
 }
 
 DraftTableFormat DraftTable::format() const noexcept { return table_->format(); }

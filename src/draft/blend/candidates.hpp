@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "draft/history.hpp"
-#include "draft/table.hpp"
+#include "draft/table/table.hpp"
 
 namespace llmcore::drafting {
 

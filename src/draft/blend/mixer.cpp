@@ -1,10 +1,10 @@
-#include "draft/mixer.hpp"
+#include "draft/blend/mixer.hpp"
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
 
-#include "draft/mixer_weights.hpp"
+#include "draft/blend/mixer_weights.hpp"
 
 namespace llmcore::drafting {
 namespace {

@@ -7,8 +7,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "draft/native_format.hpp"
-#include "draft/spool.hpp"
+#include "draft/build/spool.hpp"
+#include "draft/table/native_format.hpp"
 #include "llmcore/draft/detail/ember_format.hpp"
 
 namespace llmcore::drafting {

@@ -1,4 +1,4 @@
-#include "draft/corpus.hpp"
+#include "draft/build/corpus.hpp"
 
 #include <algorithm>
 #include <array>

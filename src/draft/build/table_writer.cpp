@@ -1,9 +1,10 @@
-#include "draft/table_writer.hpp"
+#include "draft/build/table_writer.hpp"
 
 #include <array>
 
-#include "base/text.hpp"
-#include "draft/checksum.hpp"
+#include "base/error.hpp"
+#include "draft/table/xxhash.hpp"
+#include "io/system/output_file.hpp"
 #include "llmcore/draft/detail/ember_format.hpp"
 
 namespace llmcore::drafting {
@@ -46,16 +47,17 @@ void write_native(const TableContents& contents, const ByteSink& sink) {
   native_magic.copy(header.magic.data(), header.magic.size());
   for (std::size_t i = 0; i < contents.orders.size(); ++i) header.counts[i] = contents.orders[i].size();
 
-  Checksum checksum;
+  XXH64_state_t checksum;
+  XXH64_reset(&checksum, 0);
   const ByteSink summing_sink = [&](std::span<const std::byte> bytes) {
-    checksum.add(bytes);
+    XXH64_update(&checksum, bytes.data(), bytes.size());
     sink(bytes);
   };
   write_value(summing_sink, header);
   for (const Spool<Entry>& entries : contents.orders) {
     entries.for_each_block([&](std::span<const Entry> block) { summing_sink(std::as_bytes(block)); });
   }
-  write_value(sink, checksum.value());
+  write_value<std::uint64_t>(sink, XXH64_digest(&checksum));
 }
 
 }  // namespace
@@ -68,6 +70,16 @@ TableContents::TableContents(DraftTableFormat table_format, std::size_t vocabula
 
 void write_table(const TableContents& contents, const ByteSink& sink) {
   contents.format == DraftTableFormat::native ? write_native(contents, sink) : write_ember(contents, sink);
+}
+
+void write_whole_file(const std::string& path, const std::function<void(const ByteSink&)>& write) {
+  OutputFile file(path);
+  write([&](std::span<const std::byte> piece) { file.write(piece); });
+  file.commit();
+}
+
+ByteSink throwing(const DraftSink& sink) {
+  return [&sink](std::span<const std::byte> piece) { take(sink(piece)); };
 }
 
 }  // namespace llmcore::drafting

@@ -6,10 +6,9 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <string_view>
 
-#include "draft/key_index.hpp"
-#include "draft/native_format.hpp"
+#include "draft/table/key_index.hpp"
+#include "draft/table/native_format.hpp"
 #include "llmcore/draft/detail/ember_format.hpp"
 #include "llmcore/draft/table.hpp"
 
@@ -88,18 +87,5 @@ class Table {
   std::array<KeyIndex, max_draft_orders> indexes_;
   std::uint64_t corpus_size_ = 0;
 };
-
-constexpr std::string_view name_of(DraftTableFormat format) {
-  return format == DraftTableFormat::native ? "native" : "ember";
-}
-
-/// Fails unless `other` has the format and the vocabulary size of `first`.
-void check_mergeable(const DraftTable& first, const DraftTable& other);
-
-/// Whether a file that begins with `start` claims to be a draft table of either format.
-bool looks_like_draft_table(std::span<const std::byte> start);
-
-/// The format of a table, from its first bytes. Fails, saying what the file is instead, if it is none.
-DraftTableFormat format_of(std::span<const std::byte> bytes);
 
 }  // namespace llmcore::drafting

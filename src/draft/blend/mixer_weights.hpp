@@ -2,7 +2,7 @@
 
 // Written by `bench_draft_fit weights`: a line for each row of `MixerWeights`.
 
-#include "draft/mixer.hpp"
+#include "draft/blend/mixer.hpp"
 
 namespace llmcore::drafting {
 

@@ -6,15 +6,12 @@
 #include <span>
 #include <string>
 
-#include "draft/bucket_map.hpp"
-#include "draft/observation.hpp"
-#include "draft/spool.hpp"
+#include "draft/build/bucket_map.hpp"
+#include "draft/build/observation.hpp"
+#include "draft/build/spool.hpp"
 #include "llmcore/draft/table.hpp"
 
 namespace llmcore::drafting {
-
-/// In an `EMBERDT1` corpus this id is no token but a break between streams.
-inline constexpr std::int32_t ember_break_id = 65535;
 
 template <typename Observation>
 using ObservationSink = std::function<void(std::span<const Observation>)>;

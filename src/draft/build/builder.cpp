@@ -5,12 +5,11 @@
 
 #include "base/error.hpp"
 #include "base/parallel.hpp"
-#include "draft/corpus.hpp"
-#include "draft/order_counter.hpp"
-#include "draft/prune.hpp"
-#include "draft/table.hpp"
-#include "draft/table_file.hpp"
-#include "draft/table_writer.hpp"
+#include "draft/build/corpus.hpp"
+#include "draft/build/order_counter.hpp"
+#include "draft/build/prune.hpp"
+#include "draft/build/table_writer.hpp"
+#include "draft/table/table.hpp"
 
 namespace llmcore {
 namespace {
@@ -30,11 +29,11 @@ DraftBuilderOptions completed(DraftBuilderOptions options) {
   const double min_confidence = options.min_confidence.value_or(ember ? 0.1 : 0);
   const std::size_t vocabulary = options.vocab_size;
   constexpr ErrorCode wrong = ErrorCode::invalid_argument;
-  if (ember && vocabulary > drafting::ember_break_id) {
+  if (ember && vocabulary > ember_break_id) {
     fail(wrong,
          "a vocabulary size of {} is too large for the ember format, whose 16-bit ids allow at most {}; use "
          "the native format",
-         vocabulary, drafting::ember_break_id);
+         vocabulary, ember_break_id);
   }
   if (vocabulary < 1 || vocabulary > drafting::native_id_limit) {
     fail(wrong, "expected a vocabulary size of 1 to {}, got {}", drafting::native_id_limit, vocabulary);
@@ -126,10 +125,12 @@ Result<void> DraftBuilder::end_stream() {
 
 Result<void> DraftBuilder::write_file(const std::string& path) const {
   return guarded("build draft table", [&] {
-    drafting::TableFile file(path);
-    state_->write([&](std::span<const std::byte> piece) { file.write(piece); });
-    file.commit();
+    drafting::write_whole_file(path, [&](const drafting::ByteSink& sink) { state_->write(sink); });
   });
+}
+
+Result<void> DraftBuilder::write(const DraftSink& sink) const {
+  return guarded("build draft table", [&] { state_->write(drafting::throwing(sink)); });
 }
 
 Result<DraftTable> DraftBuilder::build() const {

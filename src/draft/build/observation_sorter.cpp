@@ -1,4 +1,4 @@
-#include "draft/observation_sorter.hpp"
+#include "draft/build/observation_sorter.hpp"
 
 #include <algorithm>
 #include <bit>

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "draft/native_format.hpp"
-#include "draft/spool.hpp"
+#include "draft/build/spool.hpp"
+#include "draft/table/native_format.hpp"
 #include "llmcore/draft/table.hpp"
 
 namespace llmcore::drafting {
@@ -29,5 +29,11 @@ using ByteSink = std::function<void(std::span<const std::byte>)>;
 
 /// Gives the bytes of the table to `sink`, a piece at a time.
 void write_table(const TableContents& contents, const ByteSink& sink);
+
+/// Makes a file of what `write` gives to its sink. A path that cannot be written fails before `write` starts.
+void write_whole_file(const std::string& path, const std::function<void(const ByteSink&)>& write);
+
+/// Throws the errors of a host's sink, which it borrows.
+ByteSink throwing(const DraftSink& sink);
 
 }  // namespace llmcore::drafting

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "draft/table_writer.hpp"
+#include "draft/build/table_writer.hpp"
 
 namespace llmcore::drafting {
 

@@ -1,4 +1,4 @@
-#include "draft/key_index.hpp"
+#include "draft/table/key_index.hpp"
 
 #include <span>
 

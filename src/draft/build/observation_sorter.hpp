@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "draft/observation.hpp"
+#include "draft/build/observation.hpp"
 
 namespace llmcore::drafting {
 

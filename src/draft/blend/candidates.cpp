@@ -1,4 +1,4 @@
-#include "draft/candidates.hpp"
+#include "draft/blend/candidates.hpp"
 
 #include <algorithm>
 #include <bit>

@@ -1,8 +1,8 @@
-#include "draft/native_format.hpp"
+#include "draft/table/native_format.hpp"
 
 #include "base/error.hpp"
-#include "draft/checksum.hpp"
-#include "draft/key_index.hpp"
+#include "draft/table/key_index.hpp"
+#include "draft/table/xxhash.hpp"
 
 namespace llmcore::drafting {
 namespace {
@@ -30,12 +30,11 @@ void check_checksum(std::span<const std::byte> bytes, std::size_t offset) {
   const std::size_t end = offset + sizeof(std::uint64_t);
   if (bytes.size() < end) fail(detail::truncation_error(bytes.size(), "the checksum"));
   if (bytes.size() > end) fail(detail::trailing_bytes_error(bytes.size() - end));
-  Checksum checksum;
-  checksum.add(bytes.first(offset));
+  const std::uint64_t checksum = XXH64(bytes.data(), offset, 0);
   const auto stored = detail::load_unaligned<std::uint64_t>(&bytes[offset]);
-  if (checksum.value() != stored) {
-    fail(detail::table_error(formatted("corrupt: the checksum is {:016x}, but the contents give {:016x}",
-                                       stored, checksum.value())));
+  if (checksum != stored) {
+    fail(detail::table_error(
+        formatted("corrupt: the checksum is {:016x}, but the contents give {:016x}", stored, checksum)));
   }
 }
 

@@ -1,4 +1,4 @@
-#include "draft/prune.hpp"
+#include "draft/build/prune.hpp"
 
 #include <algorithm>
 #include <span>

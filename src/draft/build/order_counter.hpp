@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "draft/bucket_map.hpp"
-#include "draft/observation_sorter.hpp"
-#include "draft/progress_meter.hpp"
+#include "draft/build/bucket_map.hpp"
+#include "draft/build/observation_sorter.hpp"
+#include "draft/build/progress_meter.hpp"
 #include "io/system/scratch_space.hpp"
 
 namespace llmcore::drafting {

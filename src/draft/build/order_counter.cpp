@@ -1,4 +1,4 @@
-#include "draft/order_counter.hpp"
+#include "draft/build/order_counter.hpp"
 
 #include <algorithm>
 #include <bit>

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "draft/candidates.hpp"
+#include "draft/blend/candidates.hpp"
 
 namespace llmcore::drafting {
 
