@@ -8,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "llmcore/quant/layouts.hpp"
+#include "quant/block_parts.hpp"
 
 namespace llmcore::encoding {
 namespace {

@@ -8,7 +8,7 @@
 #include "io/json.hpp"
 #include "io/system/file.hpp"
 #include "llmcore/quant/validation.hpp"
-#include "quant/levels.hpp"
+#include "quant/block_parts.hpp"
 
 namespace llmcore {
 namespace {

@@ -1,8 +1,25 @@
 #include "quant/block_parts.hpp"
 
+#include "base/text.hpp"
 #include "llmcore/quant/layouts.hpp"
 
 namespace llmcore {
+namespace {
+
+constexpr std::pair<std::string_view, NumberLayout> named_floats[] = {
+    {"F16", numbers::f16},
+    {"BF16", numbers::bf16},
+    {"F32", numbers::f32},
+    {"E4M3", numbers::e4m3},
+    {"E5M2", numbers::e5m2},
+    {"E4M3_FNUZ", numbers::e4m3_fnuz},
+    {"E5M2_FNUZ", numbers::e5m2_fnuz},
+    {"E8M0", numbers::e8m0},
+    {"E8M0_HALF", numbers::e8m0_half},
+    {"UE4M3_HALF", numbers::ue4m3_half},
+};
+
+}  // namespace
 
 std::optional<CodeSums> code_sums_of(const BlockLayout& layout) {
   if (layout == layouts::q8_1) return CodeSums{{numbers::f16, 2}, 1};
@@ -34,6 +51,21 @@ std::vector<BlockPart> parts_of(const BlockLayout& layout) {
   if (const auto sums = code_sums_of(layout))
     add_fields(BlockPart::Role::sums, "sums", sums->field, sums->count);
   return parts;
+}
+
+std::string number_name(const NumberLayout& number) {
+  for (const auto& [name, named] : named_floats) {
+    if (named == number) return std::string(name);
+  }
+  return formatted("{}INT{}", number.is_signed() ? "" : "U", number.bits());
+}
+
+std::vector<NumberLayout> layout_numbers() {
+  std::vector<NumberLayout> list;
+  for (const auto& [name, number] : named_floats) list.push_back(number);
+  for (unsigned bits = 1; bits <= 8; ++bits) list.push_back(numbers::unsigned_integer(bits));
+  for (unsigned bits = 2; bits <= 8; ++bits) list.push_back(numbers::signed_integer(bits));
+  return list;
 }
 
 }  // namespace llmcore

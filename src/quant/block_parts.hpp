@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -35,5 +36,11 @@ struct BlockPart {
 
 /// Everything that a block of a valid layout stores.
 std::vector<BlockPart> parts_of(const BlockLayout& layout);
+
+/// "F16", "UINT4" and so on: what a layout file calls a number of a valid layout.
+std::string number_name(const NumberLayout& number);
+
+/// Every number that has such a name.
+std::vector<NumberLayout> layout_numbers();
 
 }  // namespace llmcore

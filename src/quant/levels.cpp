@@ -4,24 +4,10 @@
 #include <cfloat>
 #include <cmath>
 
-#include "base/text.hpp"
 #include "llmcore/quant/walker.hpp"
 
 namespace llmcore {
 namespace {
-
-constexpr std::pair<std::string_view, NumberLayout> named_floats[] = {
-    {"F16", numbers::f16},
-    {"BF16", numbers::bf16},
-    {"F32", numbers::f32},
-    {"E4M3", numbers::e4m3},
-    {"E5M2", numbers::e5m2},
-    {"E4M3_FNUZ", numbers::e4m3_fnuz},
-    {"E5M2_FNUZ", numbers::e5m2_fnuz},
-    {"E8M0", numbers::e8m0},
-    {"E8M0_HALF", numbers::e8m0_half},
-    {"UE4M3_HALF", numbers::ue4m3_half},
-};
 
 /// The bits of infinity in F16, BF16 or F32. Those of the largest finite value are one less.
 std::uint32_t infinity_bits(const NumberLayout& number) {
@@ -118,21 +104,6 @@ std::optional<Stored> FieldValues::fitting(float value) const {
   if (value < least || value > levels_.highest() + slack) return std::nullopt;
   const bool minus_zero = value == 0 && std::signbit(value) && has_minus_zero_;
   return minus_zero ? Stored{value, 0x80} : nearest(value);
-}
-
-std::string number_name(const NumberLayout& number) {
-  for (const auto& [name, named] : named_floats) {
-    if (named == number) return std::string(name);
-  }
-  return formatted("{}INT{}", number.is_signed() ? "" : "U", number.bits());
-}
-
-std::vector<NumberLayout> layout_numbers() {
-  std::vector<NumberLayout> list;
-  for (const auto& [name, number] : named_floats) list.push_back(number);
-  for (unsigned bits = 1; bits <= 8; ++bits) list.push_back(numbers::unsigned_integer(bits));
-  for (unsigned bits = 2; bits <= 8; ++bits) list.push_back(numbers::signed_integer(bits));
-  return list;
 }
 
 }  // namespace llmcore

@@ -79,10 +79,4 @@ class FieldValues {
   bool has_minus_zero_ = false;
 };
 
-/// "F16", "UINT4" and so on: what a layout file calls a number of a valid layout.
-std::string number_name(const NumberLayout& number);
-
-/// Every number that has such a name.
-std::vector<NumberLayout> layout_numbers();
-
 }  // namespace llmcore

@@ -34,6 +34,11 @@ TEST(LayoutFile, EveryLayoutSurvivesARoundTrip) {
   BlockLayout odd_floats = layouts::iq4_nl;
   odd_floats.codebook = {-0.0F, 1e-45F, 3.4028235e38F, 0.1F, -1e20F, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 16777216};
   std::vector<Format> formats{Format(odd_floats, "a \"name\"\n")};
+  for (const NumberLayout& number : {numbers::e5m2, numbers::e4m3_fnuz, numbers::e5m2_fnuz}) {
+    BlockLayout float_elements = layouts::mxfp8;
+    float_elements.element.number = number;
+    formats.emplace_back(float_elements);
+  }
   for (std::uint64_t seed = 0; seed < 200; ++seed) formats.emplace_back(random_layout(seed));
   for (const NamedFormat& named : named_formats()) {
     if (named.format.layout()) formats.push_back(named.format);

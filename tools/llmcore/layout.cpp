@@ -4,7 +4,7 @@
 #include "layout_drawing.hpp"
 #include "llmcore/io/layout_file.hpp"
 #include "llmcore/quant/shader_source.hpp"
-#include "quant/levels.hpp"
+#include "quant/block_parts.hpp"
 #include "support/console.hpp"
 #include "support/options.hpp"
 #include "support/table.hpp"

@@ -6,7 +6,6 @@
 
 #include "base/text.hpp"
 #include "quant/block_parts.hpp"
-#include "quant/levels.hpp"
 #include "support/table.hpp"
 
 namespace llmcore::cli {
