@@ -137,10 +137,10 @@ void require_kind(std::span<const std::byte> start, std::initializer_list<FileKi
   for (const FileKind kind : kinds) {
     if (kind == FileKind::gguf) names.emplace_back("GGUF");
     if (kind == FileKind::safetensors) names.emplace_back("safetensors");
-    if (kind == FileKind::npy) names.emplace_back("NumPy");
     if (kind == FileKind::draft_table) names.emplace_back("draft-table");
   }
-  const std::string prefix = formatted("not a {} file: ", joined(names, names.size() > 2 ? ", " : " or "));
+  std::string prefix = formatted("not a {} file: ", joined(names));
+  if (names.size() > 1) prefix.replace(prefix.rfind(','), 1, " or");
   if (const Signature* found = signature_of(start); found && found != &odd_safetensors)
     refuse_as(*found, prefix);
   if (start.size() <= 8)
