@@ -87,9 +87,9 @@ void assign_precisions(Model& model, std::vector<float> last_gains, Precision as
     for (Block& block : model.blocks) block.qkv.precision = block.fc.precision = Precision::exact;
   }
   // The residual stream starts small, so what is added first weighs most, and GELU makes the input of `out`
-  // spiky. These four products would make two thirds of a score's variance.
+  // spiky. These five products would make two thirds of a score's variance.
   Block& first = model.blocks.front();
-  first.qkv.precision = first.fc.precision = first.out.precision = Precision::exact;
+  first.qkv.precision = first.proj.precision = first.fc.precision = first.out.precision = Precision::exact;
   if (model.blocks.size() > 1) model.blocks[1].out.precision = Precision::exact;
 }
 
