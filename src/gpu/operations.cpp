@@ -29,6 +29,7 @@ std::size_t reduction_turns(std::size_t walks, std::size_t width, std::size_t th
 Constants lookup_constants(const GpuMatrix& matrix) {
   Constants constants = matrix.form().constants();
   constants.threads = usual_threads;
+  constants.keeps_subnormals = true;
   return constants;
 }
 

@@ -232,9 +232,11 @@ void PlanarPacker::read_blocks(std::size_t index, Row& row) const {
       view_.bytes.data() + index * view_.format.row_bytes(view_.columns), view_.columns,
       {codes, row.sub_scales.data(), row.sub_minimums.data(), row.scales.data(), row.minimums.data()});
 
+  bool has_subnormal = false;
   const auto magnitude = [&](const Run& run, std::uint32_t bits, const Run& sub_run,
                              const std::uint8_t* sub_codes) {
     if (!run.present()) return 0.0F;
+    has_subnormal |= run.type == ItemType::f16 && (bits & 0x7C00) == 0 && (bits & 0x3FF) != 0;
     int largest = 1;
     for (std::size_t i = 0; sub_run.present() && i < groups; ++i) {
       largest = std::max(largest, std::abs(sub_codes[i] - sub_run.bias));
@@ -250,6 +252,7 @@ void PlanarPacker::read_blocks(std::size_t index, Row& row) const {
     peak = greater_finite(peak, code * scale + std::abs(form_.min_multiplier) * minimum);
   }
   row.gain = gain_for(peak);
+  if (has_subnormal) met_subnormal_scale_ = true;
 }
 
 void PlanarPacker::read_numbers(std::size_t index, Row& row) const {

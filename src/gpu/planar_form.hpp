@@ -15,6 +15,7 @@
 // runs, still in their stored types. A row's gain is the power of two that brings its weights into the range
 // of F16. The tables are a codebook with its integer levels, or column scales, or nothing.
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -106,6 +107,8 @@ class PlanarPacker {
 
   /// Writes into zeroed words.
   void pack_tile(std::size_t tile, std::uint32_t* codes, std::uint32_t* scales) const;
+  /// Whether a tile that has been packed has a subnormal F16 among its scales or minimums.
+  bool met_subnormal_scale() const { return met_subnormal_scale_; }
 
  private:
   struct Row;
@@ -126,6 +129,7 @@ class PlanarPacker {
   /// The magnitude of each code's value, or 0 where that is not finite.
   std::vector<float> magnitudes_;
   float largest_code_ = 0;
+  mutable std::atomic<bool> met_subnormal_scale_ = false;
 };
 
 }  // namespace llmcore::gpu

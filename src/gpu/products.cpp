@@ -55,6 +55,11 @@ struct Job {
   std::size_t biases() const { return resumes ? outputs() : std::max<std::size_t>(experts, 1); }
   std::size_t units() const { return divide_up(columns.end, unit_columns) - columns.begin / unit_columns; }
 
+  bool cuts_units() const {
+    return columns.begin % unit_columns != 0 ||
+           (columns.end % unit_columns != 0 && columns.end != matrix->columns());
+  }
+
   bool has_aligned_input() const {
     return (input.start | (inputs() > 1 ? input.stride : 0) | columns.begin | columns.end) % 4 == 0;
   }
@@ -205,6 +210,8 @@ class Pass {
     const PlanarForm& form = job_.matrix->form();
     Constants constants = form.constants();
     plan_.add_to(constants);
+    constants.keeps_subnormals = job_.matrix->has_subnormal_scales() || other_.matrix->has_subnormal_scales();
+    constants.cuts_units = job_.cuts_units() || other_.cuts_units();
     constants.partner = partner_;
     constants.routing = routing_;
     constants.resumes = job_.resumes;

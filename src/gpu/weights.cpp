@@ -65,6 +65,7 @@ GpuMatrix::GpuMatrix(std::shared_ptr<const compute::Device> device, Context& con
     row_chunks_.push_back(
         make_row_chunk(context, executor, packer, tables, begin, std::min(view.rows, begin + step)));
   }
+  has_subnormal_scales_ = packer.met_subnormal_scale();
 }
 
 std::size_t GpuMatrix::owned_bytes() const {

@@ -27,10 +27,12 @@ class GpuMatrix final : public compute::DeviceMatrix {
   std::size_t owned_bytes() const override;
 
   const PlanarForm& form() const { return form_; }
+  bool has_subnormal_scales() const { return has_subnormal_scales_; }
   const std::vector<RowChunk>& row_chunks() const { return row_chunks_; }
 
  private:
   PlanarForm form_;
+  bool has_subnormal_scales_ = false;
   std::vector<RowChunk> row_chunks_;
 };
 

@@ -26,6 +26,8 @@ CONSTANT(thread_units)
 CONSTANT(batch_size)
 CONSTANT(input_parts)
 CONSTANT(preload)
+CONSTANT(keeps_subnormals)  // Whether F16 numbers may be subnormal, which takes a slower conversion.
+CONSTANT(cuts_units)  // Whether a unit has weights outside the product's columns.
 CONSTANT(aligned_input)
 CONSTANT(scaled_inputs)  // Who needs column scales applied: bit 0 for the product, bit 1 for its partner.
 CONSTANT(partner)

@@ -11,10 +11,12 @@ ARGUMENTS(ProductArguments, 15)
 
 #include "batches.glsl"
 
-#define COPY(n)                                            \
-  BUFFER(6 + 2 * n, writeonly buffer, float, copies##n)    \
-  BUFFER(7 + 2 * n, read_early, float, copy_scales##n)     \
-  float copy_scale##n(uint row) { return (scaled_copies >> n & 1u) != 0u ? copy_scales##n[locate(views[6 + 2 * n], 0u, row)] : 1.0; }
+#define COPY(n)                                                                                 \
+  BUFFER(6 + 2 * n, writeonly buffer, float, copies##n)                                         \
+  BUFFER(7 + 2 * n, read_early, float, copy_scales##n)                                          \
+  float copy_scale##n(uint row) {                                                               \
+    return (scaled_copies >> n & 1u) != 0u ? copy_scales##n[locate(views[6 + 2 * n], 0u, row)] : 1.0; \
+  }
 
 COPY(0)
 COPY(1)
@@ -23,6 +25,7 @@ COPY(3)
 
 struct Task {
   Batch batch;
+  uint expert;      // The last stands in for one that is out of range, and `finish` drops its result.
   uint origin;      // The row of the matrix that gives a vector's first output.
   uint begin, end;  // The rows to multiply, counted from the first that is bound.
   uint first_row;   // Of the workgroup, likewise.
@@ -33,8 +36,8 @@ struct Task {
 Task locate_task() {
   Task task;
   task.batch = locate_batch(workgroup_index() % batch_count());
-  // An id that is out of range multiplies the last expert, and `finish` drops the result.
-  task.origin = args.row_begin + (routing == unrouted ? 0u : min(task.batch.expert, args.experts - 1u) * args.expert_rows);
+  task.expert = routing == unrouted ? 0u : min(task.batch.expert, args.experts - 1u);
+  task.origin = args.row_begin + task.expert * args.expert_rows;
   task.begin = clamp(task.origin, args.chunk_begin, args.chunk_end) - args.chunk_begin;
   task.end = clamp(task.origin + args.row_end - args.row_begin, args.chunk_begin, args.chunk_end) - args.chunk_begin;
   task.first_row = (task.begin / workgroup_rows + workgroup_index() / batch_count()) * workgroup_rows;
@@ -71,11 +74,10 @@ struct Ending {
 // For a row among those that are bound, or the nearest that has an output.
 Ending load_ending(Task task, uint bound_row) {
   const uint row = clamp(bound_row, task.begin, task.end - 1u) + args.chunk_begin - task.origin;
-  const uint expert = routing == unrouted ? 0u : min(task.batch.expert, args.experts - 1u);
   Ending ending = Ending(row, 0.0, 0.0, vec4(copy_scale0(row), copy_scale1(row), copy_scale2(row), copy_scale3(row)),
-                         routing == unrouted || task.batch.expert == expert);
-  if (resumes == 0u && IS_BOUND(biases)) ending.bias = AT(biases, expert, row);
-  if (partner >= fused_gate && IS_BOUND(partners)) ending.other_bias = AT(partners, expert, row);
+                         task.batch.expert == task.expert);
+  if (resumes == 0u && IS_BOUND(biases)) ending.bias = AT(biases, task.expert, row);
+  if (partner >= fused_gate && IS_BOUND(partners)) ending.other_bias = AT(partners, task.expert, row);
   return ending;
 }
 

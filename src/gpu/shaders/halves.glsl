@@ -2,7 +2,9 @@
 // With two `input_parts`, the second holds what the first rounded off. A fragment is 16 vectors of 16 columns.
 
 // How many fragments cover the units that these columns touch.
-uint column_fragments(uint begin, uint end) { return (divide_up(end, unit_columns) - begin / unit_columns) * unit_columns / 16u; }
+uint column_fragments(uint begin, uint end) {
+  return (divide_up(end, unit_columns) - begin / unit_columns) * unit_columns / 16u;
+}
 
 // Where a fragment starts, counted in runs of eight values.
 uint fragment_start(uint vector_fragment, uint column_fragment, uint row_fragments, uint part) {

@@ -39,7 +39,9 @@ Row locate_row(bool other, uint row, uint row_units) {
              tile_start * (row_header + row_units * scale_words) + row % tile_rows);
 }
 
-float header_word(Row row, uint index) { return uintBitsToFloat(load_scales(row.other, row.first_scale + index * tile_rows)); }
+float header_word(Row row, uint index) {
+  return uintBitsToFloat(load_scales(row.other, row.first_scale + index * tile_rows));
+}
 
 bool has_row_scales() { return !is_present(scale_run) && (number_type == type_none || number_type == type_f16); }
 float row_scale(Row row) { return has_row_scales() ? header_word(row, 0u) : 1.0; }
@@ -57,6 +59,7 @@ uint preloaded_scales[2 * 16];
 struct Unit {
   Row start;
   uint place;
+  uint column;
 };
 
 Unit load_unit(Row row, uint index, uint place) {
@@ -68,7 +71,7 @@ Unit load_unit(Row row, uint index, uint place) {
   [[unroll]] for (uint i = 0u; i < preload * scale_words; ++i) {
     preloaded_scales[place * 16u + i] = load_scales(row.other, start.first_scale + i * tile_rows);
   }
-  return Unit(start, place);
+  return Unit(start, place, index * unit_columns);
 }
 
 uvec4 code_vector(const Unit unit, uint index) {
@@ -86,9 +89,10 @@ float small_difference(uint value, uint bias) {
   return uintBitsToFloat(value | 0x4B000000u) - float(8388608 + int(bias));
 }
 
-// The number in the low bits of `word`. A driver may flush subnormals in unpackHalf2x16, so it gets none.
+// The number in the low bits of `word`. A driver may flush subnormals in unpackHalf2x16.
 float to_float(uint type, uint word) {
   if (type != type_f16) return uintBitsToFloat(type == type_bf16 ? word << 16 : word);
+  if (keeps_subnormals == 0u) return unpackHalf2x16(word).x;
   const float subnormal = uintBitsToFloat(word & 0x3FFu | 0x3F000000u) - 0.5;
   return (word & 0x7C00u) == 0u ? uintBitsToFloat(floatBitsToUint(subnormal) | (word & 0x8000u) << 16)
                                 : unpackHalf2x16(word).x;
@@ -144,13 +148,6 @@ vec4 quad_numbers(const Unit unit, uint quad) {
   if (number_type == type_f32) return uintBitsToFloat(code_vector(unit, quad));
   const uvec4 eight = code_vector(unit, quad / 2u);
   const uvec2 four = quad % 2u == 0u ? eight.xy : eight.zw;
-#ifndef BIT_EXACT
-  // The packer has scaled the row up, which leaves no subnormal weight that a sum could show.
-  if (number_type == type_f16) {
-    const vec2 low = unpackHalf2x16(four.x), high = unpackHalf2x16(four.y);
-    return vec4(low.x, low.y, high.x, high.y);
-  }
-#endif
   return vec4(to_float(number_type, four.x), to_float(number_type, four.x >> 16),
               to_float(number_type, four.y), to_float(number_type, four.y >> 16));
 }

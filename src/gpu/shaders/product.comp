@@ -20,7 +20,9 @@ const uint staged_groups = row_threads * thread_units * unit_groups * batch_size
 float sums[max_batch_size];
 
 // Where a group of a vector is staged.
-uint slot_of(uint staged_unit, uint group, uint vector) { return (staged_unit * unit_groups + group) * batch_size + vector; }
+uint slot_of(uint staged_unit, uint group, uint vector) {
+  return (staged_unit * unit_groups + group) * batch_size + vector;
+}
 
 // A group's four quads have to share the weights' scale too. Where a whole unit has one, they can lie apart, so that
 // neighbouring threads load neighbouring quads of the input.
@@ -49,7 +51,9 @@ mat4 load_group(uint first_unit, uint start) {
   [[unroll]] for (uint i = 0u; i < 4u; ++i) {
     const uint column = staged_column(first_unit, i);
     values[i] = load_quad(other, start, column);
-    if ((scaled_inputs & (other ? 2u : 1u)) != 0u) values[i] *= column_scales(other, min(column, args.column_end - 1u) / 4u);
+    if ((scaled_inputs & (other ? 2u : 1u)) != 0u) {
+      values[i] *= column_scales(other, min(column, args.column_end - 1u) / 4u);
+    }
   }
   return values;
 }

@@ -27,7 +27,8 @@ uint pack_bytes(uvec4 v) {
 int combine(int coarse, int fine) { return input_parts == 2u ? coarse * 256 + fine : coarse; }
 
 void stage_group(uint slot, mat4 values) {
-  const uint peak = max(max(peak_bits(values[0]), peak_bits(values[1])), max(peak_bits(values[2]), peak_bits(values[3])));
+  const uint peak = max(max(peak_bits(values[0]), peak_bits(values[1])),
+                        max(peak_bits(values[2]), peak_bits(values[3])));
   // The floor keeps the reciprocal finite. An infinite peak makes the sum NaN below.
   const float step_size = uintBitsToFloat(max(peak, 0x08800000u)) / float(combine(127, 0));
   const float reciprocal = 1.0 / step_size;
@@ -55,8 +56,9 @@ void add_group(const Unit unit, uint staged_unit, uint group) {
   uvec4 w;
   [[unroll]] for (uint i = 0u; i < 4u; ++i) w[i] = signed_codes(unit, quad_of(group, i));
   const uint quad = quad_of(group, 0u);
-  const float scale = quad_scale(unit, quad);
-  const float minimum = is_present(minimum_run) ? quad_minimum(unit, quad) : 0.0;
+  const uint column = unit.column + 4u * quad;
+  const float scale = is_present(scale_run) ? masked(vec4(quad_scale(unit, quad)), column).x : 1.0;
+  const float minimum = is_present(minimum_run) ? masked(vec4(quad_minimum(unit, quad)), column).x : 0.0;
   [[unroll]] for (uint v = 0u; v < batch_size; ++v) {
     const uint slot = slot_of(staged_unit, group, v);
     const vec2 x = scales_and_sums[slot];

@@ -10,7 +10,7 @@ void stage_group(uint slot, mat4 values) {
 
 void add_group(const Unit unit, uint staged_unit, uint group) {
   [[unroll]] for (uint i = 0u; i < 4u; ++i) {
-    const vec4 w = quad_weights(unit, quad_of(group, i));
+    const vec4 w = masked(quad_weights(unit, quad_of(group, i)), unit.column + 4u * quad_of(group, i));
     [[unroll]] for (uint v = 0u; v < batch_size; ++v) {
       const vec4 x = uintBitsToFloat(stage[i * staged_groups + slot_of(staged_unit, group, v)]);
       sums[v] = fma(w.w, x.w, fma(w.z, x.z, fma(w.y, x.y, fma(w.x, x.x, sums[v]))));

@@ -28,7 +28,7 @@ vec4 gained_weights(const Unit unit, uint quad, float gain) {
   vec4 weights = quad_unscaled(unit, quad);
   if (is_present(scale_run) || number_type != type_none) weights *= quad_scale(unit, quad) * gain;
   if (is_present(minimum_run)) weights += quad_minimum(unit, quad) * gain;
-  return rounds_weights != 0u ? nearest_halves(weights) : weights;
+  return masked(rounds_weights != 0u ? nearest_halves(weights) : weights, unit.column + 4u * quad);
 }
 
 // Those of a slice: two for every 16 vectors and each part.
@@ -111,7 +111,9 @@ void main() {
     store_fragment(sums[0][i], stage, gl_SubgroupID * subgroup_stage, sum_stride, by_rows);
     store_fragment(sums[1][i], stage, gl_SubgroupID * subgroup_stage + 4u, sum_stride, by_rows);
     barrier();
-    if (row_index >= task.begin && row_index < task.end) finish_fragment(ending, task.batch, first_place, 16u * i, scale, factor);
+    if (row_index >= task.begin && row_index < task.end) {
+      finish_fragment(ending, task.batch, first_place, 16u * i, scale, factor);
+    }
     barrier();
   }
 }

@@ -48,7 +48,8 @@ void main() {
     vec4 second = quad_at(start, 2u * run + 1u) * gain;
     [[unroll]] for (uint part = 0u; part < input_parts; ++part) {
       const vec4 low = nearest_halves(first), high = nearest_halves(second);
-      halves[fragment_start(place / 16u, run / 2u, runs / 2u, part) + place % 16u * 2u + run % 2u] = pack_halves(low, high);
+      const uint fragment = fragment_start(place / 16u, run / 2u, runs / 2u, part);
+      halves[fragment + place % 16u * 2u + run % 2u] = pack_halves(low, high);
       first -= low;
       second -= high;
     }

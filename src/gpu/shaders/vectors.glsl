@@ -23,8 +23,3 @@ vec4 load_quad(bool other, uint start, uint column) {
   }
   return values;
 }
-
-vec4 zeroed_outside(vec4 values, uint column) {
-  const uvec4 columns = column - args.column_begin + uvec4(0u, 1u, 2u, 3u);
-  return mix(vec4(0.0), values, lessThan(columns, uvec4(args.column_end - args.column_begin)));
-}

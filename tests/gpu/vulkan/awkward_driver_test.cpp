@@ -129,6 +129,20 @@ TEST_F(OnAnAwkwardDriver, SubnormalHalvesCount) {
   }
 }
 
+TEST_F(OnAnAwkwardDriver, AFusedGateMayBeAloneInHavingSubnormalScales) {
+  const Backend backend = open(without_matrices, awkward_shader);
+  const StoredMatrix gate = gaussian_matrix(layouts::q4_0, 8, 256, 1e-5F);
+  const StoredMatrix up = gaussian_matrix(layouts::q4_0, 8, 256, 1);
+  const std::vector<float> input = gaussian_values(256, 3);
+  CommandList list = take(backend.make_command_list());
+  const Buffer<float> x = uploaded(backend, list, input), output = take(backend.allocate(8));
+  take(list.multiply_gated({take(backend.prepare(gate.view())), x},
+                           {take(backend.prepare(up.view())), x, output}));
+  EXPECT_TRUE(matches(run_and_read(list, output), times(expected_product(gate, input, Precision::high),
+                                                        expected_product(up, input, Precision::high))));
+  EXPECT_EQ(tally_.dispatches, 1);
+}
+
 TEST_F(OnAnAwkwardDriver, CooperativeMatricesRoundWithoutBias) {
   const StoredMatrix stored = gaussian_matrix(layouts::q6_K, 70, 512, 0.02F);
   const std::vector<float> input = gaussian_values(std::size_t{13} * 512, 3);
@@ -165,6 +179,25 @@ TEST_F(OnAnAwkwardDriver, CooperativeMatricesTakeFactorsAndFp8OfAnySize) {
     std::vector<float> output = product_of(backend, view, input, Precision::high);
     for (std::size_t i = 0; i < output.size(); ++i) output[i] /= view.factor_of(i % rows);
     EXPECT_TRUE(matches(output, expected_product(stored, input, Precision::high)));
+  }
+}
+
+TEST_F(OnAnAwkwardDriver, NoKernelSeesAWeightOutsideItsColumns) {
+  const Backend backend = open(with_mock_matrices, awkward_shader);
+  const Range columns{32, 480};
+  const StoredMatrix clean = random_matrix(layouts::q4_1, 3, 512, 1);
+  StoredMatrix stored = clean;
+  const std::size_t block_bytes = stored.format.block_bytes();
+  for (const std::size_t block : {0, 15}) std::memset(&stored.bytes[block * block_bytes], 0xFF, block_bytes);
+  const Matrix matrix = take(backend.prepare(stored.view()));
+  const std::pair<std::size_t, Precision> cases[] = {
+      {1, Precision::exact}, {1, Precision::high}, {9, Precision::high}};
+  for (const auto& [count, precision] : cases) {
+    const std::vector<float> input = gaussian_values(count * columns.size(), 2);
+    CommandList list = take(backend.make_command_list());
+    const Buffer<float> output = take(backend.allocate(count * 3));
+    take(list.multiply({matrix, uploaded(backend, list, input), output, count, {}, columns, precision}));
+    EXPECT_TRUE(matches(run_and_read(list, output), expected_product(clean, input, precision, {}, columns)));
   }
 }
 

@@ -59,6 +59,17 @@ TEST_F(OnVulkan, RandomLayoutsDecodeAndMultiply) {
   }
 }
 
+TEST_F(OnVulkan, EveryFp8CodeDecodesAndTakesAByte) {
+  const Backend backend = open();
+  for (const NumberLayout& number : {numbers::e4m3, numbers::e5m2, numbers::e4m3_fnuz, numbers::e5m2_fnuz}) {
+    StoredMatrix stored = random_matrix(number, 32, 1024, 1);
+    for (std::size_t i = 0; i < stored.bytes.size(); ++i) stored.bytes[i] = static_cast<std::byte>(i);
+    const Matrix matrix = take(backend.prepare(stored.view()));
+    EXPECT_TRUE(decodes_exactly(backend, matrix, stored));
+    EXPECT_LE(matrix.owned_bytes(), stored.bytes.size() * 101 / 100);
+  }
+}
+
 TEST_F(OnVulkan, ThePlansOfARealGpuGiveTheRightProducts) {
   const Backend backend = open(as_hardware);
   const struct {
