@@ -9,7 +9,7 @@ if(EXISTS /proc/cpuinfo)
   endif()
 endif()
 
-# Half of the time to compile goes to code that no timing reaches: arguments, chat templates, HTTP, and ik's
+# Half of the time to compile goes to code that no timing reaches: arguments, text, sampling, HTTP, and ik's
 # attention for heads of other sizes than the 64 of our models.
 function(leave_untimed_code_unoptimized)
   foreach(target llama-common common cpp-httplib)
@@ -17,6 +17,9 @@ function(leave_untimed_code_unoptimized)
       target_compile_options(${target} PRIVATE -O0)
     endif()
   endforeach()
+  file(GLOB text ${CMAKE_SOURCE_DIR}/src/*.cpp)
+  list(FILTER text INCLUDE REGEX "/(llama-(grammar|sampl|vocab)|unicode)[^/]*$")
+  set_source_files_properties(${text} TARGET_DIRECTORY llama PROPERTIES COMPILE_OPTIONS -O0)
   file(GLOB attention ${CMAKE_SOURCE_DIR}/ggml/src/iqk/fa/*.cpp)
   list(FILTER attention EXCLUDE REGEX _64_64)
   if(attention)

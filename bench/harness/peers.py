@@ -114,7 +114,7 @@ def build_adapter(context: Context, name: str, *options: str) -> None:
 
 
 def set_up_ggml(context: Context, name: str, *options: str) -> None:
-    """A ggml of its own, built with CMake `options`. By default it only decodes and quantizes, as released."""
+    """A ggml of its own, with CMake `options`. By default it is as released, without a CPU backend."""
     try:
         source = LLAMA_CPP.source(context.peers) / "ggml"
         build_adapter(context, name, f"-DGGML_SOURCE={source}", *(options or ["-DGGML_CPU=OFF"]))

@@ -1,0 +1,132 @@
+"""Language models of random blocks and no tokenizer, in the types that llama-quantize gives each tensor."""
+
+import random
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from harness import gguf
+from harness.gguf import Tensor, TensorType
+
+HEAD_WIDTH = 64
+#: `randbytes` gives less than 256 MiB at a time.
+PIECE = 1 << 20
+#: The embedding outweighs what the layers add to it, so that each token goes to experts of its own.
+EMBEDDING_DEVIATION, WEIGHT_DEVIATION = 1.0, 0.005
+
+
+@dataclass(frozen=True)
+class Blocks:
+    type: TensorType
+    #: Where a block's F16 scales are.
+    scale_offsets: tuple[int, ...]
+    #: About the deviation of the values, from random codes and scales of 1.
+    deviation: float
+
+    def random(self, generator: random.Random, deviation: float, size: int) -> bytes:
+        """Each block has a sign of its own, so that the values have a mean of zero."""
+        data = bytearray().join(generator.randbytes(min(PIECE, size - at)) for at in range(0, size, PIECE))
+        step = self.type.block_bytes
+        low, high = struct.pack("<e", deviation / self.deviation)
+        signed = generator.randbytes(size // step).translate(bytes([high, high | 0x80]) * 128)
+        for offset in self.scale_offsets:
+            data[offset::step] = bytes([low]) * len(signed)
+            data[offset + 1 :: step] = signed
+        return bytes(data)
+
+
+Q4_0 = Blocks(TensorType(2, 32, 18), (0,), 4.6)
+Q8_0 = Blocks(TensorType(8, 32, 34), (0,), 74)
+Q4_K = Blocks(TensorType(12, 256, 144), (0, 2), 300)
+Q5_K = Blocks(TensorType(13, 256, 176), (0, 2), 630)
+Q6_K = Blocks(TensorType(14, 256, 210), (208,), 1370)
+IQ4_XS = Blocks(TensorType(23, 256, 136), (0,), 1250)
+
+
+@dataclass(frozen=True)
+class Model:
+    """By default in the shape of Llama 3.2 1B, whose embedding is also its head."""
+
+    usual: Blocks
+    head: Blocks = Q6_K
+    #: Q4_K_M keeps half of the layers' values and last products in Q6_K.
+    mixed: bool = False
+    values: Blocks | None = None
+    layers: int = 16
+    vocabulary: int = 128256
+    width: int = 2048
+    hidden: int = 8192
+    key_heads: int = 8
+    experts: int = 0
+    experts_used: int = 8
+
+    def quarter(self) -> "Model":
+        return replace(self, layers=self.layers // 4, vocabulary=self.vocabulary // 4)
+
+    def write(self, path: Path) -> None:
+        family = "qwen3moe" if self.experts else "llama"
+        shape: dict[str, gguf.Value] = {
+            "block_count": self.layers,
+            "context_length": 8192,
+            "vocab_size": self.vocabulary,
+            "embedding_length": self.width,
+            "feed_forward_length": self.hidden,
+            "attention.head_count": self.width // HEAD_WIDTH,
+            "attention.head_count_kv": self.key_heads,
+            "attention.layer_norm_rms_epsilon": 1e-5,
+        }
+        if self.experts:
+            shape["expert_count"] = self.experts
+            shape["expert_used_count"] = self.experts_used
+            shape["expert_feed_forward_length"] = self.hidden
+        metadata = {f"{family}.{key}": value for key, value in shape.items()}
+        metadata |= {"general.architecture": family, "tokenizer.ggml.model": "no_vocab"}
+        gguf.write(path, metadata, list(self._tensors()))
+
+    def _tensors(self) -> Iterator[Tensor]:
+        generator = random.Random(1)
+
+        def matrix(name: str, blocks: Blocks, *extents: int, deviation: float = WEIGHT_DEVIATION) -> Tensor:
+            return Tensor(
+                f"{name}.weight", blocks.type, extents, partial(blocks.random, generator, deviation)
+            )
+
+        def norm(name: str, width: int) -> Tensor:
+            return gguf.floats(f"{name}.weight", (width,), [1.0] * width)
+
+        width, key_width = self.width, self.key_heads * HEAD_WIDTH
+        embedding = self.usual if self.experts else self.head
+        yield matrix("token_embd", embedding, width, self.vocabulary, deviation=EMBEDDING_DEVIATION)
+        yield norm("output_norm", width)
+        if self.experts:
+            yield matrix("output", self.head, width, self.vocabulary)
+        for layer in range(self.layers):
+            prefix = f"blk.{layer}"
+            finer = Q6_K if self.mixed and layer % 2 == 0 else self.usual
+            yield norm(f"{prefix}.attn_norm", width)
+            yield matrix(f"{prefix}.attn_q", self.usual, width, width)
+            yield matrix(f"{prefix}.attn_k", self.usual, width, key_width)
+            yield matrix(f"{prefix}.attn_v", self.values or finer, width, key_width)
+            yield matrix(f"{prefix}.attn_output", self.usual, width, width)
+            yield norm(f"{prefix}.ffn_norm", width)
+            suffix, stack = ("_exps", [self.experts]) if self.experts else ("", [])
+            if self.experts:
+                yield norm(f"{prefix}.attn_q_norm", HEAD_WIDTH)
+                yield norm(f"{prefix}.attn_k_norm", HEAD_WIDTH)
+                router = [generator.gauss(0, 0.02) for _ in range(width * self.experts)]
+                yield gguf.floats(f"{prefix}.ffn_gate_inp.weight", (width, self.experts), router)
+            yield matrix(f"{prefix}.ffn_gate{suffix}", self.usual, width, self.hidden, *stack)
+            yield matrix(f"{prefix}.ffn_up{suffix}", self.usual, width, self.hidden, *stack)
+            yield matrix(f"{prefix}.ffn_down{suffix}", finer, self.hidden, width, *stack)
+
+
+MODELS = {
+    "q4_0": Model(Q4_0),
+    "q4_K_M": Model(Q4_K, mixed=True),
+    "iq4_xs": Model(IQ4_XS, values=Q5_K),
+    "q8_0": Model(Q8_0, head=Q8_0),
+    # Q4_K_M in the shape of Granite 3 1B A400M, as a family that every peer knows.
+    "experts": Model(Q4_K, mixed=True, layers=24, vocabulary=49152, width=1024, hidden=512, experts=32),
+}
