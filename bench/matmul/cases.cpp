@@ -1,6 +1,7 @@
 // Products of a 4096 x 4096 matrix beside ggml and ik_llama.cpp, at `fast` unless a case says `high`. A full
 // run adds other shapes, two threads, layouts read from JSON, and further formats.
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -43,7 +44,10 @@ Backend open_backend(std::size_t threads) {
 
 std::shared_ptr<const test::StoredMatrix> random_weights(const Format& format, std::size_t rows,
                                                          std::size_t columns) {
-  return std::make_shared<test::StoredMatrix>(test::random_matrix(format, rows, columns, 1));
+  auto stored = std::make_shared<test::StoredMatrix>(test::random_matrix(format, rows, columns, 1));
+  // No quantizer writes the code -128, and ik_llama.cpp gets it wrong.
+  if (format == layouts::q8_0) std::ranges::replace(stored->bytes, std::byte{0x80}, std::byte{0x81});
+  return stored;
 }
 
 /// Every contender's copies of one subject, each made when a case first needs it.
