@@ -60,6 +60,8 @@ inline U32 shift_count(std::uint32_t count) {
   return counts;
 }
 
+inline U32 move_bits(U32 words, U32 from, U32 to) { return words >> from << to; }
+inline U32 or_masked(U32 a, U32 b, U32 mask) { return a | (b & mask); }
 inline bool any_of(I32 mask) { return _mm256_movemask_ps(F32(mask)) != 0; }
 
 /// Keeps a chain of integer additions in order. Regrouped into a tree, it would spill registers.

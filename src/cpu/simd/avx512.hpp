@@ -57,6 +57,12 @@ inline U32 shift_count(std::uint32_t count) {
   return counts;
 }
 
+inline U32 move_bits(U32 words, U32 from, U32 to) {
+  return U32(_mm512_rorv_epi32(__m512i(words), __m512i(from - to)));
+}
+inline U32 or_masked(U32 a, U32 b, U32 mask) {
+  return U32(_mm512_ternarylogic_epi32(__m512i(a), __m512i(b), __m512i(mask), 0xF8));
+}
 inline bool any_of(I32 mask) { return _mm512_movepi32_mask(__m512i(mask)) != 0; }
 
 inline I32 dot_words(I32 sums, I16 a, I16 b) {
@@ -75,6 +81,14 @@ inline I32 dot_bytes(I32 sums, U8 codes, I8 values) {
 inline F32 dot_bf16(F32 sums, U32 a, U32 b) {
   asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
   return sums;
+}
+
+/// Rounds each F16 number to BF16. Likewise.
+inline U32 f16_to_bf16(U32 pairs) {
+  const F32 low = _mm512_cvtph_ps(_mm512_castsi512_si256(__m512i(pairs)));
+  const F32 high = _mm512_cvtph_ps(_mm512_extracti64x4_epi64(__m512i(pairs), 1));
+  asm("vcvtne2ps2bf16 %2, %1, %0" : "=v"(pairs) : "v"(high), "v"(low));
+  return pairs;
 }
 
 }  // namespace llmcore::cpu::avx512

@@ -36,6 +36,8 @@ inline F32 lookup_16_floats(const float* table, I32 indices) {
 }
 
 inline U32 shift_count(std::uint32_t count) { return broadcast<U32>(count); }
+inline U32 move_bits(U32 words, U32 from, U32 to) { return words >> from << to; }
+inline U32 or_masked(U32 a, U32 b, U32 mask) { return a | (b & mask); }
 inline bool any_of(I32 mask) { return vmaxvq_u32(uint32x4_t(mask)) != 0; }
 
 inline I32 dot_words(I32 sums, I16 a, I16 b) {

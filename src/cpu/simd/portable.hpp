@@ -71,6 +71,11 @@ inline F32 lookup_16_floats(const float* table, I32 indices) {
 /// A count for `<<` and `>>` that is known only at run time, in the form that shifts fastest.
 inline std::uint32_t shift_count(std::uint32_t count) { return count; }
 
+/// Shifts bits from one position to another. Those that leave a lane may come back at its other end.
+inline U32 move_bits(U32 words, std::uint32_t from, std::uint32_t to) { return words >> from << to; }
+
+inline U32 or_masked(U32 a, U32 b, U32 mask) { return a | (b & mask); }
+
 /// Whether a comparison held in any lane.
 inline bool any_of(I32 mask) { return (mask[0] | mask[1] | mask[2] | mask[3]) != 0; }
 

@@ -27,31 +27,21 @@ constexpr std::size_t odd_run(std::size_t lane) {
   return even_run<run>(lane) + run;
 }
 
-/// Swaps lane i of vector j with lane j of vector i.
-template <std::size_t run = lanes / 2, class Vector>
-[[gnu::always_inline]] inline void transpose(Vector (&vectors)[lanes]) {
-#pragma GCC unroll 16
-  for (std::size_t i = 0; i < lanes; ++i) {
-    if (i & run) continue;
+/// Lane i of the result combines the lanes of vector i, in the same order for every i. Overwrites `vectors`.
+template <std::size_t run = lanes / 2, class Vector, class Combine>
+[[gnu::always_inline]] inline Vector reduce_each(Vector (&vectors)[lanes], const Combine& combine) {
+  unrolled<run>([&](std::size_t i) {
     const Vector a = vectors[i];
     const Vector b = vectors[i + run];
-    vectors[i] = pick<even_run<run>>(a, b);
-    vectors[i + run] = pick<odd_run<run>>(a, b);
-  }
-  if constexpr (run > 1) transpose<run / 2>(vectors);
+    vectors[i] = combine(pick<even_run<run>>(a, b), pick<odd_run<run>>(a, b));
+  });
+  if constexpr (run > 1) reduce_each<run / 2>(vectors, combine);
+  return vectors[0];
 }
 
-/// Lane i of the result is the sum of vector i, added in the same order for every i. Overwrites `vectors`.
-template <std::size_t run = lanes / 2, class Vector>
+template <class Vector>
 [[gnu::always_inline]] inline Vector sums_of(Vector (&vectors)[lanes]) {
-#pragma GCC unroll 16
-  for (std::size_t i = 0; i < run; ++i) {
-    const Vector a = vectors[i];
-    const Vector b = vectors[i + run];
-    vectors[i] = pick<even_run<run>>(a, b) + pick<odd_run<run>>(a, b);
-  }
-  if constexpr (run > 1) sums_of<run / 2>(vectors);
-  return vectors[0];
+  return reduce_each(vectors, [](Vector a, Vector b) { return a + b; });
 }
 
 /// Within each 16 bytes, alternates the lanes of the first or the second halves of two vectors.
@@ -60,8 +50,8 @@ constexpr std::size_t zipped(std::size_t lane) {
   return lane / 4 * 4 + half * 2 + lane % 4 / 2 + lane % 2 * lanes;
 }
 
-/// `transpose` within each 16 bytes.
-[[gnu::always_inline]] inline void transpose_fours(U32 (&vectors)[4]) {
+/// Within each 16 bytes, swaps lane i of vector j with lane j of vector i.
+[[gnu::always_inline]] inline void transpose_fours(U32* vectors) {
   const U32 low[] = {pick<zipped<0>>(vectors[0], vectors[2]), pick<zipped<0>>(vectors[1], vectors[3])};
   const U32 high[] = {pick<zipped<1>>(vectors[0], vectors[2]), pick<zipped<1>>(vectors[1], vectors[3])};
   vectors[0] = pick<zipped<0>>(low[0], low[1]);

@@ -40,6 +40,7 @@ struct BytePlanes {
 template <std::size_t bytes, class Sums>
 struct ByteDots : BytePlanes<bytes> {
   static constexpr float limit = bytes == 1 ? 127 : 127 * 256 + 127;
+  static constexpr int largest_level = UINT8_MAX;
   static constexpr std::size_t widest = bytes == 1 ? 6 : 4;
 
   Sums sums[bytes];
@@ -79,6 +80,7 @@ struct WordDots {
   static constexpr std::size_t steps = 2;
   static constexpr std::size_t operands = 2;
   static constexpr float limit = 32767;
+  static constexpr int largest_level = UINT8_MAX;
   static constexpr std::size_t widest = 4;
 
   static constexpr std::size_t input_offset(std::size_t quad, std::size_t step) {

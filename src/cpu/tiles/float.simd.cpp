@@ -16,6 +16,8 @@ using Kind = NumberType::Kind;
 // The ways to multiply a word of plain numbers. It takes `steps` steps, each with a word of the input.
 
 struct F32Words {
+  /// What the operands of a batch are, once they are in the panel.
+  using Panel = F32Words;
   static constexpr size_t columns = 1;
   static constexpr size_t steps = 1;
 
@@ -44,9 +46,18 @@ struct F16Words : Bf16Words {
 /// Both columns in one instruction, with inputs in BF16. A template, because most sets have none.
 template <class Sums>
 struct Bf16Dots : F32Words {
+  using Panel = Bf16Dots;
   static constexpr size_t columns = 2;
 
   static F32 add(Sums sums, F32 weights, F32 inputs) { return dot_bf16(sums, U32(weights), U32(inputs)); }
+};
+
+template <class Sums>
+struct F16AsBf16Dots : Bf16Dots<Sums> {
+  template <class Word>
+  static F32 operand(Word word, size_t /*step*/) {
+    return F32(f16_to_bf16(word));
+  }
 };
 
 constexpr size_t widest = has_32_registers ? 8 : 6;
@@ -86,10 +97,10 @@ template <class Words, size_t tiles, size_t width>
 
 template <class Words, size_t tiles>
 void multiply_words(const Pass& pass) {
-  constexpr size_t most = tiles == lone_tiles ? 1 : widest;
+  constexpr size_t most = tiles > pair_tiles ? 1 : widest;
   const size_t turns = (end_slice(pass) - first_slice(pass)) * (slice_columns / Words::columns / turn_words);
   Prefetcher<tiles> prefetcher(pass.ahead, turns * divide_up(pass.vectors, most));
-  for_each_width<most>(pass.vectors, [&](auto width, size_t first) {
+  for_each_width<1, most>(pass.vectors, [&](auto width, size_t first) {
     accumulate<Words, tiles, width>(pass, first, prefetcher);
   });
 }
@@ -136,25 +147,25 @@ void copy_to_panel(const Pass& pass) {
 
 template <class Words, size_t tiles>
 void multiply_numbers(const Pass& pass) {
-  constexpr bool widens = Words::steps > 1;
-  if (!cuts_slices(pass) && (!widens || pass.vectors <= widest)) return multiply_words<Words, tiles>(pass);
-  using Panel = std::conditional_t<widens, F32Words, Words>;
+  using Panel = typename Words::Panel;
+  if (!cuts_slices(pass) && (std::is_same_v<Words, Panel> || pass.vectors <= widest))
+    return multiply_words<Words, tiles>(pass);
   copy_to_panel<Words, tiles>(pass);
   multiply_words<Panel, tiles>(on_panel<Panel::columns, tiles>(pass));
 }
 
 template <Planes planes, size_t tiles>
-void unpack(const Pass& pass, U8 (*__restrict quads)[tiles]) {
-  const CodeReader<planes> codes(*pass.format);
+void unpack(const Pass& pass, U32 (*__restrict quads)[tiles]) {
+  const PlannedCodes<planes> codes(pass);
   const size_t end = end_slice(pass) * slice_quads;
   for (size_t quad = first_slice(pass) * slice_quads; quad < end; ++quad)
-    codes.read(*pass.strip, quad, pass.words, quads[quad]);
+    codes.read(0, quad, pass.words, quads[quad]);
 }
 
 template <size_t tiles>
 [[gnu::flatten]] void decode_to_panel(const Pass& pass) {
   const TileFormat& format = *pass.format;
-  U8 quads[strip_slices * slice_quads][tiles];
+  U32 quads[strip_slices * slice_quads][tiles];
   const Planes planes = planes_of(format);
   (planes == Planes::bytes ? unpack<Planes::bytes, tiles>
    : planes == Planes::one ? unpack<Planes::one, tiles>
@@ -174,7 +185,7 @@ template <size_t tiles>
         const F32 minimum =
             format.has_minimum ? terms.minimums[group][t] * format.minimum.factor : splat(-0.0f);
         for (size_t quad = half * half_quads; quad < (half + 1) * half_quads; ++quad) {
-          const U32 codes = U32(quads[quad][t]);
+          const U32 codes = quads[quad][t];
           unrolled<quad_columns>([&](size_t i) {
             panel[quad * quad_columns + i] = convert(codes >> 8 * i & 0xFF) * scale + minimum;
           });
@@ -185,8 +196,8 @@ template <size_t tiles>
 }
 
 void multiply_codes(const Pass& pass) {
-  decode_to_panel<batch_tiles>(pass);
-  multiply_words<F32Words, batch_tiles>(on_panel<1, batch_tiles>(pass));
+  decode_to_panel<pair_tiles>(pass);
+  multiply_words<F32Words, pair_tiles>(on_panel<1, pair_tiles>(pass));
 }
 
 void copy_input(const TileFormat& /*format*/, const float* values, size_t /*first*/, size_t slices,
@@ -208,19 +219,20 @@ void copy_input(const TileFormat& /*format*/, const float* values, size_t /*firs
 template <class Words>
 Method method_of(decltype(Method::quantize) quantize = copy_input) {
   return {quantize, slice_columns / Words::columns * Words::steps * sizeof(float),
-          multiply_numbers<Words, batch_tiles>, multiply_numbers<Words, lone_tiles>};
+          multiply_numbers<Words, pair_tiles>, multiply_numbers<Words, lone_tiles>, lone_tiles};
 }
 
 template <class Sums>
-Method method_for(const TileFormat& format, bool bf16_inputs) {
+Method method_for(const TileFormat& format, bool in_bf16) {
   const Kind kind = format.element.kind;
   if constexpr (this_isa == Isa::avx512) {
-    if (kind == Kind::bf16 && bf16_inputs) return method_of<Bf16Dots<Sums>>(round_to_bf16);
+    if (kind == Kind::bf16 && in_bf16) return method_of<Bf16Dots<Sums>>(round_to_bf16);
+    if (kind == Kind::f16 && in_bf16) return method_of<F16AsBf16Dots<Sums>>(round_to_bf16);
   }
   if (kind == Kind::bf16) return method_of<Bf16Words>();
   if (kind == Kind::f16) return method_of<F16Words>();
   if (kind == Kind::f32) return method_of<F32Words>();
-  return {copy_input, slice_columns * sizeof(float), multiply_codes};
+  return {copy_input, slice_columns * sizeof(float), multiply_codes, multiply_codes};
 }
 
 void decode_row(const Pass& pass, size_t row, float* values) {

@@ -124,10 +124,10 @@ void RowFormat::describe_layout(bool has_levels, Isa isa) {
   }
   if (has_levels) describe_levels(isa);
 
-  // Where ggml shares the scale of an input among 256 columns, or a whole row does, 128 share one here.
+  // Where ggml shares the scale of an input among 256 columns, 128 share one here.
   const bool has_integer_subs = layout.sub && layout.sub->scale.number.is_integer();
   const bool has_scale = layout.scale || layout.sub;
-  if (!has_scale || (has_integer_subs && layout.elements >= strip_columns)) tiles_.input_group_slices = 4;
+  tiles_.input_group_slices = !has_scale ? 2 : has_integer_subs && layout.elements >= strip_columns ? 4 : 1;
   if (!has_scale) return;
   tiles_.group_columns = padded_group_columns() % slice_columns == 0 ? slice_columns : least_group_columns;
   if (layout.scale) tiles_.scale.block = type_of(layout.scale->number);

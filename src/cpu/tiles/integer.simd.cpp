@@ -5,80 +5,24 @@
 // order: that is why the size of a batch cannot change a bit of the result.
 
 #include "cpu/simd/dispatch.hpp"
-#include "cpu/tiles/dots.hpp"
 #include "cpu/tiles/input.hpp"
+#include "cpu/tiles/levels.hpp"
 #include "cpu/tiles/pass.hpp"
-#include "cpu/tiles/strip_reader.hpp"
 
 namespace llmcore::cpu::LLMCORE_ISA {
 namespace {
 
 using std::size_t;
 
-/// As a number of groups in a slice: none, since the row has one scale.
-constexpr size_t by_row = 0;
-
-template <class Dots, size_t tiles>
-using Operands = U8[Dots::operands][tiles];
-
-/// Gives a quad's levels from the words of a pass.
-template <class Dots, size_t tile_count, Planes planes, bool has_table>
-class WordSource {
- public:
-  static constexpr size_t tiles = tile_count;
-
-  explicit WordSource(const Pass& pass)
-      : codes_(*pass.format),
-        table_(has_table ? broadcast_16_bytes(pass.format->levels.table)
-                         : broadcast<U8>(pass.format->levels.flip)),
-        strip_(*pass.strip) {
-    unrolled<tiles>([&](size_t t) { words_[t] = pass.words[t]; });
-  }
-
-  void read(size_t quad, Operands<Dots, tiles>& operands) const {
-    U8 codes[tiles];
-    codes_.read(strip_, quad, words_, codes);
-    unrolled<tiles>([&](size_t t) {
-      const U8 levels = has_table                 ? lookup(table_, codes[t])
-                        : planes == Planes::bytes ? codes[t] ^ table_
-                                                  : codes[t];
-      unrolled<Dots::operands>([&](size_t i) { operands[i][t] = Dots::operand(levels, i); });
-    });
-  }
-
- private:
-  CodeReader<planes> codes_;
-  U8 table_;  ///< Or the flip.
-  const Strip& strip_;
-  const std::byte* words_[tiles];
+/// When an integer sum becomes a float.
+enum class Scaling {
+  by_slice,  ///< The weights and the input both have a scale for each slice.
+  by_32,     ///< A scale for each group of 32 weights, and the input's for one or more slices.
+  by_16,     ///< The same with groups of 16.
+  by_row,    ///< Only the input has scales.
 };
 
-template <class Dots>
-struct PanelSource {
-  static constexpr size_t tiles = batch_tiles;
-
-  Operands<Dots, tiles>* quads;
-
-  void read(size_t quad, Operands<Dots, tiles>& operands) const {
-    for_each_sum<Dots::operands, tiles>([&](size_t i, size_t t) { operands[i][t] = quads[quad][i][t]; });
-  }
-};
-
-/// Returns `use(std::type_identity<Source>{})` for the source of a format's levels.
-template <class Dots, size_t tiles, class Use>
-auto with_source(const TileFormat& format, const Use& use) {
-  const auto with = [&]<Planes planes, bool has_table>() {
-    return use(std::type_identity<WordSource<Dots, tiles, planes, has_table>>{});
-  };
-  const Planes planes = planes_of(format);
-  if (planes == Planes::bytes) return with.template operator()<Planes::bytes, false>();
-  if (format.levels.has_table) {
-    return planes == Planes::one ? with.template operator()<Planes::one, true>()
-                                 : with.template operator()<Planes::two, true>();
-  }
-  return planes == Planes::one ? with.template operator()<Planes::one, false>()
-                               : with.template operator()<Planes::two, false>();
-}
+constexpr size_t slice_groups(Scaling scaling) { return scaling == Scaling::by_16 ? 2 : 1; }
 
 /// The terms of a pass as the integer products use them.
 template <size_t tiles>
@@ -89,171 +33,198 @@ struct Terms : GroupTerms<tiles> {
     const TileFormat& format = *pass.format;
     if (format.group_columns == 0) return;
     const size_t groups = this->read(pass, end_slice(pass));
-    has_minimum = format.has_minimum || format.levels.remainder != 0;
-    // Elements whose zero is no small integer leave a remainder, which acts as a minimum does.
-    const float remainder = format.levels.remainder / format.minimum.factor;
-    for (size_t g = 0; g < groups && remainder != 0; ++g) {
-      unrolled<tiles>([&](size_t t) {
-        this->minimums[g][t] =
-            fma(this->scales[g][t], splat(remainder), format.has_minimum ? this->minimums[g][t] : F32{});
-      });
-    }
-    // Half a slice outside the columns meets zeros, but those would not cancel an infinite scale.
-    const auto clear = [&](size_t g) {
-      unrolled<tiles>([&](size_t t) { this->scales[g][t] = this->minimums[g][t] = F32{}; });
-    };
+    has_minimum = format.has_minimum;
+    if (format.levels.remainder != 0) add_remainder(format, groups);
     if (pass.begin % slice_columns != 0) clear(2 * first_slice(pass));
     if (pass.end % slice_columns != 0) clear(groups - 1);
   }
+
+ private:
+  /// Elements whose zero is no small integer leave a remainder, which acts as a minimum does.
+  void add_remainder(const TileFormat& format, size_t groups) {
+    const F32 remainder = splat(format.levels.remainder / format.minimum.factor);
+    for (size_t g = 0; g < groups; ++g) {
+      unrolled<tiles>([&](size_t t) {
+        this->minimums[g][t] = fma(this->scales[g][t], remainder, has_minimum ? this->minimums[g][t] : F32{});
+      });
+    }
+    has_minimum = true;
+  }
+
+  /// Half a slice outside the columns meets zeros, but those would not cancel an infinite scale.
+  void clear(size_t g) {
+    unrolled<tiles>([&](size_t t) { this->scales[g][t] = this->minimums[g][t] = F32{}; });
+  }
 };
 
-/// Adds a pass's products with `width` vectors to their sums. A slice has `groups` groups.
-template <class Dots, size_t groups, size_t width, class Source>
-[[gnu::always_inline]] inline void accumulate(const Pass& pass, const Source& source,
-                                              const Terms<Source::tiles>& terms, size_t first_vector,
-                                              Prefetcher<Source::tiles>& prefetcher) {
-  using Input = InputSlice<Dots>;
-  constexpr size_t tiles = Source::tiles;
+/// `width` of a pass's vectors, and their sums.
+template <class Dots, size_t width, size_t tiles>
+struct Batch {
   const std::byte* inputs[width];
-  unrolled<width>([&](size_t v) { inputs[v] = pass.inputs[first_vector + v]; });
-  size_t input_offset = pass.input_offset;
-  const auto input = [&](size_t v, size_t offset) -> auto& {
-    return *reinterpret_cast<const Input*>(inputs[v] + offset);
-  };
-  F32* __restrict const sums = reinterpret_cast<F32*>(pass.sums) + first_vector * tiles;
+  /// Of the current slice in each input.
+  size_t offset;
+  F32* sums;
 
-  Dots dots[width][tiles];
-  const auto add_quads = [&]<size_t count>(size_t slice, size_t first) {
-    unrolled<count>([&](size_t i) {
-      const size_t quad = first + i;
-      Operands<Dots, tiles> operands;
-      source.read(slice * slice_quads + quad, operands);
-      for_each_sum<width, Dots::steps>([&](size_t v, size_t step) {
-        const I32 values = broadcast<I32>(
-            load<std::int32_t>(input(v, input_offset).values + Dots::input_offset(quad, step)));
-        unrolled<tiles>(
-            [&](size_t t) { dots[v][t].add(operands[step % Dots::operands][t], values, quad, step); });
+  Batch(const Pass& pass, size_t first)
+      : offset(pass.input_offset), sums(reinterpret_cast<F32*>(pass.sums) + first * tiles) {
+    unrolled<width>([&](size_t v) { inputs[v] = pass.inputs[first + v]; });
+  }
+
+  const InputSlice<Dots>& input(size_t v, size_t at) const {
+    return *reinterpret_cast<const InputSlice<Dots>*>(inputs[v] + at);
+  }
+  const InputSlice<Dots>& input(size_t v) const { return input(v, offset); }
+
+  void advance() {
+    offset += sizeof(InputSlice<Dots>);
+    asm("" : "+r"(offset), "+r"(sums));  // Or GCC keeps a pointer for each input, and the sums in registers.
+  }
+};
+
+/// Adds what the minimums contribute, which needs only the sums of the inputs.
+template <size_t groups, class Dots, size_t width, size_t tiles>
+[[gnu::always_inline]] inline void add_minimums(const Pass& pass, const Terms<tiles>& terms,
+                                                Batch<Dots, width, tiles> batch) {
+  F32 sums[width][tiles];
+  for_each_sum<width, tiles>([&](size_t v, size_t t) { sums[v][t] = batch.sums[v * tiles + t]; });
+  for (size_t slice = first_slice(pass); slice < end_slice(pass); ++slice, batch.advance()) {
+    unrolled<groups>([&](size_t g) {
+      for_each_sum<width, tiles>([&](size_t v, size_t t) {
+        sums[v][t] = fma(splat(batch.input(v).sums[g]), terms.minimums[slice * groups + g][t], sums[v][t]);
       });
     });
-  };
+  }
+  for_each_sum<width, tiles>([&](size_t v, size_t t) { batch.sums[v * tiles + t] = sums[v][t]; });
+}
 
+/// Adds some quads of the current slice to `dots`.
+template <size_t count, class Source, class Dots, size_t width, size_t tiles>
+[[gnu::always_inline]] inline void add_quads(const Source& source, const Batch<Dots, width, tiles>& batch,
+                                             size_t slice, size_t first, Dots (&dots)[width][tiles]) {
+  unrolled<count>([&](size_t i) {
+    Operands<Dots, tiles> operands;
+    source.read(slice, first + i, operands);
+    for_each_sum<width, Dots::steps>([&](size_t v, size_t step) {
+      const I32 values =
+          broadcast<I32>(load<std::int32_t>(batch.input(v).values + Dots::input_offset(first + i, step)));
+      unrolled<tiles>([&](size_t t) { dots[v][t].add(operands[step % Dots::operands][t], values, i, step); });
+    });
+  });
+}
+
+/// Adds a pass's products with `width` vectors to their sums.
+template <class Dots, Scaling scaling, size_t width, class Source, size_t tiles>
+[[gnu::always_inline]] inline void accumulate(const Pass& pass, const Source& source,
+                                              const Terms<tiles>& terms, size_t first_vector,
+                                              Prefetcher<tiles>& prefetcher) {
+  constexpr size_t groups = slice_groups(scaling);
+  const auto each = [](const auto& visit) { for_each_sum<width, tiles>(visit); };
+  Batch<Dots, width, tiles> batch(pass, first_vector);
   const size_t end = end_slice(pass);
   for (size_t slice = first_slice(pass); slice < end;) {
-    const size_t group_end = input_group_end(*pass.format, slice, end);
-    const size_t first_input = input_offset;
+    // The sums stay in registers for as long as the input's step is the same, or need not be.
+    const size_t run_end = scaling == Scaling::by_slice ? end : input_group_end(*pass.format, slice, end);
+    const size_t run_start = batch.offset;
     const auto offset_of = [&](size_t v, size_t g) {
-      return broadcast<I32>(input(v, groups == by_row ? first_input : input_offset).offsets[g]);
+      return broadcast<I32>(batch.input(v, scaling == Scaling::by_row ? run_start : batch.offset).offsets[g]);
     };
+    Dots dots[width][tiles];
     F32 scaled[width][tiles]{};
-    if constexpr (groups == by_row)
-      for_each_sum<width, tiles>([&](size_t v, size_t t) { dots[v][t].start(offset_of(v, 0)); });
-    for (; slice < group_end; ++slice, input_offset += sizeof(Input)) {
-      asm("" : "+r"(input_offset));  // One index for all the vectors: GCC would advance a pointer for each.
+    if constexpr (scaling == Scaling::by_row)
+      each([&](size_t v, size_t t) { dots[v][t].start(offset_of(v, 0)); });
+    do {
       prefetcher.take_turn();
-      if constexpr (groups == by_row) {
-        add_quads.template operator()<slice_quads>(slice, 0);
-      } else {
-        unrolled<groups>([&](size_t g) {
-          for_each_sum<width, tiles>([&](size_t v, size_t t) { dots[v][t].start(offset_of(v, g)); });
-          add_quads.template operator()<slice_quads / groups>(slice, g * slice_quads / groups);
-          for_each_sum<width, tiles>([&](size_t v, size_t t) {
-            scaled[v][t] = fma(to_float(dots[v][t].total(offset_of(v, g))),
-                               terms.scales[slice * groups + g][t], scaled[v][t]);
+      unrolled<groups>([&](size_t g) {
+        if constexpr (scaling != Scaling::by_row)
+          each([&](size_t v, size_t t) { dots[v][t].start(offset_of(v, g)); });
+        add_quads<slice_quads / groups>(source, batch, slice, g * slice_quads / groups, dots);
+        if constexpr (scaling != Scaling::by_row) {
+          each([&](size_t v, size_t t) {
+            F32 dot = to_float(dots[v][t].total(offset_of(v, g)));
+            if constexpr (scaling == Scaling::by_slice) dot *= batch.input(v).step;
+            scaled[v][t] = fma(dot, terms.scales[slice * groups + g][t], scaled[v][t]);
           });
-        });
-        if (!terms.has_minimum) continue;
-        unrolled<groups>([&](size_t g) {
-          for_each_sum<width, tiles>([&](size_t v, size_t t) {
-            scaled[v][t] = fma(splat(input(v, input_offset).sums[g]), terms.minimums[slice * groups + g][t],
-                               scaled[v][t]);
-          });
-        });
-      }
-    }
-    for_each_sum<width, tiles>([&](size_t v, size_t t) {
-      if constexpr (groups == by_row) scaled[v][t] = to_float(dots[v][t].total(offset_of(v, 0)));
-      sums[v * tiles + t] = fma(scaled[v][t], splat(input(v, first_input).step), sums[v * tiles + t]);
+        }
+      });
+      batch.advance();
+    } while (++slice < run_end);
+    each([&](size_t v, size_t t) {
+      if constexpr (scaling == Scaling::by_row) scaled[v][t] = to_float(dots[v][t].total(offset_of(v, 0)));
+      F32& sum = batch.sums[v * tiles + t];
+      sum = scaling == Scaling::by_slice ? sum + scaled[v][t]
+                                         : fma(scaled[v][t], splat(batch.input(v, run_start).step), sum);
     });
+  }
+  if constexpr (scaling != Scaling::by_row) {
+    if (terms.has_minimum) add_minimums<groups>(pass, terms, Batch<Dots, width, tiles>(pass, first_vector));
   }
 }
 
-template <class Dots, size_t groups, class Source>
+template <class Dots, Scaling scaling, class Source>
 [[gnu::flatten]] void multiply_lone(const Pass& pass) {
   const Terms<lone_tiles> terms(pass);
   Prefetcher<lone_tiles> prefetcher(pass.ahead, end_slice(pass) - first_slice(pass));
-  accumulate<Dots, groups, 1>(pass, Source(pass), terms, 0, prefetcher);
+  accumulate<Dots, scaling, 1>(pass, Source(pass), terms, 0, prefetcher);
 }
 
-template <class Dots>
-[[gnu::noinline, gnu::flatten]] void unpack(const Pass& pass, const PanelSource<Dots> panel) {
-  with_source<Dots, batch_tiles>(*pass.format, [&]<class Source>(std::type_identity<Source>) {
-    const Source source(pass);
-    const size_t end = end_slice(pass) * slice_quads;
-#pragma GCC unroll 4
-    for (size_t quad = first_slice(pass) * slice_quads; quad < end; ++quad)
-      source.read(quad, panel.quads[quad]);
-  });
-}
-
-template <class Dots, size_t groups, size_t width>
-[[gnu::noinline, gnu::flatten]] void multiply_panel(const Pass& pass, const PanelSource<Dots> panel,
-                                                    const Terms<batch_tiles>& terms, size_t first_vector,
-                                                    Prefetcher<batch_tiles>& shared) {
-  Prefetcher<batch_tiles> prefetcher = shared;
-  accumulate<Dots, groups, width>(pass, panel, terms, first_vector, prefetcher);
+template <class Dots, Scaling scaling, size_t width>
+[[gnu::noinline, gnu::flatten]] void multiply_panel(const Pass& pass, const Terms<pair_tiles>& terms,
+                                                    size_t first_vector, Prefetcher<pair_tiles>& shared) {
+  Prefetcher<pair_tiles> prefetcher = shared;
+  accumulate<Dots, scaling, width>(pass, Panel<Dots>(pass), terms, first_vector, prefetcher);
   shared = prefetcher;
 }
 
-template <class Dots, size_t groups>
+template <class Dots, Scaling scaling>
 void multiply_batch(const Pass& pass) {
-  const Terms<batch_tiles> terms(pass);
-  const PanelSource<Dots> panel{reinterpret_cast<Operands<Dots, batch_tiles>*>(pass.scratch)};
-  unpack(pass, panel);
+  const Terms<pair_tiles> terms(pass);
+  Panel<Dots>(pass).fill(pass);
   const size_t slices = end_slice(pass) - first_slice(pass);
-  Prefetcher<batch_tiles> prefetcher(pass.ahead, slices * divide_up(pass.vectors, Dots::widest));
-  for_each_width<Dots::widest>(pass.vectors, [&](auto width, size_t first) {
-    multiply_panel<Dots, groups, width>(pass, panel, terms, first, prefetcher);
+  Prefetcher<pair_tiles> prefetcher(pass.ahead, slices * divide_up(pass.vectors, Dots::widest));
+  for_each_width<2, Dots::widest>(pass.vectors, [&](auto width, size_t first) {
+    multiply_panel<Dots, scaling, width>(pass, terms, first, prefetcher);
   });
 }
 
-template <class Dots, size_t groups>
-Method method_of(const TileFormat& format) {
+template <class Dots, Scaling scaling>
+Method method_of(const TileFormat& format, bool packed) {
   const auto with = []<class Source>(std::type_identity<Source>) {
-    return Method{quantize<Dots>, sizeof(InputSlice<Dots>), multiply_batch<Dots, groups>,
-                  multiply_lone<Dots, groups, Source>};
+    return Method{quantize<Dots>, sizeof(InputSlice<Dots>), multiply_batch<Dots, scaling>,
+                  multiply_lone<Dots, scaling, Source>, lone_tiles};
   };
-  if constexpr (groups == by_row) {
-    return with(std::type_identity<WordSource<Dots, lone_tiles, Planes::bytes, false>>{});
+  if constexpr (scaling == Scaling::by_row) {
+    return with(std::type_identity<LevelReader<Dots, lone_tiles, PlannedCodes<Planes::bytes>, false>>{});
   } else {
-    return with_source<Dots, lone_tiles>(format, with);
+    return with_level_reader<Dots, lone_tiles>(format, packed, with);
   }
 }
 
 template <class Dots>
-Method method_with_groups(const TileFormat& format) {
-  return format.group_columns == slice_columns ? method_of<Dots, 1>(format) : method_of<Dots, 2>(format);
-}
-
-template <class Dots>
-Method method_with(const TileFormat& format) {
-  return format.group_columns == 0 ? method_of<Dots, by_row>(format) : method_with_groups<Dots>(format);
+Method method_with(const TileFormat& format, bool packed) {
+  if constexpr (Dots::largest_level >= UINT8_MAX) {
+    if (format.group_columns == 0) return method_of<Dots, Scaling::by_row>(format, packed);
+  }
+  if (format.group_columns == least_group_columns) return method_of<Dots, Scaling::by_16>(format, packed);
+  return format.input_group_slices == 1 ? method_of<Dots, Scaling::by_slice>(format, packed)
+                                        : method_of<Dots, Scaling::by_32>(format, packed);
 }
 
 /// Takes inputs of 8 bits only where they are faster.
 template <class Sums>
-Method method_for(const TileFormat& format, Precision precision) {
+Method method_for(const TileFormat& format, Precision precision, bool packed) {
   const bool fast = precision == Precision::fast;
   if constexpr (std::is_same_v<Sums, I32>) {
-    return fast ? method_with<ByteDots<1, Sums>>(format) : method_with<ByteDots<2, Sums>>(format);
+    return fast ? method_with<ByteDots<1, Sums>>(format, packed)
+                : method_with<ByteDots<2, Sums>>(format, packed);
   } else {
     if constexpr (std::is_same_v<Sums, I16>) {
       const int largest = format.levels.largest;
       if (fast && largest <= NarrowDots<4, Sums>::largest_level)
-        return method_with_groups<NarrowDots<4, Sums>>(format);
+        return method_with<NarrowDots<4, Sums>>(format, packed);
       if (fast && largest <= NarrowDots<2, Sums>::largest_level)
-        return method_with_groups<NarrowDots<2, Sums>>(format);
+        return method_with<NarrowDots<2, Sums>>(format, packed);
     }
-    return method_with<WordDots>(format);
+    return method_with<WordDots>(format, packed);
   }
 }
 

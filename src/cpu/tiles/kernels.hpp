@@ -8,12 +8,12 @@
 
 namespace llmcore::cpu {
 
-/// How many tiles a kernel takes at once. A lone vector waits for memory, and a core reads several distant
-/// streams faster than one.
-inline constexpr std::size_t batch_tiles = 2;
-inline constexpr std::size_t lone_tiles = 4;
+/// Tiles come in pairs, whose strips alternate in a prepared matrix. A batch meets one pair at a time. A lone
+/// vector may meet two distant ones, which share the work of following the strip.
+inline constexpr std::size_t pair_tiles = 2;
+inline constexpr std::size_t most_pass_tiles = 2 * pair_tiles;
 
-/// The memory to start loading during a pass: for each tile, `bytes` from `first + tile * spacing`.
+/// The memory to start loading during a pass: for each pair, `bytes` from `first + pair * spacing`.
 struct Ahead {
   std::uintptr_t first = 0;  ///< It may lie past the end of the matrix.
   std::size_t spacing = 0;
@@ -24,7 +24,7 @@ struct Ahead {
 struct Pass {
   const TileFormat* format = nullptr;
   const Strip* strip = nullptr;
-  const std::byte* words[lone_tiles]{};
+  const std::byte* words[most_pass_tiles]{};
   /// The columns that count. The weights beside them may be anything, and their inputs are zero.
   std::size_t begin = 0;
   std::size_t end = 0;
@@ -39,7 +39,7 @@ struct Pass {
 };
 
 /// The size of a pass's scratch, in vectors.
-inline constexpr std::size_t pass_scratch_vectors = lone_tiles * strip_columns;
+inline constexpr std::size_t pass_scratch_vectors = most_pass_tiles * strip_columns;
 
 /// The kernels for a format at one precision. A sum has the same bits from both that multiply.
 struct Method {
@@ -49,18 +49,18 @@ struct Method {
                    std::byte* input) = nullptr;
   std::size_t input_slice_bytes = 0;
   void (*multiply_batch)(const Pass& pass) = nullptr;
-  /// If null, a lone vector is a batch too.
   void (*multiply_lone)(const Pass& pass) = nullptr;
+  std::size_t lone_tiles = pair_tiles;
 };
 
 /// Products with inputs of 8 bits (`fast`) or 16 (`high`), for a format that has levels.
 struct IntegerKernels {
-  Method (*method_for)(const TileFormat& format, Precision precision);
+  Method (*method_for)(const TileFormat& format, Precision precision, bool all_strips_packed);
 };
 
 struct FloatKernels {
-  /// With `bf16_inputs`, BF16 weights meet inputs that are rounded to BF16.
-  Method (*method_for)(const TileFormat& format, bool bf16_inputs);
+  /// `in_bf16` rounds plain numbers of 16 bits, and the inputs that meet them, to BF16.
+  Method (*method_for)(const TileFormat& format, bool in_bf16);
   /// Writes the values of one row of the first tile, for the pass's whole slices.
   void (*decode_row)(const Pass& pass, std::size_t row, float* values);
 };
@@ -75,13 +75,14 @@ struct AssembledWord {
 };
 
 struct WordKernels {
-  /// Transposes the windows that start at `offsets` in each row of a tile.
+  /// Transposes the windows that start at `offsets` in each row of a tile. Meanwhile it starts to load
+  /// half as many bytes from `ahead`.
   void (*load)(const std::byte* first_row, std::size_t row_stride, const std::uint32_t* offsets,
-               std::size_t windows, std::byte* words);
+               std::size_t windows, std::uintptr_t ahead, std::byte* words);
   /// Each word takes the next of `moves`, which read `from`.
   void (*assemble)(const AssembledWord* recipes, std::size_t count, const Bits* moves, const std::byte* from,
                    std::byte* words);
-  /// For each of `count` vectors, writes one tile's sums times `factors`, and sets them to zero.
+  /// For each of `count` vectors, writes one pair's sums times `factors`, and sets them to zero.
   void (*take_sums)(float* sums, std::size_t sums_stride, const float* factors, std::size_t count,
                     float* output, std::size_t output_stride);
 };

@@ -13,6 +13,8 @@ namespace llmcore::cpu::LLMCORE_ISA {
 
 inline constexpr bool has_32_registers = this_isa == Isa::avx512 || this_isa == Isa::neon;
 
+inline constexpr std::size_t lone_tiles = has_32_registers ? most_pass_tiles : pair_tiles;
+
 inline std::size_t first_slice(const Pass& pass) { return pass.begin / slice_columns; }
 inline std::size_t end_slice(const Pass& pass) { return divide_up(pass.end, slice_columns); }
 
@@ -26,7 +28,8 @@ class Prefetcher {
   [[gnu::always_inline]] void take_turn() {
     for (std::size_t at = next_; at < next_ + step_; at += cache_line) {
 #pragma GCC unroll 4
-      for (std::size_t t = 0; t < tiles; ++t) prefetch(nullptr, 1, at + t * spacing_);
+      for (std::size_t pair = 0; pair < tiles / pair_tiles; ++pair)
+        prefetch(nullptr, 1, at + pair * spacing_);
     }
     next_ += step_;
   }
@@ -43,21 +46,21 @@ template <std::size_t width, std::size_t tiles, class Visit>
   unrolled<width * tiles>([&](std::size_t i) { visit(i / tiles, i % tiles); });
 }
 
-template <std::size_t widest, class Visit>
+template <std::size_t narrowest, std::size_t widest, class Visit>
 [[gnu::always_inline]] inline void with_width(std::size_t width, const Visit& visit) {
   if (width == widest) return visit(std::integral_constant<std::size_t, widest>{});
-  if constexpr (widest > 1) with_width<widest - 1>(width, visit);
+  if constexpr (widest > narrowest) with_width<narrowest, widest - 1>(width, visit);
 }
 
 /// Cuts a batch into as few runs as fit the registers, of nearly equal width, and calls `visit(width, first)`
-/// for each. The width is a constant.
-template <std::size_t widest, class Visit>
+/// for each. The width is a constant. No batch is smaller than `narrowest`, at most half of `widest + 1`.
+template <std::size_t narrowest, std::size_t widest, class Visit>
 [[gnu::always_inline]] inline void for_each_width(std::size_t vectors, const Visit& visit) {
   const std::size_t runs = divide_up(vectors, widest);
   const std::size_t narrow = vectors / runs;
   for (std::size_t run = 0, first = 0; run < runs; ++run) {
     const std::size_t width = narrow + (run < vectors % runs);
-    with_width<widest>(width, [&](auto constant) { visit(constant, first); });
+    with_width<narrowest, widest>(width, [&](auto constant) { visit(constant, first); });
     first += width;
   }
 }

@@ -71,14 +71,18 @@ class StripPlanner {
         first_word_(4 * static_cast<std::uint32_t>(windows.size())),
         plan_{.windows = std::move(windows)} {}
 
-  /// Words are handed out in the order of the columns, so a row's last strip may be cut after any slice.
-  StripPlan plan(std::size_t first) && {
-    for (std::size_t column = 0; column < strip_columns; column += quad_columns) {
-      if (format_.group_columns != 0 && column % format_.group_columns == 0)
-        plan_group(locate(first + column), column / format_.group_columns);
-      plan_quad(first + column, column / quad_columns);
-      plan_.words_for_slices[column / slice_columns + 1] = static_cast<std::uint32_t>(word_moves_.size());
+  StripPlan plan(std::size_t first, std::size_t slices) && {
+    // In place, a window that starts at a block's scale often holds codes too, but not the other way round.
+    if (!packs_) plan_groups(first, slices);
+    for (std::size_t slice = 0; slice < slices; ++slice) {
+      for (std::size_t plane = 0; plane < (format_.high_bits > 0 ? 2 : 1); ++plane) {
+        for (std::size_t quad = slice * slice_quads; quad < (slice + 1) * slice_quads; ++quad)
+          (plane == 0 ? plan_.strip.low : plan_.strip.high)[quad] =
+              plan_quad(first + quad * quad_columns, plane);
+      }
     }
+    plan_.strip.is_packed = packs_ && !shares_quads_;
+    if (packs_) plan_groups(first, slices);
     for (std::size_t i = 0; i < word_moves_.size(); ++i) {
       plan_.words[i].moves = static_cast<std::uint32_t>(word_moves_[i].size());
       plan_.moves.insert(plan_.moves.end(), word_moves_[i].begin(), word_moves_[i].end());
@@ -91,6 +95,8 @@ class StripPlanner {
     std::uint32_t block_address;
     std::uint32_t group;
     std::uint32_t element;
+    /// In the block, counting this one.
+    std::size_t columns_left;
   };
 
   /// A word that is being filled, and how many of its bits, or of each byte's, are taken.
@@ -113,26 +119,31 @@ class StripPlanner {
     const std::size_t group = column / padded % layout_.groups();
     return {static_cast<std::uint32_t>(column / padded / layout_.groups() * layout_.block_bytes * 8),
             static_cast<std::uint32_t>(group),
-            static_cast<std::uint32_t>(group * length + std::min(column % padded, length - 1))};
+            static_cast<std::uint32_t>(group * length + std::min(column % padded, length - 1)),
+            (layout_.groups() - group) * padded - column % padded};
   }
 
-  void plan_group(const Location& at, std::size_t group) {
+  void plan_groups(std::size_t first, std::size_t slices) {
     const Code* scale_code = layout_.sub ? &layout_.sub->scale : nullptr;
     const Code* min_code = layout_.sub && layout_.sub->min ? &*layout_.sub->min : nullptr;
-    plan_.strip.scales[group] = plan_term(layout_.scale, scale_code, at, scale_);
-    plan_.strip.minimums[group] = plan_term(layout_.min, min_code, at, minimum_);
+    const std::size_t groups =
+        format_.group_columns == 0 ? 0 : slices * slice_columns / format_.group_columns;
+    for (std::size_t group = 0; group < groups; ++group) {
+      const Location at = locate(first + group * format_.group_columns);
+      plan_.strip.scales[group] = plan_term(layout_.scale, scale_code, at, scale_);
+      plan_.strip.minimums[group] = plan_term(layout_.min, min_code, at, minimum_);
+    }
   }
 
   TermPlace plan_term(const std::optional<Field>& field, const Code* code, const Location& at,
                       Latest<NumberPlace> (&latest)[2]) {
-    TermPlace term;
+    TermPlace term{.block_groups = static_cast<std::uint32_t>(at.columns_left / format_.group_columns)};
     if (field) {
       const BitFields fields{{at.block_address + 8 * field->byte_offset,
                               field->number.is_integer()
                                   ? field->number.bits()
                                   : 8 * static_cast<std::uint32_t>(field->number.bytes()),
                               0}};
-      term.starts_block = fields != latest[0].fields;
       term.block = plan_number(fields, latest[0]);
     }
     if (code) {
@@ -164,25 +175,26 @@ class StripPlanner {
     return place;
   }
 
-  void plan_quad(std::size_t first_column, std::size_t quad) {
+  QuadPlace plan_quad(std::size_t first_column, std::size_t plane) {
+    const std::uint32_t from = plane == 0 ? 0 : format_.low_bits;
+    const std::uint32_t width = plane == 0 ? format_.low_bits : format_.high_bits;
+    BitFields fields;
+    for (std::uint32_t i = 0; i < quad_columns; ++i) {
+      const Location at = locate(first_column + i);
+      add_code_bits(fields, layout_.element, at.block_address, at.element, from, width, 8 * i);
+    }
+    Latest<QuadPlace>& latest = quads_[plane];
+    if (fields == latest.fields) {
+      shares_quads_ = true;
+      return latest.place;
+    }
     // Kernels flip the sign of a whole byte themselves.
     const NumberLayout& number = layout_.element.number;
     const bool flips =
         number.is_integer() && number.is_signed() && number.bits() < 8 && layout_.codebook.empty();
     const std::uint32_t flip = flips ? 1U << (number.bits() - 1) : 0;
-    const auto plan_plane = [&](std::uint32_t from, std::uint32_t width, std::size_t plane) {
-      BitFields fields;
-      for (std::uint32_t i = 0; i < quad_columns; ++i) {
-        const Location at = locate(first_column + i);
-        add_code_bits(fields, layout_.element, at.block_address, at.element, from, width, 8 * i);
-      }
-      Latest<QuadPlace>& latest = quads_[plane];
-      if (fields != latest.fields)
-        latest = {fields, place_quad(fields, width, flip >> from & ones(width), codes_[plane])};
-      return latest.place;
-    };
-    plan_.strip.low[quad] = plan_plane(0, format_.low_bits, 0);
-    if (format_.high_bits > 0) plan_.strip.high[quad] = plan_plane(format_.low_bits, format_.high_bits, 1);
+    latest = {fields, place_quad(fields, width, flip >> from & ones(width), codes_[plane])};
+    return latest.place;
   }
 
   QuadPlace place_quad(const BitFields& fields, std::uint32_t width, std::uint32_t flip, OpenWord& word) {
@@ -249,6 +261,7 @@ class StripPlanner {
   const BlockLayout& layout_;
   const TileFormat& format_;
   bool packs_;
+  bool shares_quads_ = false;
   std::uint32_t vector_bytes_;
   std::uint32_t first_word_;
   StripPlan plan_;
@@ -263,23 +276,21 @@ class StripPlanner {
 }  // namespace
 
 StripPlan plan_strip(const BlockLayout& layout, const TileFormat& format, std::size_t first,
-                     Placement placement, std::size_t vector_bytes) {
-  StripPlan plan = StripPlanner(layout, format, placement, vector_bytes).plan(first);
+                     std::size_t slices, Placement placement, std::size_t vector_bytes) {
+  StripPlan plan = StripPlanner(layout, format, placement, vector_bytes).plan(first, slices);
   if (placement == Placement::prepared || plan.words.empty()) return plan;
-  return StripPlanner(layout, format, placement, vector_bytes, std::move(plan.windows)).plan(first);
+  return StripPlanner(layout, format, placement, vector_bytes, std::move(plan.windows)).plan(first, slices);
 }
 
-StripPlan plan_plain_strip(std::size_t number_bytes, Placement placement, std::size_t vector_bytes) {
+StripPlan plan_plain_strip(std::size_t number_bytes, std::size_t slices, Placement placement,
+                           std::size_t vector_bytes) {
   StripPlan plan;
-  const auto words = static_cast<std::uint32_t>(strip_columns * number_bytes / 4);
-  for (std::uint32_t word = 0; word < words; word += 4) plan.windows.push_back(4 * word);
-  if (placement == Placement::in_place) return plan;
-  for (std::uint32_t word = 0; word < words; ++word) {
+  for (std::uint32_t word = 0; word < slices * slice_columns * number_bytes / 4; ++word) {
+    if (word % 4 == 0) plan.windows.push_back(4 * word);
+    if (placement == Placement::in_place) continue;
     plan.words.push_back({.moves = 1});
     plan.moves.push_back({.offset = word * static_cast<std::uint32_t>(vector_bytes), .mask = ones(32)});
   }
-  for (std::uint32_t slices = 0; slices <= strip_slices; ++slices)
-    plan.words_for_slices[slices] = words / strip_slices * slices;
   return plan;
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -21,15 +20,15 @@ struct StripPlan {
   std::vector<std::uint32_t> windows{};
   std::vector<AssembledWord> words{};
   std::vector<Bits> moves{};
-  /// How many of the assembled words the first slices need.
-  std::array<std::uint32_t, strip_slices + 1> words_for_slices{};
 };
 
-/// Plans the strip that starts at padded column `first` of a row. The layout need not have a scale.
+/// Plans a strip of `slices` slices that starts at padded column `first` of a row. The layout need not have
+/// a scale.
 StripPlan plan_strip(const BlockLayout& layout, const TileFormat& format, std::size_t first,
-                     Placement placement, std::size_t vector_bytes);
+                     std::size_t slices, Placement placement, std::size_t vector_bytes);
 
 /// The same for plain numbers of two or four bytes.
-StripPlan plan_plain_strip(std::size_t number_bytes, Placement placement, std::size_t vector_bytes);
+StripPlan plan_plain_strip(std::size_t number_bytes, std::size_t slices, Placement placement,
+                           std::size_t vector_bytes);
 
 }  // namespace llmcore::cpu

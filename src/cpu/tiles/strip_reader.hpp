@@ -36,37 +36,74 @@ inline Planes planes_of(const TileFormat& format) {
   return format.low_bits == 8 ? Planes::bytes : format.high_bits == 0 ? Planes::one : Planes::two;
 }
 
-/// Gives a quad's codes, a byte each.
-template <Planes planes>
-class CodeReader {
- public:
-  explicit CodeReader(const TileFormat& format)
-      : low_mask_(broadcast<U32>(((1u << format.low_bits) - 1) * each_byte)),
-        high_mask_(broadcast<U32>(((1u << format.high_bits) - 1) * each_byte << format.low_bits)),
-        low_bits_(shift_count(format.low_bits)) {}
+// A reader of codes gives the same quad of each tile, a byte for each code. The quad is counted within its
+// slice, and known to the compiler.
 
-  /// Reads the same quad of each tile.
+/// Follows the strip.
+template <Planes planes>
+class PlannedCodes {
+ public:
+  static constexpr bool are_bytes = planes == Planes::bytes;
+
+  explicit PlannedCodes(const Pass& pass)
+      : strip_(*pass.strip),
+        low_mask_(broadcast<U32>(((1u << pass.format->low_bits) - 1) * each_byte)),
+        high_mask_(broadcast<U32>(((1u << pass.format->high_bits) - 1) * each_byte << pass.format->low_bits)),
+        low_bits_(shift_count(pass.format->low_bits)) {}
+
   template <std::size_t tiles>
-  [[gnu::always_inline]] void read(const Strip& strip, std::size_t quad, const std::byte* const* words,
-                                   U8 (&codes)[tiles]) const {
-    const QuadPlace& low = strip.low[quad];
-    unrolled<tiles>([&](std::size_t t) { codes[t] = load<U8>(words[t] + low.offset); });
+  [[gnu::always_inline]] void read(std::size_t slice, std::size_t quad, const std::byte* const* words,
+                                   U32 (&codes)[tiles]) const {
+    const QuadPlace& low = strip_.low[slice * slice_quads + quad];
+    unrolled<tiles>([&](std::size_t t) { codes[t] = load<U32>(words[t] + low.offset); });
     if constexpr (planes != Planes::bytes) {
       const ShiftCount shift = shift_count(low.shift);
-      unrolled<tiles>([&](std::size_t t) { codes[t] = U8(U32(codes[t]) >> shift & low_mask_); });
+      unrolled<tiles>([&](std::size_t t) { codes[t] = codes[t] >> shift & low_mask_; });
     }
     if constexpr (planes == Planes::two) {
-      const QuadPlace& high = strip.high[quad];
-      const ShiftCount shift = shift_count(high.shift);
+      const QuadPlace& high = strip_.high[slice * slice_quads + quad];
+      const ShiftCount from = shift_count(high.shift);
       unrolled<tiles>([&](std::size_t t) {
-        codes[t] |= U8(load<U32>(words[t] + high.offset) >> shift << low_bits_ & high_mask_);
+        codes[t] =
+            or_masked(codes[t], move_bits(load<U32>(words[t] + high.offset), from, low_bits_), high_mask_);
       });
     }
   }
 
  private:
+  const Strip& strip_;
   U32 low_mask_, high_mask_;
   ShiftCount low_bits_;
+};
+
+/// For a strip that `is_packed`.
+template <int low_bits, int high_bits>
+class PackedCodes {
+ public:
+  static constexpr bool are_bytes = false;
+
+  explicit PackedCodes(const Pass& /*pass*/) {}
+
+  template <std::size_t tiles>
+  [[gnu::always_inline]] void read(std::size_t slice, std::size_t quad, const std::byte* const* words,
+                                   U32 (&codes)[tiles]) const {
+    unrolled<tiles>([&](std::size_t t) {
+      const std::byte* low = words[t] + slice * (low_bits + high_bits) * vector_bytes;
+      codes[t] = moved(low, quad * low_bits, 0) & ((1u << low_bits) - 1) * each_byte;
+      if constexpr (high_bits > 0) {
+        const U32 mask = broadcast<U32>(((1u << high_bits) - 1) * each_byte << low_bits);
+        codes[t] =
+            or_masked(codes[t], moved(low + low_bits * vector_bytes, quad * high_bits, low_bits), mask);
+      }
+    });
+  }
+
+ private:
+  /// The word of a plane that has bit number `bit` of each column, shifted to bring that to `position`.
+  static U32 moved(const std::byte* plane, std::size_t bit, std::size_t position) {
+    const U32 word = load<U32>(plane + bit / 8 * vector_bytes);
+    return bit % 8 >= position ? word >> (bit % 8 - position) : word << (position - bit % 8);
+  }
 };
 
 [[gnu::noinline]] inline F32 look_up_each(const float* table, U32 bits) {
@@ -95,9 +132,8 @@ template <class Use>
   if (type.kind == Kind::natural) return use([](U32 bits) { return to_float(I32(bits)); });
   if (type.kind == Kind::f16) return use([](U32 bits) { return from_f16(bits); });
   if (type.kind == Kind::integer) {
-    return use([&](U32 bits) {
-      return fma(to_float(I32(bits ^ type.flip)), splat(type.multiplier), splat(0 - type.bias));
-    });
+    return use([flip = type.flip, multiplier = splat(type.multiplier), addend = splat(0 - type.bias)](
+                   U32 bits) { return fma(to_float(I32(bits ^ flip)), multiplier, addend); });
   }
   if (type.kind == Kind::byte_float) return use([&](U32 bits) { return from_byte_float(type, bits); });
   if (type.kind == Kind::small_book)
@@ -107,20 +143,19 @@ template <class Use>
   use([&](U32 bits) { return F32(bits << shift); });
 }
 
-template <std::size_t tiles>
-[[gnu::always_inline]] inline void read_number(const NumberType& type, const NumberPlace& place,
-                                               const std::byte* const* words, F32 (&values)[tiles]) {
+/// Writes a number of each tile, as `convert` gives it.
+template <std::size_t tiles, class Convert>
+[[gnu::always_inline]] inline void read_number(const NumberPlace& place, const std::byte* const* words,
+                                               const Convert& convert, F32 (&values)[tiles]) {
   U32 bits[tiles];
   const ShiftCount right = shift_count(place.first.right);
   unrolled<tiles>(
       [&](std::size_t t) { bits[t] = load<U32>(words[t] + place.first.offset) >> right & place.first.mask; });
-  if (place.second.mask != 0) {
+  if (place.second.mask != 0) [[unlikely]] {
     const BitsReader second(place.second);
     unrolled<tiles>([&](std::size_t t) { bits[t] |= second(words[t]); });
   }
-  with_conversion(type, [&](const auto& convert) {
-    unrolled<tiles>([&](std::size_t t) { values[t] = convert(bits[t]); });
-  });
+  unrolled<tiles>([&](std::size_t t) { values[t] = convert(bits[t]); });
 }
 
 /// Writes the scale or the minimum of the first `groups` groups, without its factor.
@@ -128,20 +163,27 @@ template <std::size_t tiles>
 [[gnu::noinline, gnu::flatten]] void read_terms(const TermType& type, const TermPlace* places,
                                                 std::size_t groups, const std::byte* const* all_words,
                                                 F32 (*__restrict terms)[tiles]) {
-  const bool has_block = type.block.kind != NumberType::Kind::absent;
-  const bool has_group = type.group.kind != NumberType::Kind::absent;
   const std::byte* words[tiles];
-  F32 block[tiles];
-  unrolled<tiles>([&](std::size_t t) { words[t] = all_words[t], block[t] = splat(1); });
-  for (std::size_t g = 0; g < groups; ++g) {
-    if (has_block && places[g].starts_block) read_number(type.block, places[g].block, words, block);
-    if (has_group) {
-      F32 group[tiles];
-      read_number(type.group, places[g].group, words, group);
-      unrolled<tiles>([&](std::size_t t) { terms[g][t] = block[t] * group[t]; });
-    } else {
-      unrolled<tiles>([&](std::size_t t) { terms[g][t] = block[t]; });
-    }
+  unrolled<tiles>([&](std::size_t t) { words[t] = all_words[t]; });
+  const bool has_block = type.block.kind != NumberType::Kind::absent;
+  if (!has_block || type.group.kind == NumberType::Kind::absent) {
+    const NumberPlace TermPlace::*number = has_block ? &TermPlace::block : &TermPlace::group;
+    return with_conversion(has_block ? type.block : type.group, [&](const auto& convert) {
+      for (std::size_t g = 0; g < groups; ++g) read_number(places[g].*number, words, convert, terms[g]);
+    });
+  }
+  for (std::size_t g = 0; g < groups;) {
+    F32 block[tiles];
+    with_conversion(type.block,
+                    [&](const auto& convert) { read_number(places[g].block, words, convert, block); });
+    const std::size_t end = min<std::size_t>(groups, g + places[g].block_groups);
+    with_conversion(type.group, [&](const auto& convert) {
+      for (; g < end; ++g) {
+        F32 group[tiles];
+        read_number(places[g].group, words, convert, group);
+        unrolled<tiles>([&](std::size_t t) { terms[g][t] = block[t] * group[t]; });
+      }
+    });
   }
 }
 

@@ -54,7 +54,8 @@ struct NumberPlace {
 struct TermPlace {
   NumberPlace block{};
   NumberPlace group{};
-  bool starts_block = false;
+  /// How many groups are left in the block, counting this one.
+  std::uint32_t block_groups = 0;
 };
 
 struct Strip {
@@ -62,6 +63,9 @@ struct Strip {
   QuadPlace high[strip_columns / quad_columns]{};
   TermPlace scales[most_strip_groups]{};
   TermPlace minimums[most_strip_groups]{};
+  /// The codes come first, slice after slice and the low plane before the high one, and each byte is filled
+  /// from its lowest bit with consecutive quads. Kernels that know this need not read `low` and `high`.
+  bool is_packed = false;
 };
 
 /// What some bits stand for.
@@ -122,7 +126,7 @@ struct TileFormat {
   TermType scale{};
   TermType minimum{};
   bool has_minimum = false;
-  /// How many slices of a quantized input share a scale: 1 or 4.
+  /// How many slices of a quantized input share a scale: 1, 2 or 4.
   std::size_t input_group_slices = 1;
 };
 

@@ -18,23 +18,28 @@ TilePlan::TilePlan(const Format& format, std::size_t columns, Placement placemen
       kernels_(kernels<WordKernels>(isa)),
       rows_(format, isa),
       decoder_(format, isa),
-      row_bytes_(format.row_bytes(columns)),
-      slices_(divide_up(rows_.padded(columns), slice_columns)),
-      strips_(divide_up(slices_, strip_slices)) {
-  if (const std::optional<BlockLayout>& layout = rows_.layout()) {
-    const std::size_t block_columns = rows_.padded(layout->elements);
-    const std::size_t period_columns = std::lcm(block_columns, strip_columns);
-    period_stored_bytes_ = period_columns / block_columns * layout->block_bytes;
-    for (std::size_t strip = 0; strip < std::min(strips_, period_columns / strip_columns); ++strip)
-      plans_.push_back(plan_strip(*layout, rows_.tiles(), strip * strip_columns, placement, vector_bytes_));
-  } else {
-    period_stored_bytes_ = strip_columns * rows_.number_bytes();
-    plans_.push_back(plan_plain_strip(rows_.number_bytes(), placement, vector_bytes_));
+      row_bytes_(format.row_bytes(columns)) {
+  const std::size_t slices = divide_up(rows_.padded(columns), slice_columns);
+  strips_ = divide_up(slices, strip_slices);
+  const std::optional<BlockLayout>& layout = rows_.layout();
+  const std::size_t block_columns = layout ? rows_.padded(layout->elements) : 1;
+  period_ = std::lcm(block_columns, strip_columns) / strip_columns;
+  period_stored_bytes_ =
+      period_ * strip_columns / block_columns * (layout ? layout->block_bytes : rows_.number_bytes());
+  const auto add_plan = [&](std::size_t strip, std::size_t length) {
+    plans_.push_back(layout ? plan_strip(*layout, rows_.tiles(), strip % period_ * strip_columns, length,
+                                         placement, vector_bytes_)
+                            : plan_plain_strip(rows_.number_bytes(), length, placement, vector_bytes_));
+  };
+  for (std::size_t strip = 0; strip < std::min(strips_ - 1, period_); ++strip) {
+    add_plan(strip, strip_slices);
+    prepared_offsets_.push_back(prepared_offsets_.back() + plans_.back().words.size() * vector_bytes_);
   }
+  add_plan(strips_ - 1, slices - (strips_ - 1) * strip_slices);
 
   std::size_t windows = 0;
   for (const StripPlan& plan : plans_) {
-    prepared_offsets_.push_back(prepared_offsets_.back() + plan.words.size() * vector_bytes_);
+    is_packed_ = is_packed_ && plan.strip.is_packed;
     reach_ = std::max(reach_, *std::max_element(plan.windows.begin(), plan.windows.end()) + window_bytes);
     windows = std::max(windows, plan.windows.size());
     word_bytes_ = std::max(
@@ -45,40 +50,28 @@ TilePlan::TilePlan(const Format& format, std::size_t columns, Placement placemen
       round_up(rows_.convert() ? std::max(reach_, period_stored_bytes_) : windows * window_bytes, cache_line);
 }
 
-std::size_t TilePlan::slices_in(std::size_t strip) const {
-  return std::min(strip_slices, slices_ - strip * strip_slices);
-}
-
-std::size_t TilePlan::prepared_offset(std::size_t strip) const {
-  if (strip == strips_)
-    return prepared_offset(strip - 1) +
-           plan_of(strip - 1).words_for_slices[slices_in(strip - 1)] * vector_bytes_;
-  if (plans_.size() == 1) return strip * prepared_offsets_.back();
-  return strip / plans_.size() * prepared_offsets_.back() + prepared_offsets_[strip % plans_.size()];
-}
-
 const std::byte* TilePlan::load(const MatrixView& view, std::size_t tile, std::size_t strip,
-                                std::byte* scratch, std::byte* prepared) const {
+                                std::uintptr_t ahead, std::byte* scratch, std::byte* prepared) const {
   const StripPlan& plan = plan_of(strip);
-  transpose(view, tile, strip, scratch);
-  if (const std::size_t words = plan.words_for_slices[slices_in(strip)]) {
-    kernels_.assemble(plan.words.data(), words, plan.moves.data(), scratch,
+  transpose(view, tile, strip, ahead, scratch);
+  if (!plan.words.empty()) {
+    kernels_.assemble(plan.words.data(), plan.words.size(), plan.moves.data(), scratch,
                       prepared ? prepared : scratch + 4 * plan.windows.size() * vector_bytes_);
   }
   return prepared ? prepared : scratch;
 }
 
-void TilePlan::transpose(const MatrixView& view, std::size_t tile, std::size_t strip,
+void TilePlan::transpose(const MatrixView& view, std::size_t tile, std::size_t strip, std::uintptr_t ahead,
                          std::byte* scratch) const {
   const std::vector<std::uint32_t>& windows = plan_of(strip).windows;
   const std::size_t first_row = tile * tile_rows();
-  const std::size_t rows = std::min(tile_rows(), view.rows - first_row);
-  const std::size_t period = plans_.size() == 1 ? strip : strip / plans_.size();
-  const std::size_t start = first_row * row_bytes_ + period * period_stored_bytes_;
+  const std::size_t rows = std::min(tile_rows(), view.rows - std::min(first_row, view.rows));
+  const std::size_t start = first_row * row_bytes_ + period_of(strip) * period_stored_bytes_;
   // A window may reach into the next row, whose bytes then go unused, but not past the matrix.
   if (!rows_.convert() && rows == tile_rows() &&
       start + (rows - 1) * row_bytes_ + reach_ <= view.bytes.size())
-    return kernels_.load(view.bytes.data() + start, row_bytes_, windows.data(), windows.size(), scratch);
+    return kernels_.load(view.bytes.data() + start, row_bytes_, windows.data(), windows.size(), ahead,
+                         scratch);
 
   std::byte* const staged = scratch + word_bytes_;
   if (const RowFormat::Convert& convert = rows_.convert()) {
@@ -89,7 +82,7 @@ void TilePlan::transpose(const MatrixView& view, std::size_t tile, std::size_t s
     for (std::size_t row = 0; row < rows; ++row)
       convert(view.bytes.data() + (first_row + row) * row_bytes_, first, columns,
               staged + row * staged_row_bytes_);
-    return kernels_.load(staged, staged_row_bytes_, windows.data(), windows.size(), scratch);
+    return kernels_.load(staged, staged_row_bytes_, windows.data(), windows.size(), ahead, scratch);
   }
   std::memset(staged, 0, tile_rows() * staged_row_bytes_);
   for (std::size_t row = 0; row < rows; ++row) {
@@ -101,7 +94,7 @@ void TilePlan::transpose(const MatrixView& view, std::size_t tile, std::size_t s
                            : std::memcpy(to, view.bytes.data() + at, left);
     }
   }
-  kernels_.load(staged, staged_row_bytes_, consecutive_windows_.data(), windows.size(), scratch);
+  kernels_.load(staged, staged_row_bytes_, consecutive_windows_.data(), windows.size(), ahead, scratch);
 }
 
 std::shared_ptr<const TilePlan> TilePlans::get(const Format& format, std::size_t columns,

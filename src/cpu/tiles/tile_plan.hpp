@@ -29,23 +29,31 @@ class TilePlan {
   std::size_t strips() const { return strips_; }
   const Strip& strip(std::size_t index) const { return plan_of(index).strip; }
 
-  /// Where a strip starts in a prepared tile. The one after the last gives the tile's size.
-  std::size_t prepared_offset(std::size_t strip) const;
+  bool is_packed() const { return is_packed_; }
+
+  /// The bytes of a prepared tile: all, those before a strip, and the strip's own.
+  std::size_t prepared_bytes() const { return prepared_offset(strips_ - 1) + prepared_bytes(strips_ - 1); }
+  std::size_t prepared_offset(std::size_t strip) const {
+    return period_of(strip) * prepared_offsets_.back() +
+           prepared_offsets_[strip - period_of(strip) * period_];
+  }
+  std::size_t prepared_bytes(std::size_t strip) const { return plan_of(strip).words.size() * vector_bytes_; }
 
   /// For `load`. A multiple of the cache line.
   std::size_t scratch_bytes() const { return word_bytes_ + tile_rows() * staged_row_bytes_; }
 
   /// Makes a strip's words, and returns them. They go to `prepared` if this plan prepares, and else into
   /// `scratch`. It reads nothing outside the view.
-  const std::byte* load(const MatrixView& view, std::size_t tile, std::size_t strip, std::byte* scratch,
-                        std::byte* prepared = nullptr) const;
+  const std::byte* load(const MatrixView& view, std::size_t tile, std::size_t strip, std::uintptr_t ahead,
+                        std::byte* scratch, std::byte* prepared = nullptr) const;
 
  private:
+  std::size_t period_of(std::size_t strip) const { return period_ == 1 ? strip : strip / period_; }
   const StripPlan& plan_of(std::size_t strip) const {
-    return plans_[plans_.size() == 1 ? 0 : strip % plans_.size()];
+    return strip + 1 == strips_ ? plans_.back() : plans_[strip - period_of(strip) * period_];
   }
-  std::size_t slices_in(std::size_t strip) const;
-  void transpose(const MatrixView& view, std::size_t tile, std::size_t strip, std::byte* scratch) const;
+  void transpose(const MatrixView& view, std::size_t tile, std::size_t strip, std::uintptr_t ahead,
+                 std::byte* scratch) const;
 
   Format format_;
   std::size_t columns_;
@@ -56,11 +64,13 @@ class TilePlan {
   RowFormat rows_;
   Decoder decoder_;
   std::size_t row_bytes_;
-  std::size_t slices_;
-  std::size_t strips_;
-  /// A period is the fewest strips that hold whole blocks. These are one period's, or the row's if fewer.
+  std::size_t strips_ = 0;
+  /// The fewest strips that hold whole blocks.
+  std::size_t period_ = 1;
+  /// Of a period's strips, as far as the row has them, and of the row's last strip.
   std::vector<StripPlan> plans_;
-  /// Of each of those in a prepared tile, and of the next period.
+  bool is_packed_ = true;
+  /// Of a period's strips in a prepared tile, and of the next period.
   std::vector<std::size_t> prepared_offsets_{0};
   std::size_t period_stored_bytes_ = 0;
   /// How far into a period any window reaches.

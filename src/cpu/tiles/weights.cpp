@@ -12,6 +12,14 @@
 namespace llmcore::cpu {
 namespace {
 
+/// How far ahead a prepared matrix is loaded: about what memory delivers while one request is under way.
+constexpr std::size_t prefetch_distance = 8192;
+
+std::size_t pairs_for(const TilePlan& plan, std::size_t rows) {
+  const std::size_t pair_rows = pair_tiles * plan.tile_rows();
+  return rows / pair_rows + (rows % pair_rows != 0);
+}
+
 std::size_t row_scale_bytes(const Format& format) {
   return format.row_scaled() ? format.row_scaled()->scale.bytes() : 0;
 }
@@ -23,8 +31,8 @@ Weights::Weights(std::shared_ptr<const compute::Device> device, const MatrixView
     : DeviceMatrix(std::move(device), view),
       plan_(std::move(plan)),
       stored_{view.format, view.rows, view.columns, view.bytes, factors()},
-      tile_bytes_(plan_->tile_rows() * view.format.row_bytes(view.columns)),
-      strip_bytes_(divide_up(tile_bytes_, plan_->strips())) {
+      stored_pair_bytes_(pair_tiles * plan_->tile_rows() * view.format.row_bytes(view.columns)),
+      stored_strip_bytes_(divide_up(stored_pair_bytes_, plan_->strips())) {
   const RowScaledLayout* layout = view.format.row_scaled();
   if (!layout) return;
   row_scales_ = view.bytes.data() + layout->row_scales_offset(view.rows, view.columns);
@@ -41,34 +49,69 @@ Weights::Weights(std::shared_ptr<const compute::Device> device, const MatrixView
     memory_ = AlignedBytes(prepared_bytes(*plan_, view.format, view.rows));
     memory = memory_.data();
   }
-  const std::size_t stored_strip_bytes = strip_bytes_;
-  const std::size_t stored_tile_bytes = std::exchange(tile_bytes_, plan_->prepared_offset(plan_->strips()));
-  const std::size_t tiles = divide_up(view.rows, plan_->tile_rows());
-  const std::size_t tasks = std::min(tiles, 4 * concurrency_of(executor));
+  prepared_pair_bytes_ = pair_tiles * plan_->prepared_bytes();
+  const std::size_t pairs = pairs_for(*plan_, view.rows);
+  const std::size_t tasks = std::min(pairs, 4 * concurrency_of(executor));
   parallel_for(executor, tasks, [&](std::size_t task) {
     const AlignedBytes scratch(plan_->scratch_bytes());
-    for (std::size_t tile = tiles * task / tasks; tile < tiles * (task + 1) / tasks; ++tile) {
+    for (std::size_t pair = pairs * task / tasks; pair < pairs * (task + 1) / tasks; ++pair) {
       for (std::size_t strip = 0; strip < plan_->strips(); ++strip) {
-        prefetch(view.bytes.data(), stored_strip_bytes,
-                 (tile + 1) * stored_tile_bytes + strip * stored_strip_bytes);
-        plan_->load(view, tile, strip, scratch.data(),
-                    memory + tile * tile_bytes_ + plan_->prepared_offset(strip));
+        for (std::size_t i = 0, tile = pair * pair_tiles; i < pair_tiles; ++i, ++tile) {
+          plan_->load(view, tile, strip, stored_ahead(pair, strip) + i * stored_strip_bytes_ / 2,
+                      scratch.data(), memory + prepared_offset(tile, strip));
+        }
       }
     }
   });
   if (row_scales_) {
-    std::memcpy(memory + tiles * tile_bytes_, row_scales_, view.rows * row_scale_bytes(view.format));
-    row_scales_ = memory + tiles * tile_bytes_;
+    std::memcpy(memory + pairs * prepared_pair_bytes_, row_scales_, view.rows * row_scale_bytes(view.format));
+    row_scales_ = memory + pairs * prepared_pair_bytes_;
   }
   tiles_ = memory;
-  strip_bytes_ = plan_->prepared_offset(1);
   stored_.bytes = {};
 }
 
 std::size_t Weights::prepared_bytes(const TilePlan& plan, const Format& format, std::size_t rows) {
-  const std::size_t tiles = rows / plan.tile_rows() + (rows % plan.tile_rows() != 0);
-  return checked_sum(checked_product(tiles, plan.prepared_offset(plan.strips()), "the matrix"),
+  return checked_sum(checked_product(pairs_for(plan, rows), pair_tiles * plan.prepared_bytes(), "the matrix"),
                      rows * row_scale_bytes(format), "the matrix");
+}
+
+std::size_t Weights::prepared_offset(std::size_t tile, std::size_t strip) const {
+  return tile / pair_tiles * prepared_pair_bytes_ + pair_tiles * plan_->prepared_offset(strip) +
+         tile % pair_tiles * plan_->prepared_bytes(strip);
+}
+
+/// A stored strip is a few bytes of many rows. Memory is faster at the next pair as a whole.
+std::uintptr_t Weights::stored_ahead(std::size_t pair, std::size_t strip) const {
+  return reinterpret_cast<std::uintptr_t>(stored_.bytes.data()) + (pair + 1) * stored_pair_bytes_ +
+         strip * stored_strip_bytes_;
+}
+
+void Weights::find_words(std::size_t pair, std::size_t strip, std::byte* scratch,
+                         const std::byte** words) const {
+  if (tiles_) {
+    words[0] = tiles_ + prepared_offset(pair * pair_tiles, strip);
+    words[1] = words[0] + plan_->prepared_bytes(strip);
+    return;
+  }
+  for (std::size_t i = 0; i < pair_tiles; ++i) {
+    const std::size_t tile = pair * pair_tiles + i;
+    const std::uintptr_t ahead = stored_ahead(pair, strip) + i * stored_strip_bytes_ / 4;
+    words[i] = tile * plan_->tile_rows() < rows()
+                   ? plan_->load(stored_, tile, strip, ahead, scratch + i * plan_->scratch_bytes())
+                   : words[0];
+  }
+}
+
+Ahead Weights::ahead(std::size_t pair, std::size_t spacing, std::size_t strip) const {
+  // In place, making the words has asked for the first half.
+  if (!tiles_)
+    return {stored_ahead(pair, strip) + stored_strip_bytes_ / 2, spacing * stored_pair_bytes_,
+            stored_strip_bytes_ / 2};
+  const std::size_t bytes = pair_tiles * plan_->prepared_bytes(strip);
+  const std::size_t start = prepared_offset(pair * pair_tiles, strip) +
+                            std::max(prefetch_distance, pair_tiles * plan_->prepared_bytes(0));
+  return {reinterpret_cast<std::uintptr_t>(tiles_) + start, spacing * prepared_pair_bytes_, bytes};
 }
 
 float Weights::row_scale(std::size_t row) const {
@@ -78,21 +121,21 @@ float Weights::row_scale(std::size_t row) const {
   return scale;
 }
 
-void Weights::row_factors(std::size_t tile, float* factors) const {
-  const std::size_t first = tile * plan_->tile_rows();
-  const std::size_t count = std::min(plan_->tile_rows(), rows() - first);
-  std::fill_n(factors, plan_->tile_rows(), stored_.factor_of(first));
-  for (std::size_t i = 0; i < count && stored_.factors.size() > 1; ++i)
-    factors[i] = stored_.factor_of(first + i);
-  for (std::size_t i = 0; i < count && row_scales_; ++i) factors[i] *= row_scale(first + i);
-}
-
-Ahead Weights::ahead(std::size_t tile, std::size_t spacing, std::size_t strip) const {
-  // In place, a strip is a few bytes of many rows. Memory is faster at the next tile as a whole.
-  const std::byte* first = tiles_ ? tiles_ : stored_.bytes.data();
-  const std::size_t start =
-      tile * tile_bytes_ + (tiles_ ? plan_->prepared_offset(strip + 1) : tile_bytes_ + strip * strip_bytes_);
-  return {reinterpret_cast<std::uintptr_t>(first) + start, spacing * tile_bytes_, strip_bytes_};
+void Weights::row_factors(Range some, float* factors) const {
+  const std::size_t count = std::min(some.end, rows()) - some.begin;
+  std::fill_n(factors, some.size(), 1.0f);
+  if (row_scale_bytes(format()) == sizeof(float)) {
+    std::memcpy(factors, row_scales_ + some.begin * sizeof(float), count * sizeof(float));
+  } else if (row_scales_) {
+    for (std::size_t i = 0; i < count; ++i) factors[i] = row_scale(some.begin + i);
+  }
+  if (stored_.factors.empty()) return;
+  const std::size_t factor_rows = rows() / stored_.factors.size();
+  for (std::size_t i = 0; i < count;) {
+    const std::size_t index = (some.begin + i) / factor_rows;
+    for (const std::size_t end = std::min(count, (index + 1) * factor_rows - some.begin); i < end; ++i)
+      factors[i] *= stored_.factors[index];
+  }
 }
 
 std::size_t Weights::decode_scratch_bytes() const {
@@ -118,7 +161,7 @@ void Weights::decode_prepared(std::size_t row, float* values, std::byte* scratch
     const std::size_t first = strip * strip_columns;
     const Pass pass{.format = &format.tiles(),
                     .strip = &plan_->strip(strip),
-                    .words = {words(row / plan_->tile_rows(), strip, nullptr)},
+                    .words = {tiles_ + prepared_offset(row / plan_->tile_rows(), strip)},
                     .end = std::min(strip_columns, format.padded(columns()) - first),
                     .scratch = scratch + strip_columns * sizeof(float)};
     kernels<FloatKernels>(plan_->isa()).decode_row(pass, row % plan_->tile_rows(), padded);

@@ -32,18 +32,16 @@ class Weights final : public compute::DeviceMatrix {
   /// A factor for each column that the tiles leave out, so that inputs must carry it; null if there is none.
   const float* column_scales() const { return column_scales_.empty() ? nullptr : column_scales_.data(); }
 
-  /// Writes what the tiles leave out of each of a tile's rows: its own scale and the matrix's factor.
-  void row_factors(std::size_t tile, float* factors) const;
+  /// Writes what the tiles leave out of each row: its own scale and the matrix's factor. The
+  /// rows may end in the padding.
+  void row_factors(Range some, float* factors) const;
 
-  /// A strip's words, which in place are made in `load_scratch_bytes` of scratch.
-  const std::byte* words(std::size_t tile, std::size_t strip, std::byte* scratch) const {
-    return tiles_ ? tiles_ + tile * tile_bytes_ + plan_->prepared_offset(strip)
-                  : plan_->load(stored_, tile, strip, scratch);
-  }
-  std::size_t load_scratch_bytes() const { return tiles_ ? 0 : plan_->scratch_bytes(); }
+  /// A strip's words for both tiles of a pair. In place they are made in `load_scratch_bytes` of scratch.
+  void find_words(std::size_t pair, std::size_t strip, std::byte* scratch, const std::byte** words) const;
+  std::size_t load_scratch_bytes() const { return tiles_ ? 0 : pair_tiles * plan_->scratch_bytes(); }
 
-  /// What to load during a strip of `tile`, and of those that follow `spacing` tiles apart.
-  Ahead ahead(std::size_t tile, std::size_t spacing, std::size_t strip) const;
+  /// What to load while a strip of `pair` is multiplied, and of a pair `spacing` further on.
+  Ahead ahead(std::size_t pair, std::size_t spacing, std::size_t strip) const;
 
   /// Writes the exact values of some rows, one after another.
   void decode(std::size_t first_row, std::size_t rows, float* values, std::byte* scratch,
@@ -51,6 +49,8 @@ class Weights final : public compute::DeviceMatrix {
   std::size_t decode_scratch_bytes() const;
 
  private:
+  std::size_t prepared_offset(std::size_t tile, std::size_t strip) const;
+  std::uintptr_t stored_ahead(std::size_t pair, std::size_t strip) const;
   float row_scale(std::size_t row) const;
   void decode_prepared(std::size_t row, float* values, std::byte* scratch) const;
 
@@ -58,8 +58,10 @@ class Weights final : public compute::DeviceMatrix {
   /// Its bytes are borrowed only in place.
   MatrixView stored_;
   const std::byte* tiles_ = nullptr;
-  std::size_t tile_bytes_ = 0;
-  std::size_t strip_bytes_ = 0;
+  /// Of a pair, and of one of its strips on average.
+  std::size_t stored_pair_bytes_;
+  std::size_t stored_strip_bytes_;
+  std::size_t prepared_pair_bytes_ = 0;
   /// As stored; null unless the format has a scale for each row.
   const std::byte* row_scales_ = nullptr;
   std::vector<float> column_scales_;

@@ -1,5 +1,6 @@
 // Brings stored rows into a tile's words, and a tile's sums back into rows.
 
+#include "cpu/simd/cache_line.hpp"
 #include "cpu/simd/dispatch.hpp"
 #include "cpu/simd/shuffles.hpp"
 #include "cpu/tiles/strip_reader.hpp"
@@ -10,10 +11,13 @@ namespace {
 constexpr std::size_t vector_windows = vector_bytes / window_bytes;
 
 [[gnu::flatten]] void load_words(const std::byte* first_row, std::size_t row_stride,
-                                 const std::uint32_t* offsets, std::size_t windows, std::byte* words) {
+                                 const std::uint32_t* offsets, std::size_t windows, std::uintptr_t ahead,
+                                 std::byte* words) {
+  constexpr std::size_t window_ahead = window_bytes * lanes / 2;
   std::size_t every_fourth_row[vector_windows];
   unrolled<vector_windows>([&](std::size_t i) { every_fourth_row[i] = 4 * i * row_stride; });
   for (std::size_t window = 0; window < windows; ++window, words += 4 * vector_bytes) {
+    prefetch(nullptr, window_ahead, ahead + window * window_ahead);
     U32 rows[4];
     unrolled<4>([&](std::size_t i) {
       rows[i] = U32(load_runs(first_row + offsets[window] + i * row_stride, every_fourth_row));
@@ -34,10 +38,11 @@ void assemble(const AssembledWord* recipes, std::size_t count, const Bits* moves
 
 void take_sums(float* sums, std::size_t sums_stride, const float* factors, std::size_t count, float* output,
                std::size_t output_stride) {
-  const F32 factor = load<F32>(factors);
   for (std::size_t v = 0; v < count; ++v, sums += sums_stride, output += output_stride) {
-    store(output, load<F32>(sums) * factor);
-    store(sums, F32{});
+    unrolled<pair_tiles>([&](std::size_t t) {
+      store(output + t * lanes, load<F32>(sums + t * lanes) * load<F32>(factors + t * lanes));
+      store(sums + t * lanes, F32{});
+    });
   }
 }
 
