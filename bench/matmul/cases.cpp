@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "llmcore/io/layout_file.hpp"
+#include "llmcore/quant/layouts.hpp"
 #include "matmul/workload.hpp"
 
 namespace llmcore::bench {
