@@ -25,7 +25,7 @@ std::size_t job_rows_for(const Product& product, std::size_t tile_rows, std::siz
       std::min(compute::output_count(product), std::max<std::size_t>(product.experts.count, 1));
   const std::size_t runs = std::max(experts, divide_up(compute::output_count(product), job_vectors));
   const std::size_t jobs_wanted = parts == 1 ? 1 : divide_up(4 * parts, runs);
-  const std::size_t step = tile_rows * (product.count == 1 ? most_pass_tiles : pair_tiles);
+  const std::size_t step = tile_rows * (product.count == 1 ? most_pass_tiles : 1);
   return std::min(round_up(divide_up(product.rows.size(), jobs_wanted), step), most_job_rows(product));
 }
 

@@ -64,44 +64,44 @@ constexpr size_t widest = has_32_registers ? 8 : 6;
 constexpr size_t turn_words = 4;
 
 /// Adds the products of a pass's slices, in the order of their columns, to the sums of `width` vectors.
-template <class Words, size_t tiles, size_t width>
+template <class Words, size_t height, size_t width>
 [[gnu::noinline, gnu::flatten]] void accumulate(const Pass& pass, size_t first_vector,
-                                                Prefetcher<tiles>& shared) {
-  Prefetcher<tiles> prefetcher = shared;
+                                                Prefetcher<height>& shared) {
+  Prefetcher<height> prefetcher = shared;
   const std::byte* inputs[width];
   unrolled<width>([&](size_t v) { inputs[v] = pass.inputs[first_vector + v]; });
   size_t input_offset = pass.input_offset;
-  constexpr size_t slice_bytes = slice_columns / Words::columns * vector_bytes;
-  F32 products[width][tiles]{};
+  constexpr size_t slice_bytes = slice_columns / Words::columns * word_bytes;
+  F32 products[width][height]{};
   const size_t end = end_slice(pass) * slice_bytes;
-  for (size_t at = first_slice(pass) * slice_bytes; at < end; at += turn_words * vector_bytes) {
+  for (size_t at = first_slice(pass) * slice_bytes; at < end; at += turn_words * word_bytes) {
     asm("" : "+r"(input_offset));  // One index for all the vectors: GCC would advance a pointer for each.
     prefetcher.take_turn();
     for_each_sum<turn_words, Words::steps>([&](size_t word, size_t step) {
-      F32 weights[tiles];
-      unrolled<tiles>([&](size_t t) {
-        weights[t] = Words::operand(load<U32>(pass.words[t] + at + word * vector_bytes), step);
+      F32 weights[height];
+      unrolled<height>([&](size_t t) {
+        weights[t] = Words::operand(load_word(pass.words, t, at + word * word_bytes), step);
       });
       unrolled<width>([&](size_t v) {
         const F32 values =
             splat(load<float>(inputs[v] + input_offset + (word * Words::steps + step) * sizeof(float)));
-        unrolled<tiles>([&](size_t t) { products[v][t] = Words::add(products[v][t], weights[t], values); });
+        unrolled<height>([&](size_t t) { products[v][t] = Words::add(products[v][t], weights[t], values); });
       });
     });
     input_offset += turn_words * Words::steps * sizeof(float);
   }
-  F32* const sums = reinterpret_cast<F32*>(pass.sums) + first_vector * tiles;
-  for_each_sum<width, tiles>([&](size_t v, size_t t) { sums[v * tiles + t] += products[v][t]; });
+  F32* const sums = reinterpret_cast<F32*>(pass.sums) + first_vector * height;
+  for_each_sum<width, height>([&](size_t v, size_t t) { sums[v * height + t] += products[v][t]; });
   shared = prefetcher;
 }
 
-template <class Words, size_t tiles>
+template <class Words, size_t height>
 void multiply_words(const Pass& pass) {
-  constexpr size_t most = tiles > pair_tiles ? 1 : widest;
+  constexpr size_t most = height > tile_height ? 1 : widest;
   const size_t turns = (end_slice(pass) - first_slice(pass)) * (slice_columns / Words::columns / turn_words);
-  Prefetcher<tiles> prefetcher(pass.ahead, turns * divide_up(pass.vectors, most));
+  Prefetcher<height> prefetcher(pass.ahead, turns * divide_up(pass.vectors, most));
   for_each_width<1, most>(pass.vectors, [&](auto width, size_t first) {
-    accumulate<Words, tiles, width>(pass, first, prefetcher);
+    accumulate<Words, height, width>(pass, first, prefetcher);
   });
 }
 
@@ -109,75 +109,76 @@ bool cuts_slices(const Pass& pass) {
   return pass.begin % slice_columns != 0 || pass.end % slice_columns != 0;
 }
 
-std::byte* panel_of(const Pass& pass, size_t tile) {
-  return pass.scratch + tile * strip_columns * vector_bytes;
+/// The panel's words for vector `h` of the rows, `tile_height` apart.
+F32* panel_of(const Pass& pass, size_t h) {
+  return reinterpret_cast<F32*>(pass.scratch + h / tile_height * strip_columns * word_bytes) +
+         h % tile_height;
 }
 
 /// The pass with its panel as its words, where the columns beside its own become zeros.
-template <size_t word_columns, size_t tiles>
+template <size_t word_columns, size_t height>
 Pass on_panel(Pass pass) {
   const auto clear = [&](size_t begin, size_t end) {
     for (size_t column = begin; column < end; ++column) {
       const std::uint32_t others = word_columns == 1 ? 0 : 0xFFFF0000u >> column % 2 * 16;
-      for (size_t t = 0; t < tiles; ++t)
-        reinterpret_cast<U32*>(panel_of(pass, t))[column / word_columns] &= others;
+      for (size_t h = 0; h < height; ++h) {
+        F32& word = panel_of(pass, h)[column / word_columns * tile_height];
+        word = F32(U32(word) & others);
+      }
     }
   };
   clear(first_slice(pass) * slice_columns, pass.begin);
   clear(pass.end, end_slice(pass) * slice_columns);
-  for (size_t t = 0; t < tiles; ++t) pass.words[t] = panel_of(pass, t);
+  for (size_t h = 0; h < height; h += tile_height)
+    pass.words[h / tile_height] = reinterpret_cast<std::byte*>(panel_of(pass, h));
   return pass;
 }
 
-/// Writes each step's operand to the panel: F32, unless a word is one step.
-template <class Words, size_t tiles>
-void copy_to_panel(const Pass& pass) {
+/// Writes each step's operand to the panel.
+template <class Words, size_t height>
+[[gnu::flatten]] void copy_to_panel(const Pass pass) {
   constexpr size_t slice_words = slice_columns / Words::columns;
-  const size_t first = first_slice(pass) * slice_words, end = end_slice(pass) * slice_words;
-  for (size_t t = 0; t < tiles; ++t) {
-    const std::byte* const words = pass.words[t];
-    auto* const panel = reinterpret_cast<F32*>(panel_of(pass, t));
-    for (size_t word = first; word < end; ++word) {
-      const U32 numbers = load<U32>(words + word * vector_bytes);
-      unrolled<Words::steps>(
-          [&](size_t step) { panel[word * Words::steps + step] = Words::operand(numbers, step); });
-    }
+  for (size_t word = first_slice(pass) * slice_words; word < end_slice(pass) * slice_words; ++word) {
+    for_each_sum<height, Words::steps>([&](size_t h, size_t step) {
+      panel_of(pass, h)[(word * Words::steps + step) * tile_height] =
+          Words::operand(load_word(pass.words, h, word * word_bytes), step);
+    });
   }
 }
 
-template <class Words, size_t tiles>
+template <class Words, size_t height>
 void multiply_numbers(const Pass& pass) {
   using Panel = typename Words::Panel;
   if (!cuts_slices(pass) && (std::is_same_v<Words, Panel> || pass.vectors <= widest))
-    return multiply_words<Words, tiles>(pass);
-  copy_to_panel<Words, tiles>(pass);
-  multiply_words<Panel, tiles>(on_panel<Panel::columns, tiles>(pass));
+    return multiply_words<Words, height>(pass);
+  copy_to_panel<Words, height>(pass);
+  multiply_words<Panel, height>(on_panel<Panel::columns, height>(pass));
 }
 
-template <Planes planes, size_t tiles>
-void unpack(const Pass& pass, U32 (*__restrict quads)[tiles]) {
+template <Planes planes, size_t height>
+void unpack(const Pass& pass, U32 (*__restrict quads)[height]) {
   const PlannedCodes<planes> codes(pass);
   const size_t end = end_slice(pass) * slice_quads;
   for (size_t quad = first_slice(pass) * slice_quads; quad < end; ++quad)
     codes.read(0, quad, pass.words, quads[quad]);
 }
 
-template <size_t tiles>
+template <size_t height>
 [[gnu::flatten]] void decode_to_panel(const Pass& pass) {
   const TileFormat& format = *pass.format;
-  U32 quads[strip_slices * slice_quads][tiles];
+  U32 quads[strip_slices * slice_quads][height];
   const Planes planes = planes_of(format);
-  (planes == Planes::bytes ? unpack<Planes::bytes, tiles>
-   : planes == Planes::one ? unpack<Planes::one, tiles>
-                           : unpack<Planes::two, tiles>)(pass, quads);
-  GroupTerms<tiles> terms;
+  (planes == Planes::bytes ? unpack<Planes::bytes, height>
+   : planes == Planes::one ? unpack<Planes::one, height>
+                           : unpack<Planes::two, height>)(pass, quads);
+  GroupTerms<height> terms;
   if (format.group_columns != 0) terms.read(pass, end_slice(pass));
 
   constexpr size_t half_quads = least_group_columns / quad_columns;
   const NumberType element = format.element;
   with_conversion(element, [&](const auto& convert) {
-    for (size_t t = 0; t < tiles; ++t) {
-      auto* const panel = reinterpret_cast<F32*>(panel_of(pass, t));
+    for (size_t t = 0; t < height; ++t) {
+      F32* const panel = panel_of(pass, t);
       for (size_t half = 2 * first_slice(pass); half < 2 * end_slice(pass); ++half) {
         const size_t group = format.group_columns == slice_columns ? half / 2 : half;
         const F32 scale = format.group_columns != 0 ? terms.scales[group][t] : splat(1);
@@ -187,7 +188,7 @@ template <size_t tiles>
         for (size_t quad = half * half_quads; quad < (half + 1) * half_quads; ++quad) {
           const U32 codes = quads[quad][t];
           unrolled<quad_columns>([&](size_t i) {
-            panel[quad * quad_columns + i] = convert(codes >> 8 * i & 0xFF) * scale + minimum;
+            panel[(quad * quad_columns + i) * tile_height] = convert(codes >> 8 * i & 0xFF) * scale + minimum;
           });
         }
       }
@@ -196,8 +197,8 @@ template <size_t tiles>
 }
 
 void multiply_codes(const Pass& pass) {
-  decode_to_panel<pair_tiles>(pass);
-  multiply_words<F32Words, pair_tiles>(on_panel<1, pair_tiles>(pass));
+  decode_to_panel<tile_height>(pass);
+  multiply_words<F32Words, tile_height>(on_panel<1, tile_height>(pass));
 }
 
 void copy_input(const TileFormat& /*format*/, const float* values, size_t /*first*/, size_t slices,
@@ -219,7 +220,8 @@ void copy_input(const TileFormat& /*format*/, const float* values, size_t /*firs
 template <class Words>
 Method method_of(decltype(Method::quantize) quantize = copy_input) {
   return {quantize, slice_columns / Words::columns * Words::steps * sizeof(float),
-          multiply_numbers<Words, pair_tiles>, multiply_numbers<Words, lone_tiles>, lone_tiles};
+          multiply_numbers<Words, tile_height>, multiply_numbers<Words, lone_height>,
+          lone_height / tile_height};
 }
 
 template <class Sums>
@@ -235,16 +237,18 @@ Method method_for(const TileFormat& format, bool in_bf16) {
   return {copy_input, slice_columns * sizeof(float), multiply_codes, multiply_codes};
 }
 
-void decode_row(const Pass& pass, size_t row, float* values) {
+void decode_row(const Pass& tile, size_t row, float* values) {
+  Pass pass = tile;
+  pass.words[0] += row / lanes * vector_bytes;
   switch (pass.format->element.kind) {
     case Kind::bf16: copy_to_panel<Bf16Words, 1>(pass); break;
     case Kind::f16: copy_to_panel<F16Words, 1>(pass); break;
     case Kind::f32: copy_to_panel<F32Words, 1>(pass); break;
     default: decode_to_panel<1>(pass);
   }
-  const auto* const panel = reinterpret_cast<const float*>(pass.scratch) + row;
+  const auto* const panel = reinterpret_cast<const float*>(pass.scratch) + row % lanes;
   const size_t end = end_slice(pass) * slice_columns;
-  for (size_t column = 0; column < end; ++column) values[column] = panel[column * lanes];
+  for (size_t column = 0; column < end; ++column) values[column] = panel[column * tile_height * lanes];
 }
 
 }  // namespace

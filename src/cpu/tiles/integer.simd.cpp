@@ -25,8 +25,8 @@ enum class Scaling {
 constexpr size_t slice_groups(Scaling scaling) { return scaling == Scaling::by_16 ? 2 : 1; }
 
 /// The terms of a pass as the integer products use them.
-template <size_t tiles>
-struct Terms : GroupTerms<tiles> {
+template <size_t height>
+struct Terms : GroupTerms<height> {
   bool has_minimum = false;
 
   explicit Terms(const Pass& pass) {
@@ -44,7 +44,7 @@ struct Terms : GroupTerms<tiles> {
   void add_remainder(const TileFormat& format, size_t groups) {
     const F32 remainder = splat(format.levels.remainder / format.minimum.factor);
     for (size_t g = 0; g < groups; ++g) {
-      unrolled<tiles>([&](size_t t) {
+      unrolled<height>([&](size_t t) {
         this->minimums[g][t] = fma(this->scales[g][t], remainder, has_minimum ? this->minimums[g][t] : F32{});
       });
     }
@@ -53,12 +53,12 @@ struct Terms : GroupTerms<tiles> {
 
   /// Half a slice outside the columns meets zeros, but those would not cancel an infinite scale.
   void clear(size_t g) {
-    unrolled<tiles>([&](size_t t) { this->scales[g][t] = this->minimums[g][t] = F32{}; });
+    unrolled<height>([&](size_t t) { this->scales[g][t] = this->minimums[g][t] = F32{}; });
   }
 };
 
 /// `width` of a pass's vectors, and their sums.
-template <class Dots, size_t width, size_t tiles>
+template <class Dots, size_t width, size_t height>
 struct Batch {
   const std::byte* inputs[width];
   /// Of the current slice in each input.
@@ -66,7 +66,7 @@ struct Batch {
   F32* sums;
 
   Batch(const Pass& pass, size_t first)
-      : offset(pass.input_offset), sums(reinterpret_cast<F32*>(pass.sums) + first * tiles) {
+      : offset(pass.input_offset), sums(reinterpret_cast<F32*>(pass.sums) + first * height) {
     unrolled<width>([&](size_t v) { inputs[v] = pass.inputs[first + v]; });
   }
 
@@ -82,44 +82,45 @@ struct Batch {
 };
 
 /// Adds what the minimums contribute, which needs only the sums of the inputs.
-template <size_t groups, class Dots, size_t width, size_t tiles>
-[[gnu::always_inline]] inline void add_minimums(const Pass& pass, const Terms<tiles>& terms,
-                                                Batch<Dots, width, tiles> batch) {
-  F32 sums[width][tiles];
-  for_each_sum<width, tiles>([&](size_t v, size_t t) { sums[v][t] = batch.sums[v * tiles + t]; });
+template <size_t groups, class Dots, size_t width, size_t height>
+[[gnu::always_inline]] inline void add_minimums(const Pass& pass, const Terms<height>& terms,
+                                                Batch<Dots, width, height> batch) {
+  F32 sums[width][height];
+  for_each_sum<width, height>([&](size_t v, size_t t) { sums[v][t] = batch.sums[v * height + t]; });
   for (size_t slice = first_slice(pass); slice < end_slice(pass); ++slice, batch.advance()) {
     unrolled<groups>([&](size_t g) {
-      for_each_sum<width, tiles>([&](size_t v, size_t t) {
+      for_each_sum<width, height>([&](size_t v, size_t t) {
         sums[v][t] = fma(splat(batch.input(v).sums[g]), terms.minimums[slice * groups + g][t], sums[v][t]);
       });
     });
   }
-  for_each_sum<width, tiles>([&](size_t v, size_t t) { batch.sums[v * tiles + t] = sums[v][t]; });
+  for_each_sum<width, height>([&](size_t v, size_t t) { batch.sums[v * height + t] = sums[v][t]; });
 }
 
 /// Adds some quads of the current slice to `dots`.
-template <size_t count, class Source, class Dots, size_t width, size_t tiles>
-[[gnu::always_inline]] inline void add_quads(const Source& source, const Batch<Dots, width, tiles>& batch,
-                                             size_t slice, size_t first, Dots (&dots)[width][tiles]) {
+template <size_t count, class Source, class Dots, size_t width, size_t height>
+[[gnu::always_inline]] inline void add_quads(const Source& source, const Batch<Dots, width, height>& batch,
+                                             size_t slice, size_t first, Dots (&dots)[width][height]) {
   unrolled<count>([&](size_t i) {
-    Operands<Dots, tiles> operands;
+    Operands<Dots, height> operands;
     source.read(slice, first + i, operands);
     for_each_sum<width, Dots::steps>([&](size_t v, size_t step) {
       const I32 values =
           broadcast<I32>(load<std::int32_t>(batch.input(v).values + Dots::input_offset(first + i, step)));
-      unrolled<tiles>([&](size_t t) { dots[v][t].add(operands[step % Dots::operands][t], values, i, step); });
+      unrolled<height>(
+          [&](size_t t) { dots[v][t].add(operands[step % Dots::operands][t], values, i, step); });
     });
   });
 }
 
 /// Adds a pass's products with `width` vectors to their sums.
-template <class Dots, Scaling scaling, size_t width, class Source, size_t tiles>
+template <class Dots, Scaling scaling, size_t width, class Source, size_t height>
 [[gnu::always_inline]] inline void accumulate(const Pass& pass, const Source& source,
-                                              const Terms<tiles>& terms, size_t first_vector,
-                                              Prefetcher<tiles>& prefetcher) {
+                                              const Terms<height>& terms, size_t first_vector,
+                                              Prefetcher<height>& prefetcher) {
   constexpr size_t groups = slice_groups(scaling);
-  const auto each = [](const auto& visit) { for_each_sum<width, tiles>(visit); };
-  Batch<Dots, width, tiles> batch(pass, first_vector);
+  const auto each = [](const auto& visit) { for_each_sum<width, height>(visit); };
+  Batch<Dots, width, height> batch(pass, first_vector);
   const size_t end = end_slice(pass);
   for (size_t slice = first_slice(pass); slice < end;) {
     // The sums stay in registers for as long as the input's step is the same, or need not be.
@@ -128,8 +129,8 @@ template <class Dots, Scaling scaling, size_t width, class Source, size_t tiles>
     const auto offset_of = [&](size_t v, size_t g) {
       return broadcast<I32>(batch.input(v, scaling == Scaling::by_row ? run_start : batch.offset).offsets[g]);
     };
-    Dots dots[width][tiles];
-    F32 scaled[width][tiles]{};
+    Dots dots[width][height];
+    F32 scaled[width][height]{};
     if constexpr (scaling == Scaling::by_row)
       each([&](size_t v, size_t t) { dots[v][t].start(offset_of(v, 0)); });
     do {
@@ -150,37 +151,37 @@ template <class Dots, Scaling scaling, size_t width, class Source, size_t tiles>
     } while (++slice < run_end);
     each([&](size_t v, size_t t) {
       if constexpr (scaling == Scaling::by_row) scaled[v][t] = to_float(dots[v][t].total(offset_of(v, 0)));
-      F32& sum = batch.sums[v * tiles + t];
+      F32& sum = batch.sums[v * height + t];
       sum = scaling == Scaling::by_slice ? sum + scaled[v][t]
                                          : fma(scaled[v][t], splat(batch.input(v, run_start).step), sum);
     });
   }
   if constexpr (scaling != Scaling::by_row) {
-    if (terms.has_minimum) add_minimums<groups>(pass, terms, Batch<Dots, width, tiles>(pass, first_vector));
+    if (terms.has_minimum) add_minimums<groups>(pass, terms, Batch<Dots, width, height>(pass, first_vector));
   }
 }
 
 template <class Dots, Scaling scaling, class Source>
 [[gnu::flatten]] void multiply_lone(const Pass& pass) {
-  const Terms<lone_tiles> terms(pass);
-  Prefetcher<lone_tiles> prefetcher(pass.ahead, end_slice(pass) - first_slice(pass));
+  const Terms<lone_height> terms(pass);
+  Prefetcher<lone_height> prefetcher(pass.ahead, end_slice(pass) - first_slice(pass));
   accumulate<Dots, scaling, 1>(pass, Source(pass), terms, 0, prefetcher);
 }
 
 template <class Dots, Scaling scaling, size_t width>
-[[gnu::noinline, gnu::flatten]] void multiply_panel(const Pass& pass, const Terms<pair_tiles>& terms,
-                                                    size_t first_vector, Prefetcher<pair_tiles>& shared) {
-  Prefetcher<pair_tiles> prefetcher = shared;
+[[gnu::noinline, gnu::flatten]] void multiply_panel(const Pass& pass, const Terms<tile_height>& terms,
+                                                    size_t first_vector, Prefetcher<tile_height>& shared) {
+  Prefetcher<tile_height> prefetcher = shared;
   accumulate<Dots, scaling, width>(pass, Panel<Dots>(pass), terms, first_vector, prefetcher);
   shared = prefetcher;
 }
 
 template <class Dots, Scaling scaling>
 void multiply_batch(const Pass& pass) {
-  const Terms<pair_tiles> terms(pass);
+  const Terms<tile_height> terms(pass);
   Panel<Dots>(pass).fill(pass);
   const size_t slices = end_slice(pass) - first_slice(pass);
-  Prefetcher<pair_tiles> prefetcher(pass.ahead, slices * divide_up(pass.vectors, Dots::widest));
+  Prefetcher<tile_height> prefetcher(pass.ahead, slices * divide_up(pass.vectors, Dots::widest));
   for_each_width<2, Dots::widest>(pass.vectors, [&](auto width, size_t first) {
     multiply_panel<Dots, scaling, width>(pass, terms, first, prefetcher);
   });
@@ -190,12 +191,12 @@ template <class Dots, Scaling scaling>
 Method method_of(const TileFormat& format, bool packed) {
   const auto with = []<class Source>(std::type_identity<Source>) {
     return Method{quantize<Dots>, sizeof(InputSlice<Dots>), multiply_batch<Dots, scaling>,
-                  multiply_lone<Dots, scaling, Source>, lone_tiles};
+                  multiply_lone<Dots, scaling, Source>, lone_height / tile_height};
   };
   if constexpr (scaling == Scaling::by_row) {
-    return with(std::type_identity<LevelReader<Dots, lone_tiles, PlannedCodes<Planes::bytes>, false>>{});
+    return with(std::type_identity<LevelReader<Dots, lone_height, PlannedCodes<Planes::bytes>, false>>{});
   } else {
-    return with_level_reader<Dots, lone_tiles>(format, packed, with);
+    return with_level_reader<Dots, lone_height>(format, packed, with);
   }
 }
 

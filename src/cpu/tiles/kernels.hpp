@@ -8,19 +8,18 @@
 
 namespace llmcore::cpu {
 
-/// Tiles come in pairs, whose strips alternate in a prepared matrix. A batch meets one pair at a time. A lone
-/// vector may meet two distant ones, which share the work of following the strip.
-inline constexpr std::size_t pair_tiles = 2;
-inline constexpr std::size_t most_pass_tiles = 2 * pair_tiles;
+/// A batch meets one tile at a time. A lone vector may meet two distant ones, which share the work of
+/// following the strip.
+inline constexpr std::size_t most_pass_tiles = 2;
 
-/// The memory to start loading during a pass: for each pair, `bytes` from `first + pair * spacing`.
+/// The memory to start loading during a pass: for each tile, `bytes` from `first + tile * spacing`.
 struct Ahead {
   std::uintptr_t first = 0;  ///< It may lie past the end of the matrix.
   std::size_t spacing = 0;
   std::size_t bytes = 0;
 };
 
-/// One strip of a few tiles, and the vectors that meet it.
+/// One strip of a tile or two, and the vectors that meet it.
 struct Pass {
   const TileFormat* format = nullptr;
   const Strip* strip = nullptr;
@@ -32,14 +31,14 @@ struct Pass {
   const std::byte* const* inputs = nullptr;
   std::size_t input_offset = 0;
   std::size_t vectors = 0;
-  /// [vector][tile][row]. A pass adds to them.
+  /// [vector][row]. A pass adds to them.
   float* sums = nullptr;
   Ahead ahead{};
   std::byte* scratch = nullptr;
 };
 
-/// The size of a pass's scratch, in vectors.
-inline constexpr std::size_t pass_scratch_vectors = most_pass_tiles * strip_columns;
+/// The size of a pass's scratch, in words.
+inline constexpr std::size_t pass_scratch_words = most_pass_tiles * strip_columns;
 
 /// The kernels for a format at one precision. A sum has the same bits from both that multiply.
 struct Method {
@@ -50,7 +49,7 @@ struct Method {
   std::size_t input_slice_bytes = 0;
   void (*multiply_batch)(const Pass& pass) = nullptr;
   void (*multiply_lone)(const Pass& pass) = nullptr;
-  std::size_t lone_tiles = pair_tiles;
+  std::size_t lone_tiles = 1;
 };
 
 /// Products with inputs of 8 bits (`fast`) or 16 (`high`), for a format that has levels.
@@ -82,7 +81,7 @@ struct WordKernels {
   /// Each word takes the next of `moves`, which read `from`.
   void (*assemble)(const AssembledWord* recipes, std::size_t count, const Bits* moves, const std::byte* from,
                    std::byte* words);
-  /// For each of `count` vectors, writes one pair's sums times `factors`, and sets them to zero.
+  /// For each of `count` vectors, writes one tile's sums times `factors`, and sets them to zero.
   void (*take_sums)(float* sums, std::size_t sums_stride, const float* factors, std::size_t count,
                     float* output, std::size_t output_stride);
 };

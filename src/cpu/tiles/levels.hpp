@@ -10,23 +10,22 @@
 
 namespace llmcore::cpu::LLMCORE_ISA {
 
-template <class Dots, std::size_t tiles>
-using Operands = U8[Dots::operands][tiles];
+template <class Dots, std::size_t height>
+using Operands = U8[Dots::operands][height];
 
-template <class Dots, std::size_t tiles, class Codes, bool has_table>
+template <class Dots, std::size_t height, class Codes, bool has_table>
 class LevelReader {
  public:
   explicit LevelReader(const Pass& pass)
       : codes_(pass),
         table_(has_table ? broadcast_16_bytes(pass.format->levels.table)
-                         : broadcast<U8>(pass.format->levels.flip)) {
-    unrolled<tiles>([&](std::size_t t) { words_[t] = pass.words[t]; });
-  }
+                         : broadcast<U8>(pass.format->levels.flip)),
+        words_{pass.words[0], pass.words[most_pass_tiles - 1]} {}
 
-  void read(std::size_t slice, std::size_t quad, Operands<Dots, tiles>& operands) const {
-    U32 codes[tiles];
+  void read(std::size_t slice, std::size_t quad, Operands<Dots, height>& operands) const {
+    U32 codes[height];
     codes_.read(slice, quad, words_, codes);
-    unrolled<tiles>([&](std::size_t t) {
+    unrolled<height>([&](std::size_t t) {
       const U8 levels = has_table          ? lookup(table_, U8(codes[t]))
                         : Codes::are_bytes ? U8(codes[t]) ^ table_
                                            : U8(codes[t]);
@@ -37,15 +36,15 @@ class LevelReader {
  private:
   Codes codes_;
   U8 table_;  ///< Or the flip.
-  const std::byte* words_[tiles];
+  const std::byte* words_[most_pass_tiles];
 };
 
 /// Returns `use(std::type_identity<Reader>{})` for the reader of a format's levels. Following the strip
 /// always works. Knowing where packed codes lie is a third faster, and is compiled for the usual widths.
-template <class Dots, std::size_t tiles, class Use>
+template <class Dots, std::size_t height, class Use>
 auto with_level_reader(const TileFormat& format, bool packed, const Use& use) {
   const auto with = [&]<class Codes, bool has_table = false>() {
-    return use(std::type_identity<LevelReader<Dots, tiles, Codes, has_table>>{});
+    return use(std::type_identity<LevelReader<Dots, height, Codes, has_table>>{});
   };
   const auto is = [&](std::uint32_t low, std::uint32_t high) {
     return packed && format.low_bits == low && format.high_bits == high;
@@ -69,14 +68,14 @@ auto with_level_reader(const TileFormat& format, bool packed, const Use& use) {
                                : with.template operator()<PlannedCodes<Planes::two>>();
 }
 
-/// A pair's levels as the dot products take them, in a pass's scratch.
+/// A tile's levels as the dot products take them, in a pass's scratch.
 template <class Dots>
 class Panel {
  public:
   explicit Panel(const Pass& pass) : slices_(reinterpret_cast<Slice*>(pass.scratch)) {}
 
   [[gnu::noinline, gnu::flatten]] void fill(const Pass& pass) const {
-    with_level_reader<Dots, pair_tiles>(
+    with_level_reader<Dots, tile_height>(
         *pass.format, pass.strip->is_packed, [&]<class Reader>(std::type_identity<Reader>) {
           const Reader reader(pass);
           Slice* const slices = slices_;
@@ -89,15 +88,15 @@ class Panel {
         });
   }
 
-  void read(std::size_t slice, std::size_t quad, Operands<Dots, pair_tiles>& operands) const {
+  void read(std::size_t slice, std::size_t quad, Operands<Dots, tile_height>& operands) const {
     copy(slices_[slice][quad], operands);
   }
 
  private:
-  using Slice = Operands<Dots, pair_tiles>[slice_quads];
+  using Slice = Operands<Dots, tile_height>[slice_quads];
 
-  static void copy(const Operands<Dots, pair_tiles>& from, Operands<Dots, pair_tiles>& to) {
-    for_each_sum<Dots::operands, pair_tiles>([&](std::size_t i, std::size_t t) { to[i][t] = from[i][t]; });
+  static void copy(const Operands<Dots, tile_height>& from, Operands<Dots, tile_height>& to) {
+    for_each_sum<Dots::operands, tile_height>([&](std::size_t i, std::size_t t) { to[i][t] = from[i][t]; });
   }
 
   Slice* slices_;

@@ -10,7 +10,7 @@
 namespace llmcore::cpu {
 namespace {
 
-constexpr std::size_t most_pair_rows = pair_tiles * cache_line / sizeof(float);
+constexpr std::size_t most_tile_rows = tile_height * cache_line / sizeof(float);
 
 Method method_for(const Weights& weights, Precision precision) {
   const TileFormat& format = weights.plan().rows().tiles();
@@ -73,19 +73,18 @@ bool Multiplier::quantizes_like(const Multiplier& other) const {
 }
 
 std::size_t Multiplier::sums_scratch_bytes(std::size_t rows, std::size_t vectors) const {
-  const std::size_t tiles = divide_up(rows, tile_rows_) + 2 * pair_tiles;
-  const std::size_t vector_count =
-      pass_scratch_vectors + std::max(most_pass_tiles, vectors * pair_tiles) + vectors * tiles;
-  return 2 * weights_.load_scratch_bytes() + round_up(vector_count * tile_rows_ * sizeof(float), cache_line);
+  const std::size_t tiles = divide_up(rows, tile_rows_) + 1;
+  const std::size_t words = pass_scratch_words + std::max(most_pass_tiles, vectors) + vectors * tiles;
+  return most_pass_tiles * weights_.load_scratch_bytes() +
+         round_up(words * tile_rows_ * sizeof(float), cache_line);
 }
 
 Vectors<float> Multiplier::sums(Range rows, std::span<const std::byte* const> inputs,
                                 std::byte* scratch) const {
   const TilePlan& plan = weights_.plan();
-  const std::size_t pair_rows = pair_tiles * tile_rows_;
-  const Range pairs{rows.begin / pair_rows, divide_up(rows.end, pair_rows)};
+  const Range tiles{rows.begin / tile_rows_, divide_up(rows.end, tile_rows_)};
   const bool lone = inputs.size() == 1;
-  const std::size_t pass_pairs = lone ? method_.lone_tiles / pair_tiles : 1;
+  const std::size_t pass_tiles = lone ? method_.lone_tiles : 1;
   const auto multiply = lone ? method_.multiply_lone : method_.multiply_batch;
   const auto take_sums = kernels<WordKernels>(plan.isa()).take_sums;
   const std::size_t load_bytes = weights_.load_scratch_bytes();
@@ -93,41 +92,38 @@ Vectors<float> Multiplier::sums(Range rows, std::span<const std::byte* const> in
   Pass pass{.format = &format_.tiles(),
             .inputs = inputs.data(),
             .vectors = inputs.size(),
-            .scratch = scratch + 2 * load_bytes};
-  pass.sums = reinterpret_cast<float*>(pass.scratch) + pass_scratch_vectors * tile_rows_;
-  const std::size_t sums_stride = pass_pairs * pair_rows;
-  const Vectors<float> output{pass.sums + inputs.size() * sums_stride, pairs.size() * pair_rows};
+            .scratch = scratch + most_pass_tiles * load_bytes};
+  pass.sums = reinterpret_cast<float*>(pass.scratch) + pass_scratch_words * tile_rows_;
+  const std::size_t sums_stride = pass_tiles * tile_rows_;
+  const Vectors<float> output{pass.sums + inputs.size() * sums_stride, tiles.size() * tile_rows_};
   std::fill(pass.sums, output.data, 0.0f);
 
-  // Two pairs come from the two halves of the rows, so that each half is read as one stream. If the second
+  // Two tiles come from the two halves of the rows, so that each half is read as one stream. If the second
   // half is the shorter, the first stands in for it at the end.
-  const std::size_t run = divide_up(pairs.size(), pass_pairs);
-  for (std::size_t pair = pairs.begin; pair < pairs.begin + run; ++pair) {
-    const std::size_t real_pairs = pair + run < pairs.end ? 2 : 1;
+  const std::size_t run = divide_up(tiles.size(), pass_tiles);
+  for (std::size_t tile = tiles.begin; tile < tiles.begin + run; ++tile) {
+    const std::size_t real_tiles = tile + run < tiles.end ? 2 : 1;
     for (std::size_t strip = padded_.begin / strip_columns; strip * strip_columns < padded_.end; ++strip) {
       const std::size_t start = strip * strip_columns;
       pass.strip = &plan.strip(strip);
       pass.begin = std::max(start, padded_.begin) - start;
       pass.end = std::min(strip_columns, padded_.end - start);
       pass.input_offset = ((start + pass.begin) / slice_columns - slices_.begin) * method_.input_slice_bytes;
-      pass.ahead = weights_.ahead(pair, run, strip);
-      weights_.find_words(pair, strip, scratch, pass.words);
-      if (real_pairs == 2) {
-        weights_.find_words(pair + run, strip, scratch + load_bytes, pass.words + pair_tiles);
-      } else {
-        for (std::size_t i = 0; i < pair_tiles; ++i) pass.words[pair_tiles + i] = pass.words[i];
-      }
+      pass.ahead = weights_.ahead(tile, pass_tiles > 1 ? run : 0, strip);
+      pass.words[0] = weights_.words(tile, strip, scratch);
+      pass.words[1] =
+          real_tiles == 2 ? weights_.words(tile + run, strip, scratch + load_bytes) : pass.words[0];
       multiply(pass);
     }
-    for (std::size_t i = 0; i < real_pairs; ++i) {
-      float factors[most_pair_rows];
-      const std::size_t first_row = (pair + i * run) * pair_rows;
-      weights_.row_factors({first_row, first_row + pair_rows}, factors);
-      take_sums(pass.sums + i * pair_rows, sums_stride, factors, inputs.size(),
-                output.data + (first_row - pairs.begin * pair_rows), output.stride);
+    for (std::size_t i = 0; i < real_tiles; ++i) {
+      float factors[most_tile_rows];
+      const std::size_t first_row = (tile + i * run) * tile_rows_;
+      weights_.row_factors({first_row, first_row + tile_rows_}, factors);
+      take_sums(pass.sums + i * tile_rows_, sums_stride, factors, inputs.size(),
+                output.data + (first_row - tiles.begin * tile_rows_), output.stride);
     }
   }
-  return {output.data + rows.begin % pair_rows, output.stride};
+  return {output.data + rows.begin % tile_rows_, output.stride};
 }
 
 }  // namespace llmcore::cpu

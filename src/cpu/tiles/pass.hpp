@@ -13,13 +13,13 @@ namespace llmcore::cpu::LLMCORE_ISA {
 
 inline constexpr bool has_32_registers = this_isa == Isa::avx512 || this_isa == Isa::neon;
 
-inline constexpr std::size_t lone_tiles = has_32_registers ? most_pass_tiles : pair_tiles;
+inline constexpr std::size_t lone_height = tile_height * (has_32_registers ? most_pass_tiles : 1);
 
 inline std::size_t first_slice(const Pass& pass) { return pass.begin / slice_columns; }
 inline std::size_t end_slice(const Pass& pass) { return divide_up(pass.end, slice_columns); }
 
 /// Loads what lies ahead in equal turns, so that memory works all the while that the arithmetic does.
-template <std::size_t tiles>
+template <std::size_t height>
 class Prefetcher {
  public:
   Prefetcher(const Ahead& ahead, std::size_t turns)
@@ -28,8 +28,7 @@ class Prefetcher {
   [[gnu::always_inline]] void take_turn() {
     for (std::size_t at = next_; at < next_ + step_; at += cache_line) {
 #pragma GCC unroll 4
-      for (std::size_t pair = 0; pair < tiles / pair_tiles; ++pair)
-        prefetch(nullptr, 1, at + pair * spacing_);
+      for (std::size_t t = 0; t < height / tile_height; ++t) prefetch(nullptr, 1, at + t * spacing_);
     }
     next_ += step_;
   }
@@ -40,10 +39,10 @@ class Prefetcher {
   std::size_t step_;
 };
 
-/// Calls `visit(v, tile)`, unrolled, for each register of sums.
-template <std::size_t width, std::size_t tiles, class Visit>
+/// Calls `visit(v, h)`, unrolled, for each register of sums.
+template <std::size_t width, std::size_t height, class Visit>
 [[gnu::always_inline]] inline void for_each_sum(const Visit& visit) {
-  unrolled<width * tiles>([&](std::size_t i) { visit(i / tiles, i % tiles); });
+  unrolled<width * height>([&](std::size_t i) { visit(i / height, i % height); });
 }
 
 template <std::size_t narrowest, std::size_t widest, class Visit>

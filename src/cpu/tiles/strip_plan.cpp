@@ -63,17 +63,17 @@ class StripPlanner {
  public:
   /// In place, assembled words follow those of the windows, so all of these must be known.
   StripPlanner(const BlockLayout& layout, const TileFormat& format, Placement placement,
-               std::size_t vector_bytes, std::vector<std::uint32_t> windows = {})
+               std::size_t word_bytes, std::vector<std::uint32_t> windows = {})
       : layout_(layout),
         format_(format),
         packs_(placement == Placement::prepared),
-        vector_bytes_(static_cast<std::uint32_t>(vector_bytes)),
+        word_bytes_(static_cast<std::uint32_t>(word_bytes)),
         first_word_(4 * static_cast<std::uint32_t>(windows.size())),
         plan_{.windows = std::move(windows)} {}
 
   StripPlan plan(std::size_t first, std::size_t slices) && {
-    // In place, a window that starts at a block's scale often holds codes too, but not the other way round.
-    if (!packs_) plan_groups(first, slices);
+    // Scales are read first, and memory is fastest in order.
+    plan_groups(first, slices);
     for (std::size_t slice = 0; slice < slices; ++slice) {
       for (std::size_t plane = 0; plane < (format_.high_bits > 0 ? 2 : 1); ++plane) {
         for (std::size_t quad = slice * slice_quads; quad < (slice + 1) * slice_quads; ++quad)
@@ -82,7 +82,6 @@ class StripPlanner {
       }
     }
     plan_.strip.is_packed = packs_ && !shares_quads_;
-    if (packs_) plan_groups(first, slices);
     for (std::size_t i = 0; i < word_moves_.size(); ++i) {
       plan_.words[i].moves = static_cast<std::uint32_t>(word_moves_[i].size());
       plan_.moves.insert(plan_.moves.end(), word_moves_[i].begin(), word_moves_[i].end());
@@ -230,7 +229,7 @@ class StripPlanner {
         static_cast<std::uint32_t>(std::find_if(windows.begin(), windows.end(), holds) - windows.begin());
     if (index == windows.size()) windows.push_back(first_byte);
     const std::uint32_t word = (first_byte - windows[index]) / 4;
-    return {(4 * index + word) * vector_bytes_, windows[index] + 4 * word};
+    return {(4 * index + word) * word_bytes_, windows[index] + 4 * word};
   }
 
   std::vector<Bits> moves_of(const BitFields& fields, std::optional<StoredWord> common = std::nullopt) {
@@ -250,7 +249,7 @@ class StripPlanner {
   }
 
   std::uint32_t offset_of(const OpenWord& word) const {
-    return (first_word_ + static_cast<std::uint32_t>(word.index)) * vector_bytes_;
+    return (first_word_ + static_cast<std::uint32_t>(word.index)) * word_bytes_;
   }
 
   void fill(OpenWord& word, std::span<const Bits> moves, int distance, std::uint32_t width) {
@@ -262,7 +261,7 @@ class StripPlanner {
   const TileFormat& format_;
   bool packs_;
   bool shares_quads_ = false;
-  std::uint32_t vector_bytes_;
+  std::uint32_t word_bytes_;
   std::uint32_t first_word_;
   StripPlan plan_;
   std::vector<std::vector<Bits>> word_moves_;
@@ -276,20 +275,20 @@ class StripPlanner {
 }  // namespace
 
 StripPlan plan_strip(const BlockLayout& layout, const TileFormat& format, std::size_t first,
-                     std::size_t slices, Placement placement, std::size_t vector_bytes) {
-  StripPlan plan = StripPlanner(layout, format, placement, vector_bytes).plan(first, slices);
+                     std::size_t slices, Placement placement, std::size_t word_bytes) {
+  StripPlan plan = StripPlanner(layout, format, placement, word_bytes).plan(first, slices);
   if (placement == Placement::prepared || plan.words.empty()) return plan;
-  return StripPlanner(layout, format, placement, vector_bytes, std::move(plan.windows)).plan(first, slices);
+  return StripPlanner(layout, format, placement, word_bytes, std::move(plan.windows)).plan(first, slices);
 }
 
 StripPlan plan_plain_strip(std::size_t number_bytes, std::size_t slices, Placement placement,
-                           std::size_t vector_bytes) {
+                           std::size_t word_bytes) {
   StripPlan plan;
   for (std::uint32_t word = 0; word < slices * slice_columns * number_bytes / 4; ++word) {
     if (word % 4 == 0) plan.windows.push_back(4 * word);
     if (placement == Placement::in_place) continue;
     plan.words.push_back({.moves = 1});
-    plan.moves.push_back({.offset = word * static_cast<std::uint32_t>(vector_bytes), .mask = ones(32)});
+    plan.moves.push_back({.offset = word * static_cast<std::uint32_t>(word_bytes), .mask = ones(32)});
   }
   return plan;
 }

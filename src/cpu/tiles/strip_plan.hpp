@@ -25,10 +25,10 @@ struct StripPlan {
 /// Plans a strip of `slices` slices that starts at padded column `first` of a row. The layout need not have
 /// a scale.
 StripPlan plan_strip(const BlockLayout& layout, const TileFormat& format, std::size_t first,
-                     std::size_t slices, Placement placement, std::size_t vector_bytes);
+                     std::size_t slices, Placement placement, std::size_t word_bytes);
 
 /// The same for plain numbers of two or four bytes.
 StripPlan plan_plain_strip(std::size_t number_bytes, std::size_t slices, Placement placement,
-                           std::size_t vector_bytes);
+                           std::size_t word_bytes);
 
 }  // namespace llmcore::cpu

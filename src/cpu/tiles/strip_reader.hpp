@@ -11,6 +11,14 @@ using ShiftCount = decltype(shift_count(0));
 
 inline constexpr std::uint32_t each_byte = 0x01010101;
 
+inline constexpr std::size_t word_bytes = tile_height * vector_bytes;
+
+/// Vector `h` of the words at `offset`, counting on from one tile into the next.
+[[gnu::always_inline]] inline U32 load_word(const std::byte* const* words, std::size_t h,
+                                            std::size_t offset) {
+  return load<U32>(words[h / tile_height] + offset + h % tile_height * vector_bytes);
+}
+
 class BitsReader {
  public:
   explicit BitsReader(const Bits& bits)
@@ -19,8 +27,8 @@ class BitsReader {
         left_(shift_count(bits.left)),
         mask_(broadcast<U32>(bits.mask)) {}
 
-  U32 operator()(const std::byte* words) const {
-    return load<U32>(words + offset_) >> right_ << left_ & mask_;
+  U32 operator()(const std::byte* const* words, std::size_t h) const {
+    return load_word(words, h, offset_) >> right_ << left_ & mask_;
   }
 
  private:
@@ -36,8 +44,8 @@ inline Planes planes_of(const TileFormat& format) {
   return format.low_bits == 8 ? Planes::bytes : format.high_bits == 0 ? Planes::one : Planes::two;
 }
 
-// A reader of codes gives the same quad of each tile, a byte for each code. The quad is counted within its
-// slice, and known to the compiler.
+// A reader of codes gives the same quad of each vector of rows, a byte for each code. The quad is counted
+// within its slice, and known to the compiler.
 
 /// Follows the strip.
 template <Planes planes>
@@ -51,21 +59,21 @@ class PlannedCodes {
         high_mask_(broadcast<U32>(((1u << pass.format->high_bits) - 1) * each_byte << pass.format->low_bits)),
         low_bits_(shift_count(pass.format->low_bits)) {}
 
-  template <std::size_t tiles>
+  template <std::size_t height>
   [[gnu::always_inline]] void read(std::size_t slice, std::size_t quad, const std::byte* const* words,
-                                   U32 (&codes)[tiles]) const {
+                                   U32 (&codes)[height]) const {
     const QuadPlace& low = strip_.low[slice * slice_quads + quad];
-    unrolled<tiles>([&](std::size_t t) { codes[t] = load<U32>(words[t] + low.offset); });
+    unrolled<height>([&](std::size_t t) { codes[t] = load_word(words, t, low.offset); });
     if constexpr (planes != Planes::bytes) {
       const ShiftCount shift = shift_count(low.shift);
-      unrolled<tiles>([&](std::size_t t) { codes[t] = codes[t] >> shift & low_mask_; });
+      unrolled<height>([&](std::size_t t) { codes[t] = codes[t] >> shift & low_mask_; });
     }
     if constexpr (planes == Planes::two) {
       const QuadPlace& high = strip_.high[slice * slice_quads + quad];
       const ShiftCount from = shift_count(high.shift);
-      unrolled<tiles>([&](std::size_t t) {
+      unrolled<height>([&](std::size_t t) {
         codes[t] =
-            or_masked(codes[t], move_bits(load<U32>(words[t] + high.offset), from, low_bits_), high_mask_);
+            or_masked(codes[t], move_bits(load_word(words, t, high.offset), from, low_bits_), high_mask_);
       });
     }
   }
@@ -82,18 +90,18 @@ class PackedCodes {
  public:
   static constexpr bool are_bytes = false;
 
-  explicit PackedCodes(const Pass& /*pass*/) {}
+  explicit PackedCodes(const Pass& pass) : start_(pass.strip->low[0].offset) {}
 
-  template <std::size_t tiles>
+  template <std::size_t height>
   [[gnu::always_inline]] void read(std::size_t slice, std::size_t quad, const std::byte* const* words,
-                                   U32 (&codes)[tiles]) const {
-    unrolled<tiles>([&](std::size_t t) {
-      const std::byte* low = words[t] + slice * (low_bits + high_bits) * vector_bytes;
+                                   U32 (&codes)[height]) const {
+    unrolled<height>([&](std::size_t t) {
+      const std::byte* low = words[t / tile_height] + start_ + slice * (low_bits + high_bits) * word_bytes +
+                             t % tile_height * vector_bytes;
       codes[t] = moved(low, quad * low_bits, 0) & ((1u << low_bits) - 1) * each_byte;
       if constexpr (high_bits > 0) {
         const U32 mask = broadcast<U32>(((1u << high_bits) - 1) * each_byte << low_bits);
-        codes[t] =
-            or_masked(codes[t], moved(low + low_bits * vector_bytes, quad * high_bits, low_bits), mask);
+        codes[t] = or_masked(codes[t], moved(low + low_bits * word_bytes, quad * high_bits, low_bits), mask);
       }
     });
   }
@@ -101,9 +109,11 @@ class PackedCodes {
  private:
   /// The word of a plane that has bit number `bit` of each column, shifted to bring that to `position`.
   static U32 moved(const std::byte* plane, std::size_t bit, std::size_t position) {
-    const U32 word = load<U32>(plane + bit / 8 * vector_bytes);
+    const U32 word = load<U32>(plane + bit / 8 * word_bytes);
     return bit % 8 >= position ? word >> (bit % 8 - position) : word << (position - bit % 8);
   }
+
+  std::size_t start_;
 };
 
 [[gnu::noinline]] inline F32 look_up_each(const float* table, U32 bits) {
@@ -143,28 +153,27 @@ template <class Use>
   use([&](U32 bits) { return F32(bits << shift); });
 }
 
-/// Writes a number of each tile, as `convert` gives it.
-template <std::size_t tiles, class Convert>
+/// Writes a number of each vector of rows, as `convert` gives it.
+template <std::size_t height, class Convert>
 [[gnu::always_inline]] inline void read_number(const NumberPlace& place, const std::byte* const* words,
-                                               const Convert& convert, F32 (&values)[tiles]) {
-  U32 bits[tiles];
+                                               const Convert& convert, F32 (&values)[height]) {
+  U32 bits[height];
   const ShiftCount right = shift_count(place.first.right);
-  unrolled<tiles>(
-      [&](std::size_t t) { bits[t] = load<U32>(words[t] + place.first.offset) >> right & place.first.mask; });
+  unrolled<height>(
+      [&](std::size_t t) { bits[t] = load_word(words, t, place.first.offset) >> right & place.first.mask; });
   if (place.second.mask != 0) [[unlikely]] {
     const BitsReader second(place.second);
-    unrolled<tiles>([&](std::size_t t) { bits[t] |= second(words[t]); });
+    unrolled<height>([&](std::size_t t) { bits[t] |= second(words, t); });
   }
-  unrolled<tiles>([&](std::size_t t) { values[t] = convert(bits[t]); });
+  unrolled<height>([&](std::size_t t) { values[t] = convert(bits[t]); });
 }
 
 /// Writes the scale or the minimum of the first `groups` groups, without its factor.
-template <std::size_t tiles>
+template <std::size_t height>
 [[gnu::noinline, gnu::flatten]] void read_terms(const TermType& type, const TermPlace* places,
                                                 std::size_t groups, const std::byte* const* all_words,
-                                                F32 (*__restrict terms)[tiles]) {
-  const std::byte* words[tiles];
-  unrolled<tiles>([&](std::size_t t) { words[t] = all_words[t]; });
+                                                F32 (*__restrict terms)[height]) {
+  const std::byte* const words[] = {all_words[0], all_words[most_pass_tiles - 1]};
   const bool has_block = type.block.kind != NumberType::Kind::absent;
   if (!has_block || type.group.kind == NumberType::Kind::absent) {
     const NumberPlace TermPlace::*number = has_block ? &TermPlace::block : &TermPlace::group;
@@ -173,25 +182,25 @@ template <std::size_t tiles>
     });
   }
   for (std::size_t g = 0; g < groups;) {
-    F32 block[tiles];
+    F32 block[height];
     with_conversion(type.block,
                     [&](const auto& convert) { read_number(places[g].block, words, convert, block); });
     const std::size_t end = min<std::size_t>(groups, g + places[g].block_groups);
     with_conversion(type.group, [&](const auto& convert) {
       for (; g < end; ++g) {
-        F32 group[tiles];
+        F32 group[height];
         read_number(places[g].group, words, convert, group);
-        unrolled<tiles>([&](std::size_t t) { terms[g][t] = block[t] * group[t]; });
+        unrolled<height>([&](std::size_t t) { terms[g][t] = block[t] * group[t]; });
       }
     });
   }
 }
 
-/// The scales and, if the format has any, the minimums of a pass, as [group][tile].
-template <std::size_t tiles>
+/// The scales and, if the format has any, the minimums of a pass, as [group][vector of rows].
+template <std::size_t height>
 struct GroupTerms {
-  F32 scales[most_strip_groups][tiles];
-  F32 minimums[most_strip_groups][tiles];
+  F32 scales[most_strip_groups][height];
+  F32 minimums[most_strip_groups][height];
 
   /// Reads those of the first `slices` slices, and returns their number.
   std::size_t read(const Pass& pass, std::size_t slices) {

@@ -2,8 +2,8 @@
 
 // The form in which the CPU multiplies every matrix.
 //
-// A *tile* is as many rows as a vector has 32-bit lanes. It is held as *words*: vectors with four bytes of
-// each row. So no kernel adds across lanes, and one instruction scales all of a tile's rows.
+// A *tile* is as many rows as two vectors have 32-bit lanes. It is held as *words*, each of which has four
+// bytes of every row. So no kernel adds across lanes, and one instruction scales many rows.
 //
 //              columns ─▶
 //              quad    quad          quad
@@ -21,6 +21,8 @@
 
 namespace llmcore::cpu {
 
+/// In vectors, like every height here.
+inline constexpr std::size_t tile_height = 2;
 inline constexpr std::size_t quad_columns = 4;
 inline constexpr std::size_t slice_columns = 32;
 inline constexpr std::size_t strip_columns = 256;
@@ -63,8 +65,9 @@ struct Strip {
   QuadPlace high[strip_columns / quad_columns]{};
   TermPlace scales[most_strip_groups]{};
   TermPlace minimums[most_strip_groups]{};
-  /// The codes come first, slice after slice and the low plane before the high one, and each byte is filled
-  /// from its lowest bit with consecutive quads. Kernels that know this need not read `low` and `high`.
+  /// The codes follow the scales, slice after slice and the low plane before the high one, and each byte is
+  /// filled from its lowest bit with consecutive quads. Kernels that know this need not read `low` and
+  /// `high`.
   bool is_packed = false;
 };
 

@@ -14,7 +14,7 @@ TilePlan::TilePlan(const Format& format, std::size_t columns, Placement placemen
       columns_(columns),
       placement_(placement),
       isa_(isa),
-      vector_bytes_(vector_bytes_of(isa)),
+      word_bytes_(tile_height * vector_bytes_of(isa)),
       kernels_(kernels<WordKernels>(isa)),
       rows_(format, isa),
       decoder_(format, isa),
@@ -28,12 +28,12 @@ TilePlan::TilePlan(const Format& format, std::size_t columns, Placement placemen
       period_ * strip_columns / block_columns * (layout ? layout->block_bytes : rows_.number_bytes());
   const auto add_plan = [&](std::size_t strip, std::size_t length) {
     plans_.push_back(layout ? plan_strip(*layout, rows_.tiles(), strip % period_ * strip_columns, length,
-                                         placement, vector_bytes_)
-                            : plan_plain_strip(rows_.number_bytes(), length, placement, vector_bytes_));
+                                         placement, word_bytes_)
+                            : plan_plain_strip(rows_.number_bytes(), length, placement, word_bytes_));
   };
   for (std::size_t strip = 0; strip < std::min(strips_ - 1, period_); ++strip) {
     add_plan(strip, strip_slices);
-    prepared_offsets_.push_back(prepared_offsets_.back() + plans_.back().words.size() * vector_bytes_);
+    prepared_offsets_.push_back(prepared_offsets_.back() + plans_.back().words.size() * word_bytes_);
   }
   add_plan(strips_ - 1, slices - (strips_ - 1) * strip_slices);
 
@@ -42,8 +42,8 @@ TilePlan::TilePlan(const Format& format, std::size_t columns, Placement placemen
     is_packed_ = is_packed_ && plan.strip.is_packed;
     reach_ = std::max(reach_, *std::max_element(plan.windows.begin(), plan.windows.end()) + window_bytes);
     windows = std::max(windows, plan.windows.size());
-    word_bytes_ = std::max(
-        word_bytes_, round_up((4 * plan.windows.size() + plan.words.size()) * vector_bytes_, cache_line));
+    loaded_bytes_ = std::max(
+        loaded_bytes_, round_up((4 * plan.windows.size() + plan.words.size()) * word_bytes_, cache_line));
   }
   for (std::uint32_t i = 0; i < windows; ++i) consecutive_windows_.push_back(i * window_bytes);
   staged_row_bytes_ =
@@ -56,7 +56,7 @@ const std::byte* TilePlan::load(const MatrixView& view, std::size_t tile, std::s
   transpose(view, tile, strip, ahead, scratch);
   if (!plan.words.empty()) {
     kernels_.assemble(plan.words.data(), plan.words.size(), plan.moves.data(), scratch,
-                      prepared ? prepared : scratch + 4 * plan.windows.size() * vector_bytes_);
+                      prepared ? prepared : scratch + 4 * plan.windows.size() * word_bytes_);
   }
   return prepared ? prepared : scratch;
 }
@@ -65,7 +65,7 @@ void TilePlan::transpose(const MatrixView& view, std::size_t tile, std::size_t s
                          std::byte* scratch) const {
   const std::vector<std::uint32_t>& windows = plan_of(strip).windows;
   const std::size_t first_row = tile * tile_rows();
-  const std::size_t rows = std::min(tile_rows(), view.rows - std::min(first_row, view.rows));
+  const std::size_t rows = std::min(tile_rows(), view.rows - first_row);
   const std::size_t start = first_row * row_bytes_ + period_of(strip) * period_stored_bytes_;
   // A window may reach into the next row, whose bytes then go unused, but not past the matrix.
   if (!rows_.convert() && rows == tile_rows() &&
@@ -73,7 +73,7 @@ void TilePlan::transpose(const MatrixView& view, std::size_t tile, std::size_t s
     return kernels_.load(view.bytes.data() + start, row_bytes_, windows.data(), windows.size(), ahead,
                          scratch);
 
-  std::byte* const staged = scratch + word_bytes_;
+  std::byte* const staged = scratch + loaded_bytes_;
   if (const RowFormat::Convert& convert = rows_.convert()) {
     const std::size_t first = strip * strip_columns;
     const std::size_t columns = std::min(strip_columns, columns_ - first);

@@ -25,7 +25,7 @@ class TilePlan {
   const RowFormat& rows() const { return rows_; }
   const Decoder& decoder() const { return decoder_; }
   Isa isa() const { return isa_; }
-  std::size_t tile_rows() const { return vector_bytes_ / 4; }
+  std::size_t tile_rows() const { return word_bytes_ / 4; }
   std::size_t strips() const { return strips_; }
   const Strip& strip(std::size_t index) const { return plan_of(index).strip; }
 
@@ -37,10 +37,10 @@ class TilePlan {
     return period_of(strip) * prepared_offsets_.back() +
            prepared_offsets_[strip - period_of(strip) * period_];
   }
-  std::size_t prepared_bytes(std::size_t strip) const { return plan_of(strip).words.size() * vector_bytes_; }
+  std::size_t prepared_bytes(std::size_t strip) const { return plan_of(strip).words.size() * word_bytes_; }
 
   /// For `load`. A multiple of the cache line.
-  std::size_t scratch_bytes() const { return word_bytes_ + tile_rows() * staged_row_bytes_; }
+  std::size_t scratch_bytes() const { return loaded_bytes_ + tile_rows() * staged_row_bytes_; }
 
   /// Makes a strip's words, and returns them. They go to `prepared` if this plan prepares, and else into
   /// `scratch`. It reads nothing outside the view.
@@ -59,7 +59,7 @@ class TilePlan {
   std::size_t columns_;
   Placement placement_;
   Isa isa_;
-  std::size_t vector_bytes_;
+  std::size_t word_bytes_;
   const WordKernels& kernels_;
   RowFormat rows_;
   Decoder decoder_;
@@ -75,7 +75,7 @@ class TilePlan {
   std::size_t period_stored_bytes_ = 0;
   /// How far into a period any window reaches.
   std::size_t reach_ = 0;
-  std::size_t word_bytes_ = 0;
+  std::size_t loaded_bytes_ = 0;
   std::size_t staged_row_bytes_ = 0;
   /// 0, 16, 32 and so on.
   std::vector<std::uint32_t> consecutive_windows_;

@@ -13,11 +13,10 @@ namespace llmcore::cpu {
 namespace {
 
 /// How far ahead a prepared matrix is loaded: about what memory delivers while one request is under way.
-constexpr std::size_t prefetch_distance = 8192;
+constexpr std::size_t prefetch_distance = 4096;
 
-std::size_t pairs_for(const TilePlan& plan, std::size_t rows) {
-  const std::size_t pair_rows = pair_tiles * plan.tile_rows();
-  return rows / pair_rows + (rows % pair_rows != 0);
+std::size_t tiles_for(const TilePlan& plan, std::size_t rows) {
+  return rows / plan.tile_rows() + (rows % plan.tile_rows() != 0);
 }
 
 std::size_t row_scale_bytes(const Format& format) {
@@ -31,8 +30,8 @@ Weights::Weights(std::shared_ptr<const compute::Device> device, const MatrixView
     : DeviceMatrix(std::move(device), view),
       plan_(std::move(plan)),
       stored_{view.format, view.rows, view.columns, view.bytes, factors()},
-      stored_pair_bytes_(pair_tiles * plan_->tile_rows() * view.format.row_bytes(view.columns)),
-      stored_strip_bytes_(divide_up(stored_pair_bytes_, plan_->strips())) {
+      stored_tile_bytes_(plan_->tile_rows() * view.format.row_bytes(view.columns)),
+      stored_strip_bytes_(divide_up(stored_tile_bytes_, plan_->strips())) {
   const RowScaledLayout* layout = view.format.row_scaled();
   if (!layout) return;
   row_scales_ = view.bytes.data() + layout->row_scales_offset(view.rows, view.columns);
@@ -49,69 +48,47 @@ Weights::Weights(std::shared_ptr<const compute::Device> device, const MatrixView
     memory_ = AlignedBytes(prepared_bytes(*plan_, view.format, view.rows));
     memory = memory_.data();
   }
-  prepared_pair_bytes_ = pair_tiles * plan_->prepared_bytes();
-  const std::size_t pairs = pairs_for(*plan_, view.rows);
-  const std::size_t tasks = std::min(pairs, 4 * concurrency_of(executor));
+  prepared_tile_bytes_ = plan_->prepared_bytes();
+  const std::size_t tiles = tiles_for(*plan_, view.rows);
+  const std::size_t tasks = std::min(tiles, 4 * concurrency_of(executor));
   parallel_for(executor, tasks, [&](std::size_t task) {
     const AlignedBytes scratch(plan_->scratch_bytes());
-    for (std::size_t pair = pairs * task / tasks; pair < pairs * (task + 1) / tasks; ++pair) {
+    for (std::size_t tile = tiles * task / tasks; tile < tiles * (task + 1) / tasks; ++tile) {
       for (std::size_t strip = 0; strip < plan_->strips(); ++strip) {
-        for (std::size_t i = 0, tile = pair * pair_tiles; i < pair_tiles; ++i, ++tile) {
-          plan_->load(view, tile, strip, stored_ahead(pair, strip) + i * stored_strip_bytes_ / 2,
-                      scratch.data(), memory + prepared_offset(tile, strip));
-        }
+        plan_->load(view, tile, strip, stored_ahead(tile, strip), scratch.data(),
+                    memory + prepared_offset(tile, strip));
       }
     }
   });
   if (row_scales_) {
-    std::memcpy(memory + pairs * prepared_pair_bytes_, row_scales_, view.rows * row_scale_bytes(view.format));
-    row_scales_ = memory + pairs * prepared_pair_bytes_;
+    std::memcpy(memory + tiles * prepared_tile_bytes_, row_scales_, view.rows * row_scale_bytes(view.format));
+    row_scales_ = memory + tiles * prepared_tile_bytes_;
   }
   tiles_ = memory;
   stored_.bytes = {};
 }
 
 std::size_t Weights::prepared_bytes(const TilePlan& plan, const Format& format, std::size_t rows) {
-  return checked_sum(checked_product(pairs_for(plan, rows), pair_tiles * plan.prepared_bytes(), "the matrix"),
+  return checked_sum(checked_product(tiles_for(plan, rows), plan.prepared_bytes(), "the matrix"),
                      rows * row_scale_bytes(format), "the matrix");
 }
 
-std::size_t Weights::prepared_offset(std::size_t tile, std::size_t strip) const {
-  return tile / pair_tiles * prepared_pair_bytes_ + pair_tiles * plan_->prepared_offset(strip) +
-         tile % pair_tiles * plan_->prepared_bytes(strip);
-}
-
-/// A stored strip is a few bytes of many rows. Memory is faster at the next pair as a whole.
-std::uintptr_t Weights::stored_ahead(std::size_t pair, std::size_t strip) const {
-  return reinterpret_cast<std::uintptr_t>(stored_.bytes.data()) + (pair + 1) * stored_pair_bytes_ +
+/// A stored strip is a few bytes of many rows. Memory is faster at the next tile as a whole.
+std::uintptr_t Weights::stored_ahead(std::size_t tile, std::size_t strip) const {
+  return reinterpret_cast<std::uintptr_t>(stored_.bytes.data()) + (tile + 1) * stored_tile_bytes_ +
          strip * stored_strip_bytes_;
 }
 
-void Weights::find_words(std::size_t pair, std::size_t strip, std::byte* scratch,
-                         const std::byte** words) const {
-  if (tiles_) {
-    words[0] = tiles_ + prepared_offset(pair * pair_tiles, strip);
-    words[1] = words[0] + plan_->prepared_bytes(strip);
-    return;
-  }
-  for (std::size_t i = 0; i < pair_tiles; ++i) {
-    const std::size_t tile = pair * pair_tiles + i;
-    const std::uintptr_t ahead = stored_ahead(pair, strip) + i * stored_strip_bytes_ / 4;
-    words[i] = tile * plan_->tile_rows() < rows()
-                   ? plan_->load(stored_, tile, strip, ahead, scratch + i * plan_->scratch_bytes())
-                   : words[0];
-  }
-}
-
-Ahead Weights::ahead(std::size_t pair, std::size_t spacing, std::size_t strip) const {
+Ahead Weights::ahead(std::size_t tile, std::size_t spacing, std::size_t strip) const {
   // In place, making the words has asked for the first half.
   if (!tiles_)
-    return {stored_ahead(pair, strip) + stored_strip_bytes_ / 2, spacing * stored_pair_bytes_,
+    return {stored_ahead(tile, strip) + stored_strip_bytes_ / 2, spacing * stored_tile_bytes_,
             stored_strip_bytes_ / 2};
-  const std::size_t bytes = pair_tiles * plan_->prepared_bytes(strip);
-  const std::size_t start = prepared_offset(pair * pair_tiles, strip) +
-                            std::max(prefetch_distance, pair_tiles * plan_->prepared_bytes(0));
-  return {reinterpret_cast<std::uintptr_t>(tiles_) + start, spacing * prepared_pair_bytes_, bytes};
+  // A batch unpacks a whole strip at once, so all of it must have arrived.
+  const std::size_t start =
+      prepared_offset(tile, strip) + prefetch_distance + (spacing == 0 ? plan_->prepared_bytes(0) : 0);
+  return {reinterpret_cast<std::uintptr_t>(tiles_) + start, spacing * prepared_tile_bytes_,
+          plan_->prepared_bytes(strip)};
 }
 
 float Weights::row_scale(std::size_t row) const {

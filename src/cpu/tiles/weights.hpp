@@ -36,12 +36,16 @@ class Weights final : public compute::DeviceMatrix {
   /// rows may end in the padding.
   void row_factors(Range some, float* factors) const;
 
-  /// A strip's words for both tiles of a pair. In place they are made in `load_scratch_bytes` of scratch.
-  void find_words(std::size_t pair, std::size_t strip, std::byte* scratch, const std::byte** words) const;
-  std::size_t load_scratch_bytes() const { return tiles_ ? 0 : pair_tiles * plan_->scratch_bytes(); }
+  /// A strip's words, which in place are made in `load_scratch_bytes` of scratch.
+  const std::byte* words(std::size_t tile, std::size_t strip, std::byte* scratch) const {
+    return tiles_ ? tiles_ + prepared_offset(tile, strip)
+                  : plan_->load(stored_, tile, strip, stored_ahead(tile, strip), scratch);
+  }
+  std::size_t load_scratch_bytes() const { return tiles_ ? 0 : plan_->scratch_bytes(); }
 
-  /// What to load while a strip of `pair` is multiplied, and of a pair `spacing` further on.
-  Ahead ahead(std::size_t pair, std::size_t spacing, std::size_t strip) const;
+  /// What to load while a strip of `tile` is multiplied, and of a tile `spacing` further on, if that is
+  /// not zero.
+  Ahead ahead(std::size_t tile, std::size_t spacing, std::size_t strip) const;
 
   /// Writes the exact values of some rows, one after another.
   void decode(std::size_t first_row, std::size_t rows, float* values, std::byte* scratch,
@@ -49,8 +53,10 @@ class Weights final : public compute::DeviceMatrix {
   std::size_t decode_scratch_bytes() const;
 
  private:
-  std::size_t prepared_offset(std::size_t tile, std::size_t strip) const;
-  std::uintptr_t stored_ahead(std::size_t pair, std::size_t strip) const;
+  std::size_t prepared_offset(std::size_t tile, std::size_t strip) const {
+    return tile * prepared_tile_bytes_ + plan_->prepared_offset(strip);
+  }
+  std::uintptr_t stored_ahead(std::size_t tile, std::size_t strip) const;
   float row_scale(std::size_t row) const;
   void decode_prepared(std::size_t row, float* values, std::byte* scratch) const;
 
@@ -58,10 +64,10 @@ class Weights final : public compute::DeviceMatrix {
   /// Its bytes are borrowed only in place.
   MatrixView stored_;
   const std::byte* tiles_ = nullptr;
-  /// Of a pair, and of one of its strips on average.
-  std::size_t stored_pair_bytes_;
+  /// Of a tile, and of one of its strips on average.
+  std::size_t stored_tile_bytes_;
   std::size_t stored_strip_bytes_;
-  std::size_t prepared_pair_bytes_ = 0;
+  std::size_t prepared_tile_bytes_ = 0;
   /// As stored; null unless the format has a scale for each row.
   const std::byte* row_scales_ = nullptr;
   std::vector<float> column_scales_;
