@@ -11,7 +11,7 @@ namespace llmcore::cpu {
 namespace {
 
 /// The vectors of a job stay in the second cache while they meet its rows, whose sums fit there too.
-constexpr std::size_t job_vectors = 96;
+constexpr std::size_t job_vectors = 132;
 constexpr std::size_t batch_job_rows = 128;
 constexpr std::size_t lone_job_rows = 1024;
 

@@ -50,7 +50,7 @@ void write_reduction(const compute::ReduceLogits& op, std::size_t vector, std::s
 void execute(const compute::Multiply& op, Context& context) {
   // A long batch goes in rounds, so that its quantized inputs stay small. Experts fill their jobs more
   // slowly.
-  const std::size_t round = op.first.experts.count > 0 ? 4096 : 384;
+  const std::size_t round = op.first.experts.count > 0 ? 4096 : 264;
   const std::size_t count = std::max(op.first.count, op.second.matrix ? op.second.count : 0);
   const std::size_t rounds = divide_up(count, round);
   const std::size_t cycles = (sums_cycles(op.first) + sums_cycles(op.second)) / rounds;
