@@ -21,6 +21,12 @@ inline F32 from_f16(U32 bits) {
   const auto low = __m256i(bits & 0xFFFFu);
   return _mm256_cvtph_ps(_mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
 }
+inline F32 from_f16_pair(U32 pairs, std::size_t half) {
+  const __m128i low_first = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
+  const __m256i apart = _mm256_permute4x64_epi64(
+      _mm256_shuffle_epi8(__m256i(pairs), _mm256_broadcastsi128_si256(low_first)), 0xD8);
+  return _mm256_cvtph_ps(half == 0 ? _mm256_castsi256_si128(apart) : _mm256_extracti128_si256(apart, 1));
+}
 inline F32 load_f16(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
 
 inline U8 broadcast_16_bytes(const void* from) {

@@ -18,6 +18,7 @@ inline I32 load_u16(const void* from) { return I32(_mm512_cvtepu16_epi32(load<__
 inline I16 load_i8_as_i16(const void* from) { return I16(_mm512_cvtepi8_epi16(load<__m256i>(from))); }
 
 inline F32 from_f16(U32 bits) { return _mm512_cvtph_ps(_mm512_cvtepi32_epi16(__m512i(bits))); }
+inline F32 from_f16_pair(U32 pairs, std::size_t half) { return from_f16(pairs >> 16 * half); }
 inline F32 load_f16(const void* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
 
 inline U8 broadcast_16_bytes(const void* from) { return U8(_mm512_broadcast_i32x4(load<__m128i>(from))); }

@@ -25,6 +25,7 @@ inline I32 load_u16(const void* from) { return I32(vmovl_u16(load<uint16x4_t>(fr
 inline I16 load_i8_as_i16(const void* from) { return I16(vmovl_s8(load<int8x8_t>(from))); }
 
 inline F32 from_f16(U32 bits) { return F32(vcvt_f32_f16(vreinterpret_f16_u16(vmovn_u32(uint32x4_t(bits))))); }
+inline F32 from_f16_pair(U32 pairs, std::size_t half) { return from_f16(pairs >> 16 * half); }
 inline F32 load_f16(const void* from) {
   return F32(vcvt_f32_f16(vreinterpret_f16_u16(load<uint16x4_t>(from))));
 }

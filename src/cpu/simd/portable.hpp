@@ -53,6 +53,9 @@ inline F32 from_f16(U32 bits) {
   return F32((I32(magnitude) < 0x7C00 ? finite : normal | 0x7F800000u) | (bits & 0x8000u) << 16);
 }
 
+/// The F16 numbers in the low (0) or the high (1) halves. A call for each shares most of the work.
+inline F32 from_f16_pair(U32 pairs, std::size_t half) { return from_f16(pairs >> 16 * half); }
+
 /// Reads `lanes` F16 numbers.
 inline F32 load_f16(const void* from) { return from_f16(U32(load_u16(from))); }
 

@@ -62,17 +62,18 @@ template <std::size_t run, class Sums>
 struct NarrowDots : BytePlanes<1> {
   static constexpr float limit = 127;
   static constexpr int largest_level = INT16_MAX / (2 * 127 * run);
-  static constexpr std::size_t widest = 3;
+  static constexpr std::size_t widest = 4;
 
   I32 sums;
   Sums recent;
 
   void start(I32 /*offset*/) { sums = I32{}; }
   void add(U8 levels, I32 inputs, std::size_t quad, std::size_t /*step*/) {
+    if (quad > 0 && quad % run == 0) sums = widened();
     recent = dot_bytes(quad % run == 0 ? Sums{} : recent, levels, I8(inputs));
-    if (quad % run == run - 1) sums = dot_words(sums, recent, broadcast<I16>(1));
   }
-  I32 total(I32 offset) const { return sums + offset; }
+  I32 total(I32 offset) const { return widened() + offset; }
+  I32 widened() const { return dot_words(sums, recent, broadcast<I16>(1)); }
 };
 
 /// Inputs of 16 bits, with levels widened to match: a quad's even columns, then its odd ones.

@@ -1,8 +1,6 @@
 // Products with float inputs: the `exact` precision, plain numbers, and elements that are not integers.
 // Codes are first decoded into a panel of F32, to the very values that the reference walker gives.
 
-#include <utility>
-
 #include "cpu/simd/dispatch.hpp"
 #include "cpu/tiles/pass.hpp"
 #include "cpu/tiles/strip_reader.hpp"
@@ -33,14 +31,7 @@ struct Bf16Words : F32Words {
 };
 
 struct F16Words : Bf16Words {
-  template <size_t... i>
-  static U16 unzipped(U16 pairs, std::index_sequence<i...>) {
-    return __builtin_shufflevector(pairs, pairs, i % lanes * 2 + i / lanes...);
-  }
-  static F32 operand(U32 word, size_t step) {
-    const U16 halves = unzipped(U16(word), std::make_index_sequence<2 * lanes>{});
-    return load_f16(reinterpret_cast<const std::byte*>(&halves) + step * vector_bytes / 2);
-  }
+  static F32 operand(U32 word, size_t step) { return from_f16_pair(word, step); }
 };
 
 /// Both columns in one instruction, with inputs in BF16. A template, because most sets have none.
@@ -61,6 +52,7 @@ struct F16AsBf16Dots : Bf16Dots<Sums> {
 };
 
 constexpr size_t widest = has_32_registers ? 8 : 6;
+constexpr size_t lone_height = tile_height * most_pass_tiles;
 constexpr size_t turn_words = 4;
 
 /// Adds the products of a pass's slices, in the order of their columns, to the sums of `width` vectors.

@@ -14,6 +14,8 @@ namespace {
 
 using std::size_t;
 
+constexpr size_t lone_height = tile_height * (has_32_registers ? most_pass_tiles : 1);
+
 /// When an integer sum becomes a float.
 enum class Scaling {
   by_slice,  ///< The weights and the input both have a scale for each slice.
@@ -220,6 +222,8 @@ Method method_for(const TileFormat& format, Precision precision, bool packed) {
   } else {
     if constexpr (std::is_same_v<Sums, I16>) {
       const int largest = format.levels.largest;
+      if (fast && largest <= NarrowDots<8, Sums>::largest_level)
+        return method_with<NarrowDots<8, Sums>>(format, packed);
       if (fast && largest <= NarrowDots<4, Sums>::largest_level)
         return method_with<NarrowDots<4, Sums>>(format, packed);
       if (fast && largest <= NarrowDots<2, Sums>::largest_level)

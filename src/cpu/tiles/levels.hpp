@@ -62,8 +62,10 @@ auto with_level_reader(const TileFormat& format, bool packed, const Use& use) {
   if (is(2, 0)) return with.template operator()<PackedCodes<2, 0>>();
   if (is(2, 1)) return with.template operator()<PackedCodes<2, 1>>();
   if (is(4, 0)) return with.template operator()<PackedCodes<4, 0>>();
-  if (is(4, 1)) return with.template operator()<PackedCodes<4, 1>>();
-  if (is(4, 2)) return with.template operator()<PackedCodes<4, 2>>();
+  if constexpr (Dots::largest_level >= 31) {
+    if (is(4, 1)) return with.template operator()<PackedCodes<4, 1>>();
+    if (is(4, 2)) return with.template operator()<PackedCodes<4, 2>>();
+  }
   return planes == Planes::one ? with.template operator()<PlannedCodes<Planes::one>>()
                                : with.template operator()<PlannedCodes<Planes::two>>();
 }

@@ -13,8 +13,6 @@ namespace llmcore::cpu::LLMCORE_ISA {
 
 inline constexpr bool has_32_registers = this_isa == Isa::avx512 || this_isa == Isa::neon;
 
-inline constexpr std::size_t lone_height = tile_height * (has_32_registers ? most_pass_tiles : 1);
-
 inline std::size_t first_slice(const Pass& pass) { return pass.begin / slice_columns; }
 inline std::size_t end_slice(const Pass& pass) { return divide_up(pass.end, slice_columns); }
 
