@@ -2,9 +2,12 @@
 
 #include <gtest/gtest.h>
 
+#include <barrier>
 #include <cmath>
+#include <thread>
 
 #include "llmcore/backend/backend.hpp"
+#include "llmcore/compute/split_product.hpp"
 #include "llmcore/quant/layouts.hpp"
 #include "support/expect.hpp"
 #include "support/random_matrix.hpp"
@@ -69,6 +72,14 @@ std::vector<float> reference_product(const test::StoredMatrix& matrix, const std
   return y;
 }
 
+// Each of `n` threads calls this. They share `scratch`, which has split.scratch_bytes(n) bytes.
+Result<void> my_part(const SplitProduct& split, std::size_t i, std::size_t n, std::span<std::byte> scratch,
+                     std::barrier<>& barrier) {
+  const Result<void> quantized = split.quantize(i, n, scratch);
+  barrier.arrive_and_wait();
+  return quantized ? split.multiply(i, n, scratch) : quantized;
+}
+
 void expect_close(const std::vector<float>& actual, const std::vector<float>& expected) {
   ASSERT_EQ(actual.size(), expected.size());
   double differences = 0;
@@ -118,6 +129,19 @@ TEST_F(ProductsPage, FeedForward) {
                           take(backend_.in_place(down.view())), take(backend_.allocate(96)),
                           take(backend_.allocate(96))};
   expect_close(run(input_, [&](CommandList& list) { return layer.record(list, input_, 1); }), expected);
+}
+
+TEST_F(ProductsPage, OwnThreads) {
+  std::vector<float> y(64);
+  const SplitProduct split = take(SplitProduct::create({.matrix = take(backend_.prepare(square_.view())),
+                                                        .input = Buffer<float>::borrow(x_),
+                                                        .output = Buffer<float>::borrow(y)}));
+  std::vector<std::byte> scratch(split.scratch_bytes(2));
+  std::barrier<> barrier(2);
+  std::thread other([&] { EXPECT_TRUE(my_part(split, 1, 2, scratch, barrier)); });
+  EXPECT_TRUE(my_part(split, 0, 2, scratch, barrier));
+  other.join();
+  expect_close(y, reference_product(square_, x_));
 }
 
 TEST_F(ProductsPage, Chunks) {
