@@ -43,6 +43,9 @@ endfunction()
 function(llmcore_unite)
   if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
     set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    foreach(target IN LISTS ARGN) # GCC takes an included source for a header, and warns of its private types.
+      target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+    endforeach()
   endif()
 endfunction()
 
