@@ -186,7 +186,8 @@ class Group {
     const F32 together = sums.rp - pivot * sums.r;
     const F32 turn = together / spread;
     // The scale keeps its sign, which may be the only one allowed.
-    const F32 change = (spread > 1e-5F * sums.pp) & ((line.unit + turn) * line.unit > 0) ? turn : F32{};
+    const I32 is_usable = (spread > 1e-5F * sums.pp) & ((line.unit + turn) * line.unit > 0);
+    const F32 change = is_usable ? turn : F32{};
     const F32 lift = sums.r * share;
     return {{line.unit + change, line.offset + lift - change * (pivot + origin)},
             max(sums.rr - lift * sums.r - change * together, F32{}),

@@ -11,8 +11,13 @@
 namespace llmcore::cli {
 namespace {
 
-constexpr const char* norms_and_routers[] = {"*norm*",           "*ffn_gate_inp*",   "*router*",
-                                             "*mlp.gate.weight", "*moe.gate.weight", "*expert_gate.weight"};
+constexpr const char* norms_and_routers[] = {"*norm",
+                                             "*norm[._0-9]*",
+                                             "*ffn_gate_inp*",
+                                             "*router*",
+                                             "*mlp.gate.weight",
+                                             "*moe.gate.weight",
+                                             "*expert_gate.weight"};
 
 /// They accompany a matrix, above all one that is quantized already.
 constexpr const char* companions[] = {"*[._]bias",   "*.biases",  "*[._]scale", "*[._]scales",
