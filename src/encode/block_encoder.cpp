@@ -102,7 +102,10 @@ void BlockEncoder::plan_elements() {
     plan_.spacing = static_cast<float>(levels.spacing() / plan_.gauge);
     plan_.element = layout_.codebook.empty() ? floating_ladder(layout_.element.number) : list_levels(levels);
   }
-  plan_.emphasis = levels.size() > 2 ? 0.5F : 0;
+  // Chosen by the KL divergence of SmolLM2-135M. Without importances, a value's size is the only sign of how
+  // much it matters. A minimum, or few levels, would let a strong emphasis cost too much squared error.
+  plan_.weighted_emphasis = levels.size() > 2 ? 0.5F : 0;
+  plan_.plain_emphasis = levels.size() >= 8 && !layout_.min ? 16 : plan_.weighted_emphasis;
 
   // With a scale of one 8-bit float, a fine search has nothing to gain.
   const Ladder& only = scale_.field ? plan_.scale.field : plan_.scale.code;

@@ -41,6 +41,7 @@ class Group {
       most_ = max(most_, values[i]);
       weight_ += weights[i];
     }
+    inverse_weight_ = 1 / weight_;
   }
 
   const F32* values() const { return values_; }
@@ -66,8 +67,8 @@ class Group {
   /// Searches for the scale that goes with `offset`.
   Fit fit_scale(F32 offset, const Attempt& signs) const {
     // Each trial stretches the values until their range passes that of the levels by so many spacings.
-    static constexpr float overshoots[] = {0,     0.5F,  -0.5F, 1,    0.25F, -0.25F,
-                                           0.75F, -0.9F, 1.3F,  1.6F, 2,     2.5F};
+    static constexpr float overshoots[] = {0, 0.5F, -0.5F, 1, 0.25F, -0.25F, 0.75F, -0.9F};
+    static constexpr float far_overshoots[] = {1.3F, 1.6F, 2, 2.5F};
     static constexpr float other_sign[] = {0, 0.5F, -0.5F, 1};
     static constexpr float nudges[] = {0, 0.12F, -0.12F, 0.35F};
     const float steps = max((plan_.highest - plan_.lowest) / plan_.spacing, 1.0F);
@@ -78,6 +79,8 @@ class Group {
     };
     const Units units = covering_units(offset, signs);
     try_around(units.first, overshoots);
+    // Among many levels, cutting off the largest value gains less than it loses.
+    if (steps < 64) try_around(units.first, far_overshoots);
     const bool is_own_mirror =
         plan_.element.kind != Ladder::Kind::listed && plan_.lowest + plan_.highest == -2 * plan_.origin;
     if (signs.positive && signs.negative && !is_own_mirror) try_around(units.second, other_sign);
@@ -87,11 +90,13 @@ class Group {
 
   /// Searches for a scale of one sign, and for the offset.
   Fit fit_line(bool positive) const {
-    static constexpr float overshoots[] = {0, 0.3F, -0.3F, 0.65F};
+    // Below the lowest level, and above the highest.
+    static constexpr float overshoots[][2] = {{0, 0},         {0.3F, 0},     {0, 0.3F},     {0.3F, 0.3F},
+                                              {-0.3F, 0},     {0, -0.3F},    {0.3F, -0.3F}, {-0.3F, 0.3F},
+                                              {-0.3F, -0.3F}, {0.65F, 0.1F}, {0.1F, 0.65F}, {0.6F, 0.6F}};
     Fit best{spanning(positive), splat(infinity)};
-    for (const float below : overshoots) {
-      for (const float above : overshoots) keep_better(best, refit(spanning(positive, below, above), true));
-    }
+    for (const auto& [below, above] : overshoots)
+      keep_better(best, refit(spanning(positive, below, above), true));
     for (int pass = 0; pass < 2; ++pass) keep_better(best, refit(best.line, true));
     return best;
   }
@@ -180,7 +185,7 @@ class Group {
       return is_shifted ? measure<true>(levels, line) : measure<false>(levels, line);
     });
     // The line turns about this position: the mean one, or the one at which it meets the fixed offset.
-    const F32 share = free_offset ? 1 / weight_ : F32{};
+    const F32 share = free_offset ? inverse_weight_ : F32{};
     const F32 pivot = free_offset ? sums.p * share : splat(-origin);
     const F32 spread = sums.pp - pivot * (2 * sums.p - pivot * weight_);
     const F32 together = sums.rp - pivot * sums.r;
@@ -201,6 +206,7 @@ class Group {
   F32 least_;
   F32 most_;
   F32 weight_{};
+  F32 inverse_weight_{};
 };
 
 }  // namespace llmcore::cpu::LLMCORE_ISA::search

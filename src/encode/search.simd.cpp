@@ -7,6 +7,7 @@
 #include <new>
 
 #include "cpu/simd/dispatch.hpp"
+#include "cpu/simd/shuffles.hpp"
 #include "encode/group_search.hpp"
 
 namespace llmcore::cpu::LLMCORE_ISA {
@@ -100,18 +101,24 @@ class BlockSearch {
   }
 
   /// Spare lanes repeat the last block.
-  void transpose(const float* BlockJob::*source, F32* to) const {
+  void load_columns(const float* BlockJob::*source, F32* to) const {
     const float* from[lanes];
     for (std::size_t lane = 0; lane < lanes; ++lane) from[lane] = jobs_[min(lane, count_ - 1)].*source;
-    for (std::size_t i = 0, count = elements_of(plan_); i < count; ++i) {
-#pragma GCC unroll 16
-      for (std::size_t lane = 0; lane < lanes; ++lane)
-        store(reinterpret_cast<float*>(to + i) + lane, from[lane][i]);
+    const std::size_t count = elements_of(plan_);
+    std::size_t i = 0;
+    for (; i + lanes <= count; i += lanes) {
+      F32 square[lanes];
+      unrolled<lanes>([&](auto lane) { square[lane] = load<F32>(from[lane] + i); });
+      transpose(square);
+      unrolled<lanes>([&](auto lane) { to[i + lane] = square[lane]; });
+    }
+    for (; i < count; ++i) {
+      for (std::size_t lane = 0; lane < lanes; ++lane) to[i][lane] = from[lane][i];
     }
   }
 
   void load_values() {
-    transpose(&BlockJob::values, values_);
+    load_columns(&BlockJob::values, values_);
     I32 peak{};
     for (std::size_t i = 0; i < elements_of(plan_); ++i) peak = max(peak, I32(abs(values_[i])));
     const I32 is_finite = peak < 0x7F800000;
@@ -127,8 +134,9 @@ class BlockSearch {
     const std::size_t count = elements_of(plan_);
     F32 squares = splat(0x1p-60F);
     for (std::size_t i = 0; i < count; ++i) squares += values_[i] * values_[i];
-    const F32 emphasis = plan_.emphasis * static_cast<float>(count) / squares;
-    if (jobs_->importances) transpose(&BlockJob::importances, weights_);
+    const F32 emphasis = (jobs_->importances ? plan_.weighted_emphasis : plan_.plain_emphasis) *
+                         static_cast<float>(count) / squares;
+    if (jobs_->importances) load_columns(&BlockJob::importances, weights_);
     for (std::size_t i = 0; i < count; ++i) {
       const F32 weight = sqrt(1 + emphasis * values_[i] * values_[i]);
       weights_[i] = jobs_->importances ? weights_[i] * weight : weight;

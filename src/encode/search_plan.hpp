@@ -110,8 +110,10 @@ struct SearchPlan {
   float min_multiplier = 0;
   /// A scale has so few values that trying those around the covering one is the whole search.
   bool few_scales = false;
-  /// How much more the error of a large value counts than that of a small one.
-  float emphasis = 0;
+  /// How much more the error of a large value counts than that of a small one, with importances and
+  /// without: a weight is multiplied by `sqrt(1 + emphasis * value^2 / the block's mean square)`.
+  float weighted_emphasis = 0;
+  float plain_emphasis = 0;
 
   const Attempt* attempts = nullptr;
   std::size_t first_attempts = 0;

@@ -41,7 +41,9 @@ void BlockWriter::fill_sums(std::byte* block) const {
   const auto* code = reinterpret_cast<const std::int8_t*>(block + layout_.element.low.base_bits / 8);
   const std::size_t length = layout_.elements / sums_->count;
   for (std::size_t i = 0; i < sums_->count; ++i, code += length) {
-    const int sum = std::accumulate(code, code + length, 0);
+    int sum = 0;
+    // Compilers vectorise runs of a fixed length.
+    for (std::size_t run = 0; run < length; run += 16) sum += std::accumulate(code + run, code + run + 16, 0);
     auto bits = static_cast<std::uint16_t>(sum);
     if (!sums_->field.number.is_integer()) {
       const float scaled = detail::read_field(*layout_.scale, block) * static_cast<float>(sum);
