@@ -118,6 +118,12 @@ TEST_F(QuantizeModel, GivesNvfp4AScaleWhereItIsNotLostAndOtherwiseSaysSo) {
       "underflow"));
 }
 
+TEST_F(QuantizeModel, KeepsEmbeddingsOutOfAFormatThatNeedsAScale) {
+  const std::string model = model_of("llama").tensor("token_embd.weight", {256, 4}, f32_type, raw).bytes();
+  EXPECT_TRUE(contains(quantize(model, {"--format", "nvfp4"}).err, "embeddings"));
+  EXPECT_EQ(written().find("token_embd.weight")->type, "q5_0");
+}
+
 TEST_F(QuantizeModel, CopiesSafetensorsAndLeavesIntegersAlone) {
   const std::string header = R"({"__metadata__": {"format": "pt"},
       "ids": {"dtype": "I64", "shape": [1, 512], "data_offsets": [0, 4096]},

@@ -103,8 +103,8 @@ MatrixChoice choose_matrices(const TensorFile& file, std::span<const std::string
   return choice;
 }
 
-Format format_for(const StoredTensor& tensor, const Format& format, const std::optional<Format>& fallback) {
-  if (fits(tensor, format)) return format;
+Format substitute_for(const StoredTensor& tensor, const Format& format,
+                      const std::optional<Format>& fallback) {
   if (fallback && fits(tensor, *fallback)) return *fallback;
   const double bits = std::max(bits_of(format), fallback ? bits_of(*fallback) : 0);
   // Q4_0 and Q4_1 are left out: each is coarser than a format of fewer or as many bits.

@@ -27,9 +27,10 @@ inline bool fits(const StoredTensor& tensor, const Format& format) {
   return tensor.columns % format.block_elements() == 0;
 }
 
-/// `format` if the tensor fits it, or else `fallback` if it fits that, or else the nearest of ggml's formats
-/// that fits and has more bits than they.
-Format format_for(const StoredTensor& tensor, const Format& format, const std::optional<Format>& fallback);
+/// What a tensor takes if it cannot have `format`: `fallback` if it fits that, or else the nearest of ggml's
+/// formats that fits and has more bits than both.
+Format substitute_for(const StoredTensor& tensor, const Format& format,
+                      const std::optional<Format>& fallback);
 
 /// Such as "3, such as 'blk.0.attn_q.weight' (576x576)". `tensors` is not empty.
 std::string count_with_example(std::span<const StoredTensor* const> tensors);

@@ -33,6 +33,16 @@ Written written_by(const Arguments& arguments, const TensorFile& file, const For
   return arguments.has("--decoded") || !llama_cpp_runs(format) ? Written::gguf_decoded : Written::gguf_blocks;
 }
 
+Format format_in_model(Written written, const StoredTensor& tensor, const Format& format,
+                       const std::optional<Format>& fallback) {
+  const Format fitting = fits(tensor, format) ? format : substitute_for(tensor, format, fallback);
+  // llama.cpp has no scale for the embeddings, and some of its releases abort on tied ones in NVFP4.
+  const auto needs_scale = [](const Format& other) { return take(scale_range(other)).is_narrow; };
+  if (written != Written::gguf_blocks || tensor.name != "token_embd.weight" || !needs_scale(fitting))
+    return fitting;
+  return substitute_for(tensor, fitting, fallback && !needs_scale(*fallback) ? fallback : std::nullopt);
+}
+
 /// How many factors the tensor can have without their being lost.
 std::size_t factor_count(Written written, const TensorFile& file, const Encoding& encoding) {
   if (written == Written::raw_blocks) return 0;
@@ -79,9 +89,11 @@ std::vector<std::string> remarks_on(std::span<const Encoding> encodings, const F
   std::map<std::string, std::vector<const StoredTensor*>> remarks;
   for (const Encoding& encoding : encodings) {
     const auto remark = [&](const std::string& text) { remarks[text].push_back(encoding.tensor); };
-    if (encoding.format != format) {
+    if (!fits(*encoding.tensor, format)) {
       remark(formatted("in {}, because their rows are not whole blocks of {}", encoding.format.name(),
                        format.block_elements()));
+    } else if (encoding.format != format) {
+      remark(formatted("in {}, because llama.cpp has no scale for embeddings", encoding.format.name()));
     }
     if (wants_importances && encoding.importances.empty()) remark("that --imatrix has no entry for");
     if (encoding.scales_underflow) {
@@ -134,8 +146,8 @@ int run_quantize(const Arguments& arguments) {
     if (tensor->rows == 0 || tensor->columns == 0)
       fail(ErrorCode::invalid_data, "{}: tensor {} has no values to encode", printable(file.name()),
            quoted(tensor->name));
-    encodings.push_back(
-        {tensor, chosen ? format : format_for(*tensor, format, fallback), importances.of(*tensor)});
+    encodings.push_back({tensor, chosen ? format : format_in_model(written, *tensor, format, fallback),
+                         importances.of(*tensor)});
     values += tensor->rows * tensor->columns;
   }
   if (has_importances &&
