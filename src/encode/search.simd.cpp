@@ -29,6 +29,18 @@ F32 value_of(const FactorPlan& factor, Stored stored) {
   return value_at(factor.field, stored.field) * value_at(factor.code, stored.code);
 }
 
+/// Swaps lane i of vector j with lane j of vector i.
+template <std::size_t run = lanes / 2>
+[[gnu::always_inline]] inline void transpose(F32 (&vectors)[lanes]) {
+  unrolled<lanes>([&](std::size_t i) {
+    if (i & run) return;
+    const F32 first = vectors[i];
+    vectors[i] = pick<even_run<run>>(first, vectors[i | run]);
+    vectors[i | run] = pick<odd_run<run>>(first, vectors[i | run]);
+  });
+  if constexpr (run > 1) transpose<run / 2>(vectors);
+}
+
 bool has_choice(const Ladder& ladder) { return ladder.least != ladder.most; }
 
 struct Choice {
