@@ -1,7 +1,6 @@
 #include "llmcore/compute/split_product.hpp"
 
-#include <memory>
-
+#include "backend/split_parts.hpp"
 #include "base/error.hpp"
 #include "compute/checks.hpp"
 #include "compute/handles.hpp"
@@ -14,20 +13,10 @@ namespace {
 template <auto step>
 void run_part(const Product& first, const Product& second, bool gated, std::size_t part, std::size_t parts,
               std::span<std::byte> scratch) {
-  if (part >= parts || parts > SplitProduct::max_parts) {
-    fail(ErrorCode::invalid_argument,
-         "expected a part below the number of parts, and at most {} of those; got {} of {}",
-         SplitProduct::max_parts, part, parts);
-  }
+  check_part(part, parts, SplitProduct::max_parts);
   if (!first.matrix) return;
   const cpu::ProductPlan plan(first, second, gated, parts);
-  void* start = scratch.data();
-  std::size_t size = scratch.size();
-  if (!std::align(cpu::cache_line, plan.scratch_bytes(), start, size)) {
-    fail(ErrorCode::invalid_argument, "expected a scratch of {} bytes, got {}",
-         plan.scratch_bytes() + cpu::cache_line, scratch.size());
-  }
-  (plan.*step)(part, static_cast<std::byte*>(start));
+  (plan.*step)(part, aligned_scratch(scratch, plan.scratch_bytes()));
 }
 
 }  // namespace

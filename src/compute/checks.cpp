@@ -28,6 +28,13 @@ struct Region {
 
 bool overlap(const Region& a, const Region& b) {
   if (a.storage != b.storage || a.end() <= b.start || b.end() <= a.start) return false;
+  // At one stride, as in a cache of thousands of slots, the runs that can meet all lie alike.
+  if (a.stride == b.stride) {
+    const Region& first = a.start <= b.start ? a : b;
+    const Region& second = a.start <= b.start ? b : a;
+    const std::size_t phase = (second.start - first.start) % a.stride;
+    if (phase >= first.width && phase + second.width <= a.stride) return false;
+  }
   for (std::size_t i = 0; i < a.count; ++i) {
     const std::size_t begin = a.start + i * a.stride;
     const std::size_t next = begin < b.start + b.width ? 0 : (begin - b.start - b.width) / b.stride + 1;
@@ -46,6 +53,30 @@ bool is_set(const FoldedCopy& copy) { return copy.reader || copy.output; }
 
 bool has_copies(const Product& product) {
   return std::any_of(product.folded_copies.begin(), product.folded_copies.end(), is_set);
+}
+
+template <typename Enum>
+void check_enum(Enum value, Enum last, std::string_view what) {
+  if (value < Enum{} || value > last) fail(invalid, "unknown {}", what);
+}
+
+void check_epsilon(float epsilon) {
+  if (!detail::is_finite(epsilon) || epsilon < 0) fail(invalid, "epsilon must be finite and not negative");
+}
+
+void check_index_range(std::size_t count, std::string_view what) {
+  if (count > INT32_MAX) fail(ErrorCode::limit_exceeded, "expected fewer than 2^31 {}, got {}", what, count);
+}
+
+void check_heads(const Heads& heads) {
+  if (heads.queries == 0 || heads.keys == 0 || heads.queries % heads.keys != 0)
+    fail(invalid, "{} query heads cannot share {} key heads equally", heads.queries, heads.keys);
+  if (heads.width == 0) fail(invalid, "the width of a head is missing");
+  if (heads.width > Heads::max_width) {
+    fail(ErrorCode::limit_exceeded, "a head of {} values is over the limit of {}", heads.width,
+         Heads::max_width);
+  }
+  check_index_range(heads.queries, "heads");
 }
 
 class Checker {
@@ -89,44 +120,89 @@ class Checker {
     return transforms(op.input, op.copy.output, op.count, op.copy.reader.columns());
   }
 
-  bool operator()(LayerNorm& op) {
+  bool operator()(Norm& op) {
+    check_epsilon(op.epsilon);
+    check_enum(op.kind, NormKind::layer, "kind of norm");
     flat("gain", op.gain, op.width);
-    flat("bias", op.bias, op.width);
+    if (op.bias) flat("bias", op.bias, op.width);
+    copies(op.folded_copies, op.width, op.count, op.width);
     return transforms(op.input, op.output, op.count, op.width);
   }
 
-  bool operator()(CopyRows& op) {
-    if (op.from) flat("from", op.from, op.count);
-    if (op.to) flat("to", op.to, op.count);
-    fits("input", op.input, op.from ? 1 : op.count, op.width);
-    fits("output", op.output, op.to ? 1 : op.count, op.width);
-    return op.count > 0 && op.width > 0;
+  bool operator()(AttentionInputs& op) {
+    check_heads(op.heads);
+    check_epsilon(op.epsilon);
+    if (op.query_gain) flat("query_gain", op.query_gain, op.heads.width);
+    if (op.key_gain) flat("key_gain", op.key_gain, op.heads.width);
+    rope(op.rope, op.heads, op.count);
+    const bool stores = op.keys || op.values || op.cache.keys || op.cache.values || op.slots;
+    if (op.queries || !stores) writes("queries", op.queries, op.count, op.heads.queries * op.heads.width);
+    if (stores) {
+      reads("keys", op.keys, op.count, op.heads.keys * op.heads.width);
+      reads("values", op.values, op.count, op.heads.keys * op.heads.width);
+      flat("slots", op.slots, op.count);
+      cache(op.cache, op.heads, true);
+    }
+    return op.count > 0;
   }
 
   bool operator()(Attention& op) {
-    const std::size_t width = op.heads * op.head_width;
-    reads("queries", op.queries, op.count, width);
-    fits("keys", op.keys, 1, width);
-    fits("values", op.values, 1, width);
-    flat("path_slots", op.path_slots, op.longest_path);
-    flat("path_bounds", op.path_bounds, 2 * op.count);
-    return writes("output", op.output, op.count, width);
+    check_heads(op.heads);
+    check_enum(op.precision, Precision::fast, "precision");
+    if (!detail::is_finite(op.scale)) fail(invalid, "the scale is not finite");
+    if (op.max_length == 0) fail(invalid, "max_length is missing");
+    check_index_range(op.max_length, "positions on a path");
+    cache(op.cache, op.heads, false);
+    if (op.slots) {
+      if (op.slots.size() == 0) fail(invalid, "the slots buffer is empty");
+      flat("slots", op.slots, op.slots.size());
+    }
+    uses("paths", op.paths, op.count, 3, false);
+    reads("queries", op.queries, op.count, op.heads.queries * op.heads.width);
+    return writes("output", op.output, op.count, op.heads.queries * op.heads.width);
+  }
+
+  bool operator()(Routing& op) {
+    if (op.experts > Routing::max_experts)
+      fail(ErrorCode::limit_exceeded, "{} experts are over the limit of {}", op.experts,
+           Routing::max_experts);
+    if (op.used == 0 || op.used > op.experts)
+      fail(invalid, "a token cannot use {} of {} experts", op.used, op.experts);
+    reads("logits", op.logits, op.count, op.experts);
+    uses("ids", op.ids, op.count, op.used, true);
+    return writes("weights", op.weights, op.count, op.used);
+  }
+
+  bool operator()(ExpertSum& op) {
+    if (op.used == 0) fail(invalid, "a token must use at least one expert");
+    reads("input", op.input, checked_product(op.count, op.used, "the input"), op.width);
+    reads("weights", op.weights, op.count, op.used);
+    return op.residual ? transforms(op.residual, op.output, op.count, op.width, "residual")
+                       : writes("output", op.output, op.count, op.width);
+  }
+
+  bool operator()(CopyRows& op) {
+    op.input_count = indexed("from", op.from, op.count, op.input_count, "input_count");
+    op.output_count = indexed("to", op.to, op.count, op.output_count, "output_count");
+    reads("input", op.input, op.input_count, op.width);
+    return writes("output", op.output, op.output_count, op.width) && op.count > 0;
   }
 
   bool operator()(LogSoftmax& op) { return transforms(op.input, op.output, op.count, op.width); }
 
   bool operator()(ReduceLogits& op) {
-    owned(op.head);
+    head(op.head, op.precision);
     if (op.log_normalizers) writes("log_normalizers", op.log_normalizers, op.count, 1);
     if (op.best_tokens) flat("best_tokens", op.best_tokens, op.count, true);
-    return reads("input", op.input, op.count, op.head.columns());
+    return reads("input", op.input, op.count, op.head.columns()) && (op.log_normalizers || op.best_tokens);
   }
 
   bool operator()(TargetLogProbabilities& op) {
-    owned(op.head);
-    fits("hidden", op.hidden, 1, op.head.columns());
-    if (op.log_normalizers) fits("log_normalizers", op.log_normalizers, 1, 1);
-    flat("slots", op.slots, op.count);
+    head(op.head, op.precision);
+    if (!op.from) fail(invalid, "the from buffer is missing");
+    indexed("from", op.from, op.count, op.input_count, "input_count");
+    reads("input", op.input, op.input_count, op.head.columns());
+    if (op.log_normalizers) reads("log_normalizers", op.log_normalizers, op.input_count, 1);
     flat("targets", op.targets, op.count);
     return flat("output", op.output, op.count, true);
   }
@@ -198,6 +274,55 @@ class Checker {
     return uses("output", output, count, width, true, twin);
   }
 
+  /// `count` optional indices into `limit` vectors. Returns how many vectors the operation may reach.
+  std::size_t indexed(std::string_view name, Buffer<std::int32_t>& indices, std::size_t count,
+                      std::size_t limit, std::string_view limit_name) {
+    if (!indices) return count;
+    if (flat(name, indices, count) && limit == 0) fail(invalid, "{} is missing", limit_name);
+    check_index_range(limit, "vectors");
+    return limit;
+  }
+
+  /// Copies of `count` vectors of `width`, for readers of `columns`.
+  void copies(std::span<FoldedCopy> all, std::size_t columns, std::size_t count, std::size_t width) {
+    for (FoldedCopy& copy : all) {
+      if (!is_set(copy)) continue;
+      owned(copy.reader);
+      if (copy.reader.columns() != columns)
+        fail(invalid, "a folded copy's reader has {} columns; expected {}", copy.reader.columns(), columns);
+      writes("folded copy's", copy.output, count, width);
+    }
+  }
+
+  void head(const Matrix& matrix, Precision precision) const {
+    owned(matrix);
+    if (matrix.rows() == 0 || matrix.columns() == 0) fail(invalid, "the head is empty");
+    check_index_range(matrix.rows(), "tokens");
+    check_enum(precision, Precision::fast, "precision");
+  }
+
+  void rope(Rope& rope, const Heads& heads, std::size_t count) {
+    if (rope.pairs == 0) {
+      if (rope.frequencies) fail(invalid, "the number of pairs to rotate is missing");
+      return;
+    }
+    if (rope.pairs > heads.width / 2)
+      fail(invalid, "a head of {} values has no {} pairs to rotate", heads.width, rope.pairs);
+    check_enum(rope.pairing, RopePairing::halves, "pairing");
+    flat("frequencies", rope.frequencies, 2 * rope.pairs);
+    flat("positions", rope.positions, count);
+  }
+
+  void cache(KeyValueCache& cache, const Heads& heads, bool written) {
+    check_enum(cache.type, CacheType::f16, "type of cache");
+    if (cache.type == CacheType::f16 && heads.width % 2 != 0)
+      fail(invalid, "an F16 cache needs heads of an even width, not {}", heads.width);
+    if (cache.slots == 0) fail(invalid, "the cache has no slots");
+    check_index_range(cache.slots, "slots");
+    uses("cached keys", cache.keys, cache.slots, slot_elements(heads, cache.type), written);
+    uses("cached values", cache.values, cache.slots, slot_elements(heads, cache.type), written);
+  }
+
   /// Returns the number of matrices that are stacked.
   std::size_t experts(Product& p) {
     Experts& experts = p.experts;
@@ -228,9 +353,8 @@ class Checker {
     if (p.columns.begin % block != 0 || p.columns.end % block != 0) {
       fail(invalid, "columns {}:{} cut a block of {} values", p.columns.begin, p.columns.end, block);
     }
-    if (p.precision < Precision::exact || p.precision > Precision::fast) fail(invalid, "unknown precision");
-    if (p.activation < Activation::none || p.activation > Activation::silu)
-      fail(invalid, "unknown activation");
+    check_enum(p.precision, Precision::fast, "precision");
+    check_enum(p.activation, Activation::silu, "activation");
     if (inputs_ == Inputs::read_first) {
       fits("input", p.input, input_count(p), p.columns.size());
     } else {
@@ -250,15 +374,7 @@ class Checker {
   bool product(Product& p) {
     operands(p);
     const std::size_t rows = p.rows.size();
-    for (FoldedCopy& copy : p.folded_copies) {
-      if (!is_set(copy)) continue;
-      owned(copy.reader);
-      if (copy.reader.columns() != p.matrix.rows()) {
-        fail(invalid, "a folded copy's reader has {} columns; expected the matrix's {} rows",
-             copy.reader.columns(), p.matrix.rows());
-      }
-      writes("folded copy's", copy.output, p.count, rows);
-    }
+    copies(p.folded_copies, p.matrix.rows(), p.count, rows);
     return p.residual ? transforms(p.residual, p.output, output_count(p), rows, "residual")
                       : writes("output", p.output, output_count(p), rows);
   }

@@ -57,8 +57,8 @@ Result<void> CommandList::decode(const Matrix& matrix, const Buffer<float>& outp
 }
 
 Result<void> CommandList::gather(const Matrix& matrix, const Buffer<std::int32_t>& ids, std::size_t count,
-                                 const Buffer<float>& output) {
-  return record("gather", recorder_, compute::Gather{matrix, ids, count, output});
+                                 const Buffer<float>& output, bool accumulate) {
+  return record("gather", recorder_, compute::Gather{matrix, ids, count, output, accumulate});
 }
 
 Result<void> CommandList::multiply(const Product& product) {
@@ -78,6 +78,38 @@ Result<void> CommandList::multiply_gated(const Product& gate, const Product& pro
 
 Result<void> CommandList::fold(const Buffer<float>& input, std::size_t count, const FoldedCopy& copy) {
   return record("fold", recorder_, compute::Fold{input, count, copy});
+}
+
+Result<void> CommandList::normalize(const Norm& norm) { return record("normalize", recorder_, norm); }
+
+Result<void> CommandList::rotate_and_store(const AttentionInputs& inputs) {
+  return record("rotate_and_store", recorder_, inputs);
+}
+
+Result<void> CommandList::attend(const Attention& attention) {
+  return record("attend", recorder_, attention);
+}
+
+Result<void> CommandList::route(const Routing& routing) { return record("route", recorder_, routing); }
+
+Result<void> CommandList::sum_experts(const ExpertSum& sum) { return record("sum_experts", recorder_, sum); }
+
+Result<void> CommandList::copy_rows(const CopyRows& copy) { return record("copy_rows", recorder_, copy); }
+
+Result<void> CommandList::log_softmax(const LogSoftmax& softmax) {
+  return record("log_softmax", recorder_, softmax);
+}
+
+Result<void> CommandList::reduce_logits(const ReduceLogits& reduction) {
+  return record("reduce_logits", recorder_, reduction);
+}
+
+Result<void> CommandList::score_targets(const TargetLogProbabilities& targets) {
+  return record("score_targets", recorder_, targets);
+}
+
+Result<void> CommandList::freeze() {
+  return guarded("freeze", [&] { usable(recorder_).freeze(); });
 }
 
 Result<Ticket> CommandList::submit() {

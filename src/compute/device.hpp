@@ -86,6 +86,12 @@ class Queue {
   /// is not null and becomes true, the queue may stop between two operations and fail with `cancelled`.
   virtual void submit(std::span<const Operation> operations, const std::atomic<bool>* cancel) = 0;
 
+  /// The same, for the very operations of the last submission, which succeeded and has been waited for. They
+  /// have stayed alive since, and only what their buffers and host spans hold may have changed.
+  virtual void submit_again(std::span<const Operation> operations, const std::atomic<bool>* cancel) {
+    submit(operations, cancel);
+  }
+
   /// Even when it throws, the device has let go of the operations.
   virtual void wait() = 0;
 };

@@ -3,15 +3,19 @@
 // What a device executes. By the time one sees an operation, the recorder has checked it: its buffers and
 // matrices are that device's and long enough, ranges have explicit ends, every buffer of vectors has an
 // explicit stride, and there is at least one value to write. Only what buffers contain is unchecked.
+// In a `CopyRows`, both `input_count` and `output_count` are explicit.
 
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <variant>
 
+#include "llmcore/compute/attention.hpp"
 #include "llmcore/compute/buffer.hpp"
+#include "llmcore/compute/logits.hpp"
 #include "llmcore/compute/matrix.hpp"
 #include "llmcore/compute/product.hpp"
+#include "llmcore/compute/vectors.hpp"
 
 namespace llmcore::compute {
 
@@ -64,81 +68,8 @@ struct Fold {
   FoldedCopy copy{};
 };
 
-// The rest serve the scorer, which keeps every index in range. Index buffers have no stride.
-
-/// output[v] = (input[v] - mean) / sqrt(variance + epsilon) * gain + bias. Input and output may be the same.
-struct LayerNorm {
-  Buffer<float> input{};
-  Buffer<float> output{};
-  std::size_t count = 0;
-  std::size_t width = 0;
-  Buffer<float> gain{};
-  Buffer<float> bias{};
-  float epsilon = 1e-5f;
-};
-
-/// output[to[v]] = input[from[v]]. Without `from` or `to`, that index is v. It stores keys and values in
-/// cache slots, and fetches them back.
-struct CopyRows {
-  Buffer<float> input{};
-  Buffer<float> output{};
-  std::size_t count = 0;
-  std::size_t width = 0;
-  Buffer<std::int32_t> from{};
-  Buffer<std::int32_t> to{};
-};
-
-/// Attention over a prefix tree. Vectors are `heads * head_width` wide. Query v attends to the vectors of
-/// `keys` and `values` whose slots are path_slots[path_bounds[2v]] up to path_slots[path_bounds[2v + 1]]:
-/// at least one, at most `longest_path`, and in the order of their positions, which is the order to sum in.
-struct Attention {
-  Buffer<float> queries{};
-  Buffer<float> keys{};
-  Buffer<float> values{};
-  Buffer<float> output{};
-  std::size_t count = 0;
-  std::size_t heads = 0;
-  std::size_t head_width = 0;
-  /// Multiplies each product of a query and a key.
-  float scale = 1;
-  Buffer<std::int32_t> path_slots{};
-  Buffer<std::int32_t> path_bounds{};
-  std::size_t longest_path = 0;
-};
-
-/// output[v] = input[v] - log(sum(exp(input[v]))). Input and output may be the same.
-struct LogSoftmax {
-  Buffer<float> input{};
-  Buffer<float> output{};
-  std::size_t count = 0;
-  std::size_t width = 0;
-};
-
-/// Reduces the logits `head × input[v]` without storing them. Either output may be absent.
-struct ReduceLogits {
-  Matrix head{};
-  Buffer<float> input{};
-  std::size_t count = 0;
-  Precision precision = Precision::high;
-  /// [v] = log(sum(exp(logits))), as vectors of one value.
-  Buffer<float> log_normalizers{};
-  /// [v] = the row of the greatest logit, the lowest among equals.
-  Buffer<std::int32_t> best_tokens{};
-};
-
-/// output[i] = head[targets[i]] · hidden[slots[i]] - log_normalizers[slots[i]], in F32. Without
-/// `log_normalizers`, which holds vectors of one value, nothing is subtracted.
-struct TargetLogProbabilities {
-  Matrix head{};
-  Buffer<float> hidden{};
-  Buffer<float> log_normalizers{};
-  Buffer<std::int32_t> slots{};
-  Buffer<std::int32_t> targets{};
-  std::size_t count = 0;
-  Buffer<float> output{};
-};
-
-using Operation = std::variant<Upload, Download, Decode, Gather, Multiply, Fold, LayerNorm, CopyRows,
-                               Attention, LogSoftmax, ReduceLogits, TargetLogProbabilities>;
+using Operation =
+    std::variant<Upload, Download, Decode, Gather, Multiply, Fold, Norm, AttentionInputs, Attention, Routing,
+                 ExpertSum, CopyRows, LogSoftmax, ReduceLogits, TargetLogProbabilities>;
 
 }  // namespace llmcore::compute

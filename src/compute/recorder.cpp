@@ -20,15 +20,21 @@ void Recorder::require_idle() const {
 
 void Recorder::record(compute::Operation operation) {
   require_idle();
+  if (frozen_) fail(ErrorCode::invalid_argument, "the list is frozen; clear it first");
   if (compute::check(operation, *device_)) operations_.push_back(std::move(operation));
+}
+
+void Recorder::freeze() {
+  require_idle();
+  frozen_ = true;
 }
 
 void Recorder::submit(const std::atomic<bool>* cancel) {
   require_idle();
   try {
-    queue_->submit(operations_, cancel);
+    queue_knows_operations_ ? queue_->submit_again(operations_, cancel) : queue_->submit(operations_, cancel);
   } catch (...) {
-    clear();
+    end_submission(false);
     throw;
   }
   in_flight_ = true;
@@ -39,10 +45,15 @@ void Recorder::wait() {
   try {
     queue_->wait();
   } catch (...) {
-    clear();
+    end_submission(false);
     throw;
   }
-  clear();
+  end_submission(true);
+}
+
+void Recorder::end_submission(bool succeeded) {
+  queue_knows_operations_ = succeeded;
+  if (!frozen_) clear();
 }
 
 void Recorder::run(const std::atomic<bool>* cancel) {
@@ -51,7 +62,9 @@ void Recorder::run(const std::atomic<bool>* cancel) {
 }
 
 void Recorder::clear() {
-  if (!in_flight_) operations_.clear();
+  if (in_flight_) return;
+  operations_.clear();
+  frozen_ = queue_knows_operations_ = false;
 }
 
 }  // namespace llmcore::detail

@@ -11,7 +11,7 @@
 
 namespace llmcore::detail {
 
-/// A `CommandList` from the inside: it takes the private operations too, and throws.
+/// A `CommandList` from the inside: it can be cancelled, and throws.
 class Recorder {
  public:
   explicit Recorder(std::shared_ptr<compute::Device> device);
@@ -32,7 +32,9 @@ class Recorder {
     record(compute::Download{as_floats(buffer), std::as_writable_bytes(values)});
   }
 
-  /// After a failure of any of these three, the recorder is empty and ready again.
+  void freeze();
+
+  /// After a failure of any of these three, the recorder is ready again.
   void submit(const std::atomic<bool>* cancel = nullptr);
   void wait();
   void run(const std::atomic<bool>* cancel = nullptr);
@@ -49,11 +51,14 @@ class Recorder {
   }
 
   void require_idle() const;
+  void end_submission(bool succeeded);
 
   std::shared_ptr<compute::Device> device_;
   std::unique_ptr<compute::Queue> queue_;
   std::vector<compute::Operation> operations_;
   bool in_flight_ = false;
+  bool frozen_ = false;
+  bool queue_knows_operations_ = false;
 };
 
 }  // namespace llmcore::detail

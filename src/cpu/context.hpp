@@ -2,6 +2,8 @@
 
 // What the CPU device's operations share.
 
+#include <limits>
+
 #include "compute/handles.hpp"
 #include "cpu/ops/activations.hpp"
 #include "cpu/tiles/weights.hpp"
@@ -23,12 +25,23 @@ Vectors<T> vectors_of(const Buffer<float>& buffer, std::size_t first = 0, std::s
   return {compute::host_vector(buffer, first) + skipped, buffer.stride()};
 }
 
+/// Entry `i` of an optional list of indices, which stands for 0, 1, 2 and so on where it is absent. A
+/// negative index becomes a huge one.
+inline std::size_t index_at(const Buffer<std::int32_t>& indices, std::size_t i) {
+  return indices ? static_cast<std::size_t>(compute::host_vector(indices)[i]) : i;
+}
+
+inline float* as_floats(std::byte* scratch) { return reinterpret_cast<float*>(scratch); }
+
+inline constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
+
 /// The state of one queue. Its memory grows to what the operations need and is kept.
 struct Context {
   Isa isa;
   const ActivationKernels& kernels;
   Workers workers;
-  AlignedBytes logit_scratch{};
+  /// For what the loops of one operation hand on to each other.
+  AlignedBytes shared_scratch{};
 };
 
 // One of these executes each operation.
@@ -38,11 +51,14 @@ void execute(const compute::Decode& op, Context& context);
 void execute(const compute::Gather& op, Context& context);
 void execute(const compute::Multiply& op, Context& context);
 void execute(const compute::Fold& op, Context& context);
-void execute(const compute::LayerNorm& op, Context& context);
-void execute(const compute::CopyRows& op, Context& context);
-void execute(const compute::Attention& op, Context& context);
-void execute(const compute::LogSoftmax& op, Context& context);
-void execute(const compute::ReduceLogits& op, Context& context);
-void execute(const compute::TargetLogProbabilities& op, Context& context);
+void execute(const Norm& op, Context& context);
+void execute(const AttentionInputs& op, Context& context);
+void execute(const Attention& op, Context& context);
+void execute(const Routing& op, Context& context);
+void execute(const ExpertSum& op, Context& context);
+void execute(const CopyRows& op, Context& context);
+void execute(const LogSoftmax& op, Context& context);
+void execute(const ReduceLogits& op, Context& context);
+void execute(const TargetLogProbabilities& op, Context& context);
 
 }  // namespace llmcore::cpu

@@ -67,6 +67,7 @@ class CpuDevice final : public HostDevice {
         info_{formatted("cpu:{}", name_of(isa)), formatted("the processor, with {}", description_of(isa))} {}
 
   const DeviceInfo& info() const override { return info_; }
+  Isa isa() const override { return isa_; }
 
   std::shared_ptr<compute::Storage> allocate(std::size_t bytes) override {
     ZeroedBlock memory(std::calloc(bytes + cache_line, 1), std::free);

@@ -13,6 +13,8 @@ class HostDevice : public compute::Device {
  public:
   bool is_host() const final { return true; }
 
+  virtual Isa isa() const = 0;
+
   /// For a valid shape that is not empty.
   virtual std::size_t prepared_bytes(const Format& format, std::size_t rows, std::size_t columns) = 0;
   /// `memory` has that size, and starts on a cache line.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.hpp"
+#include "base/error.hpp"
 #include "gpu/products.hpp"
 #include "gpu/weights.hpp"
 
@@ -53,7 +54,7 @@ void gather(Encoder& encoder, const Matrix& matrix, const Vectors& ids, std::siz
   });
 }
 
-void copy_rows(Encoder& encoder, const compute::CopyRows& op, const Vectors& scales) {
+void copy_rows(Encoder& encoder, const CopyRows& op, const Vectors& scales) {
   const Vectors inputs = op.input;
   const Vectors outputs = op.output;
   const std::size_t step = encoder.most_vectors({inputs.stride, outputs.stride}, value_work * op.width);
@@ -87,6 +88,10 @@ void softmax(Encoder& encoder, std::uint32_t result, const Vectors& inputs, cons
   });
 }
 
+void require_ported(bool ported, std::string_view what) {
+  if (!ported) fail(ErrorCode::unsupported, "a GPU cannot run {} yet", what);
+}
+
 }  // namespace
 
 void encode(Encoder& encoder, const compute::Decode& op) {
@@ -102,9 +107,24 @@ void encode(Encoder& encoder, const compute::Fold& op) {
             column_scales(op.copy.reader));
 }
 
-void encode(Encoder& encoder, const compute::CopyRows& op) { copy_rows(encoder, op, {}); }
+void encode(Encoder& encoder, const CopyRows& op) { copy_rows(encoder, op, {}); }
 
-void encode(Encoder& encoder, const compute::LayerNorm& op) {
+void encode(Encoder&, const Routing&) { require_ported(false, "routing"); }
+
+void encode(Encoder&, const ExpertSum&) { require_ported(false, "a sum of experts"); }
+
+void encode(Encoder& encoder, const AttentionInputs& op) {
+  require_ported(
+      op.keys && !op.query_gain && !op.key_gain && op.rope.pairs == 0 && op.cache.type == CacheType::f32,
+      "RoPE, norms of heads or an F16 cache");
+  const std::size_t width = op.heads.keys * op.heads.width;
+  copy_rows(encoder, {op.keys, op.cache.keys, op.count, width, {}, op.count, op.slots, op.cache.slots}, {});
+  copy_rows(encoder, {op.values, op.cache.values, op.count, width, {}, op.count, op.slots, op.cache.slots},
+            {});
+}
+
+void encode(Encoder& encoder, const Norm& op) {
+  require_ported(op.kind == NormKind::layer && op.bias && !op.folded_copies[0].reader, "this norm");
   const Vectors inputs = op.input;
   const Vectors outputs = op.output;
   encoder.require_loop_turns(reduction_turns(3, op.width, usual_threads), "a norm", op.width);
@@ -119,31 +139,35 @@ void encode(Encoder& encoder, const compute::LayerNorm& op) {
   });
 }
 
-void encode(Encoder& encoder, const compute::Attention& op) {
-  const std::size_t width = op.heads * op.head_width;
-  const std::size_t walks = divide_up(op.head_width, attention_threads);
+void encode(Encoder& encoder, const Attention& op) {
+  require_ported(op.heads.keys == op.heads.queries && op.cache.type == CacheType::f32 && op.slots,
+                 "this attention");
+  const std::size_t width = op.heads.queries * op.heads.width;
+  const std::size_t walks = divide_up(op.heads.width, attention_threads);
   const std::size_t walk_turns =
-      (divide_up(op.longest_path, attention_threads) + 1) * (op.head_width + 2 * attention_threads + 4);
-  encoder.require_loop_turns(walks * walk_turns, "attention", op.longest_path);
-  const std::size_t work = value_work * walks * width * op.longest_path;
-  const std::size_t step = encoder.most_vectors({op.queries.stride(), op.output.stride(), 2}, work);
+      (divide_up(op.max_length, attention_threads) + 1) * (op.heads.width + 2 * attention_threads + 4);
+  encoder.require_loop_turns(walks * walk_turns, "attention", op.max_length);
+  const std::size_t work = value_work * walks * width * op.max_length;
+  const std::size_t step =
+      encoder.most_vectors({op.queries.stride(), op.output.stride(), op.paths.stride()}, work);
   for_each_chunk(op.count, step, [&](std::size_t first, std::size_t count) {
-    encoder.dispatch("attention", {.threads = attention_threads},
-                     {encoder.bind(Vectors(op.output).from(first), count, width, Access::write),
-                      encoder.bind(Vectors(op.queries).from(first), count, width, Access::read),
-                      encoder.bind_all(op.keys, Access::read), encoder.bind_all(op.values, Access::read),
-                      encoder.bind_all(op.path_slots, Access::read),
-                      read_run(encoder, op.path_bounds, 2 * first, 2 * count)},
-                     shader::AttentionArguments{count, op.heads, op.head_width, op.scale},
-                     {count * op.heads, count * work});
+    encoder.dispatch(
+        "attention", {.threads = attention_threads},
+        {encoder.bind(Vectors(op.output).from(first), count, width, Access::write),
+         encoder.bind(Vectors(op.queries).from(first), count, width, Access::read),
+         encoder.bind_all(op.cache.keys, Access::read), encoder.bind_all(op.cache.values, Access::read),
+         encoder.bind_all(op.slots, Access::read),
+         encoder.bind(Vectors(op.paths).from(first), count, 3, Access::read)},
+        shader::AttentionArguments{count, op.heads.queries, op.heads.width, op.scale},
+        {count * op.heads.queries, count * work});
   });
 }
 
-void encode(Encoder& encoder, const compute::LogSoftmax& op) {
+void encode(Encoder& encoder, const LogSoftmax& op) {
   softmax(encoder, shader::log_softmax, op.input, op.output, op.count, op.width);
 }
 
-void encode(Encoder& encoder, const compute::ReduceLogits& op) {
+void encode(Encoder& encoder, const ReduceLogits& op) {
   const std::size_t width = op.head.rows();
   Vectors best_tokens = op.best_tokens;
   best_tokens.stride = 1;
@@ -156,7 +180,7 @@ void encode(Encoder& encoder, const compute::ReduceLogits& op) {
   });
 }
 
-void encode(Encoder& encoder, const compute::TargetLogProbabilities& op) {
+void encode(Encoder& encoder, const TargetLogProbabilities& op) {
   const auto& head = compute::weights_of<GpuMatrix>(op.head);
   const std::size_t columns = head.columns();
   encoder.require_loop_turns(reduction_turns(1, columns, usual_threads), "a head", columns);
@@ -166,8 +190,8 @@ void encode(Encoder& encoder, const compute::TargetLogProbabilities& op) {
           encoder.dispatch(
               "score_targets", lookup_constants(head),
               {encoder.bind(Vectors(op.output).from(0, first), 1, count, Access::write),
-               encoder.bind_all(op.hidden, Access::read), encoder.bind_all(op.log_normalizers, Access::read),
-               read_run(encoder, op.slots, first, count), read_run(encoder, op.targets, first, count),
+               encoder.bind_all(op.input, Access::read), encoder.bind_all(op.log_normalizers, Access::read),
+               read_run(encoder, op.from, first, count), read_run(encoder, op.targets, first, count),
                constant(chunk.codes), constant(chunk.scales)},
               shader::TargetArguments{count, columns, chunk.rows.begin, chunk.rows.end},
               {count, value_work * count * columns});

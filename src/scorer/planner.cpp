@@ -100,10 +100,11 @@ void Planner::begin(Ids ids, std::size_t predictions, Stage goal) {
   target_terms_.clear();
   plan_.passes.clear();
   plan_.goal = goal;
+  trunk_ = ids.size();
   open_pass();
   for (std::size_t i = 0; i < ids.size(); ++i)
     step(ids[i], i + predictions < ids.size() ? Stage::keys : goal);
-  publish_path();
+  plan_.paths = path_;
 }
 
 /// Continues a text whose first `walked` ids are on the path and whose first `shared` terms are those of
@@ -147,8 +148,9 @@ void Planner::add_row(std::int32_t token, Stage stage) {
   plan_.slots.push_back(tip());
   plan_.tokens.push_back(token);
   plan_.positions.push_back(static_cast<std::int32_t>(path_.size() - 1));
-  plan_.path_bounds.push_back(static_cast<std::int32_t>(plan_.paths.size()));
-  plan_.path_bounds.push_back(static_cast<std::int32_t>(plan_.paths.size() + path_.size()));
+  const std::size_t shared = std::min(path_.size(), trunk_);
+  for (const std::size_t bound : {shared, plan_.paths.size(), plan_.paths.size() + path_.size() - shared})
+    plan_.path_bounds.push_back(static_cast<std::int32_t>(bound));
   ++plan_.passes.back().rows;
   if (stage == Stage::keys) ++plan_.passes.back().key_rows;
   entry(tip()).stage = stage;
@@ -163,7 +165,7 @@ void Planner::open_pass() {
 /// Lists the path for the rows that were added since the last time. They all lie on it.
 void Planner::publish_path() {
   if (plan_.slots.empty() || static_cast<std::size_t>(plan_.path_bounds.back()) <= plan_.paths.size()) return;
-  plan_.paths.insert(plan_.paths.end(), path_.begin(), path_.end());
+  plan_.paths.insert(plan_.paths.end(), path_.begin() + static_cast<std::ptrdiff_t>(trunk_), path_.end());
   if (plan_.paths.size() > most_path_slots) {
     fail(ErrorCode::limit_exceeded, "the texts and their context are over the limit of {} positions a call",
          most_path_slots);

@@ -33,7 +33,8 @@ struct Plan {
   Stage goal = Stage::hidden;  ///< Where the other rows stop.
   std::vector<Pass> passes{};
 
-  // A row is a node to compute. It attends to the slots in `paths` between its two `path_bounds`.
+  // A row is a node to compute. Its three `path_bounds` say which of `paths` it attends to, as in
+  // `Attention`.
   std::vector<std::int32_t> tokens{}, positions{}, slots{}, path_bounds{};
   std::vector<Slot> paths{};
 
@@ -102,6 +103,7 @@ class Planner {
   std::vector<Entry> entries_;
   std::size_t rows_per_pass_;
   std::uint64_t pass_number_ = 0;
+  std::size_t trunk_ = 0;  ///< How many slots, at the start of `paths`, the lead-in has.
   bool ascending_ = false;
   Plan plan_;
   std::vector<Slot> path_;            ///< From position 0 to the node being visited.

@@ -13,7 +13,6 @@ namespace {
 
 /// Bounds the memory of the recorded operations when a batch is huge.
 constexpr std::size_t passes_per_submission = 16;
-constexpr std::size_t rounded_targets_per_submission = 64;
 
 /// A slot's key and value, padded to an odd number of cache lines: one head's keys in successive slots would
 /// otherwise compete for a few sets of the processor's cache.
@@ -29,7 +28,7 @@ std::size_t Transformer::slot_bytes(const SentenceModelConfig& config) {
 }
 
 Transformer::Transformer(const Model& model, std::size_t slots)
-    : model_(model), width_(model.config.width), recorder_(device_of(model.backend)) {
+    : model_(model), width_(model.config.width), slots_(slots), recorder_(device_of(model.backend)) {
   const auto allocate = [&](std::size_t count) { return take(model.backend.allocate(count)); };
   const std::size_t stride = key_value_stride(width_);
   for (std::size_t layer = 0; layer < model.config.layers; ++layer) {
@@ -45,13 +44,9 @@ Transformer::Transformer(const Model& model, std::size_t slots)
 void Transformer::score(const Plan& plan, std::span<float> values, Cancel cancel) {
   if (values.empty() && plan.slots.empty()) return;
   reserve(values_, values.size());
-  reserve(target_normalizers_, values.size());
   record_plan(plan, {}, cancel);
   recorder_.download(values_, values);
-  normalizers_.resize(plan.goal == Stage::normalized ? values.size() : 0);
-  recorder_.download(target_normalizers_, normalizers_);
   recorder_.run(cancel);
-  for (std::size_t i = 0; i < normalizers_.size(); ++i) values[i] -= normalizers_[i];
 }
 
 void Transformer::distribution(const Plan& plan, Slot slot, std::span<float> values, Cancel cancel) {
@@ -61,8 +56,7 @@ void Transformer::distribution(const Plan& plan, Slot slot, std::span<float> val
   recorder_.record(
       compute::Multiply{product({model_.tokens, {}, model_.head_precision}, narrow_, values_, 1)});
   if (!model_.config.self_normalized) {
-    recorder_.record(
-        compute::LogSoftmax{.input = values_, .output = values_, .count = 1, .width = values.size()});
+    recorder_.record(LogSoftmax{.input = values_, .output = values_, .count = 1, .width = values.size()});
   }
   recorder_.download(values_, values);
   recorder_.run(cancel);
@@ -76,12 +70,12 @@ void Transformer::best_tokens(const Plan& plan, std::span<const Slot> slots, std
   for (std::size_t first = 0; first < slots.size(); first += rows_per_pass) {
     const std::size_t count = std::min(rows_per_pass, slots.size() - first);
     fetch_hidden(plan_.wanted_slots.view(first), count);
-    recorder_.record(compute::ReduceLogits{.head = model_.tokens,
-                                           .input = narrow_,
-                                           .count = count,
-                                           .precision = model_.head_precision,
-                                           .log_normalizers = values_.view(first),
-                                           .best_tokens = best_tokens_.view(first)});
+    recorder_.record(ReduceLogits{.head = model_.tokens,
+                                  .input = narrow_,
+                                  .count = count,
+                                  .precision = model_.head_precision,
+                                  .log_normalizers = values_.view(first),
+                                  .best_tokens = best_tokens_.view(first)});
   }
   recorder_.download(best_tokens_, tokens);
   recorder_.download(values_, log_normalizers);
@@ -99,7 +93,7 @@ void Transformer::record_plan(const Plan& plan, std::span<const Slot> wanted_slo
   for (std::size_t i = 0; i < plan.passes.size(); ++i) {
     if (i > 0 && i % passes_per_submission == 0) recorder_.run(cancel);
     record_rows(plan, plan.passes[i]);
-    record_targets(plan, plan.passes[i], cancel);
+    record_targets(plan, plan.passes[i]);
   }
 }
 
@@ -152,47 +146,27 @@ void Transformer::record_rows(const Plan& plan, const Plan::Pass& pass) {
   store_hidden(predicting, plan.goal);
 }
 
-/// Gives each target its logit and, if the plan has them, its node's normaliser.
-void Transformer::record_targets(const Plan& plan, const Plan::Pass& pass, Cancel cancel) {
-  if (pass.targets == 0) return;
-  const Indices slots = plan_.target_slots.view(pass.first_target);
-  if (plan.goal == Stage::normalized) {
-    recorder_.record(compute::CopyRows{.input = log_normalizers_,
-                                       .output = target_normalizers_.view(pass.first_target),
-                                       .count = pass.targets,
-                                       .width = 1,
-                                       .from = slots});
-    if (model_.head_precision != Precision::exact) return record_rounded_targets(plan, pass, cancel);
-  }
-  recorder_.record(compute::TargetLogProbabilities{.head = model_.tokens,
-                                                   .hidden = hidden_,
-                                                   .slots = slots,
-                                                   .targets = plan_.target_tokens.view(pass.first_target),
-                                                   .count = pass.targets,
-                                                   .output = values_.view(pass.first_target)});
-}
-
-/// A logit must be the very one that went into the normaliser, or a probability could exceed 1. On the CPU,
-/// which alone rounds the head's input, a product of one row gives the same bits as one of all.
-void Transformer::record_rounded_targets(const Plan& plan, const Plan::Pass& pass, Cancel cancel) {
-  for (std::size_t i = pass.first_target; i < pass.first_target + pass.targets; ++i) {
-    const auto slot = static_cast<std::size_t>(plan.target_slots[i]);
-    const auto token = static_cast<std::size_t>(plan.target_tokens[i]);
-    recorder_.record(compute::Multiply{{.matrix = model_.tokens,
-                                        .input = hidden_.view(slot * width_),
-                                        .output = values_.view(i),
-                                        .rows = {token, token + 1},
-                                        .precision = model_.head_precision}});
-    if ((i + 1) % rounded_targets_per_submission == 0) recorder_.run(cancel);
-  }
+void Transformer::record_targets(const Plan& plan, const Plan::Pass& pass) {
+  const bool normalized = plan.goal == Stage::normalized;
+  recorder_.record(
+      TargetLogProbabilities{.head = model_.tokens,
+                             .input = hidden_,
+                             .input_count = slots_,
+                             .log_normalizers = normalized ? log_normalizers_ : Buffer<float>(),
+                             .from = plan_.target_slots.view(pass.first_target),
+                             .targets = plan_.target_tokens.view(pass.first_target),
+                             .count = pass.targets,
+                             .output = values_.view(pass.first_target),
+                             .precision = normalized ? model_.head_precision : Precision::exact});
 }
 
 void Transformer::embed(const Rows& rows) {
-  recorder_.record(compute::CopyRows{.input = model_.positions,
-                                     .output = rows.stream,
-                                     .count = rows.count,
-                                     .width = width_,
-                                     .from = plan_.positions.view(rows.first)});
+  recorder_.record(CopyRows{.input = model_.positions,
+                            .output = rows.stream,
+                            .count = rows.count,
+                            .width = width_,
+                            .from = plan_.positions.view(rows.first),
+                            .input_count = model_.config.context_length});
   recorder_.record(compute::Gather{.matrix = model_.tokens,
                                    .ids = plan_.tokens.view(rows.first),
                                    .count = rows.count,
@@ -205,27 +179,27 @@ void Transformer::store_keys(std::size_t layer, const Rows& rows) {
   const Block& block = model_.blocks[layer];
   normalize(block.ln1, rows);
   recorder_.record(compute::Multiply{product(block.qkv, narrow_, rows.qkv, rows.count)});
-  recorder_.record(compute::CopyRows{.input = rows.qkv.view(width_, rows.qkv.stride()),
-                                     .output = keys_and_values_[layer],
-                                     .count = rows.count,
-                                     .width = 2 * width_,
-                                     .to = plan_.slots.view(rows.first)});
+  recorder_.record(CopyRows{.input = rows.qkv.view(width_, rows.qkv.stride()),
+                            .output = keys_and_values_[layer],
+                            .count = rows.count,
+                            .width = 2 * width_,
+                            .to = plan_.slots.view(rows.first),
+                            .output_count = slots_});
 }
 
 void Transformer::attend(std::size_t layer, const Rows& rows) {
   const Buffer<float>& cache = keys_and_values_[layer];
   const std::size_t head_width = width_ / model_.config.heads;
-  recorder_.record(compute::Attention{.queries = rows.qkv,
-                                      .keys = cache,
-                                      .values = cache.view(width_, cache.stride()),
-                                      .output = narrow_,
-                                      .count = rows.count,
-                                      .heads = model_.config.heads,
-                                      .head_width = head_width,
-                                      .scale = 1 / std::sqrt(static_cast<float>(head_width)),
-                                      .path_slots = plan_.paths,
-                                      .path_bounds = plan_.path_bounds.view(2 * rows.first),
-                                      .longest_path = rows.longest_path});
+  recorder_.record(Attention{.queries = rows.qkv,
+                             .output = narrow_,
+                             .count = rows.count,
+                             .heads = {model_.config.heads, model_.config.heads, head_width},
+                             .scale = 1 / std::sqrt(static_cast<float>(head_width)),
+                             .cache = {cache, cache.view(width_, cache.stride()), slots_},
+                             .slots = plan_.paths,
+                             .paths = plan_.path_bounds.view(3 * rows.first),
+                             .max_length = rows.longest_path,
+                             .precision = Precision::exact});
   Product projection = product(model_.blocks[layer].proj, narrow_, rows.stream, rows.count);
   projection.residual = rows.stream;
   recorder_.record(compute::Multiply{std::move(projection)});
@@ -245,30 +219,43 @@ void Transformer::feed_forward(const Block& block, const Rows& rows) {
 void Transformer::store_hidden(const Rows& rows, Stage goal) {
   const Indices slots = plan_.slots.view(rows.first);
   normalize(model_.ln_f, rows);
-  recorder_.record(compute::CopyRows{
-      .input = narrow_, .output = hidden_, .count = rows.count, .width = width_, .to = slots});
+  recorder_.record(CopyRows{.input = narrow_,
+                            .output = hidden_,
+                            .count = rows.count,
+                            .width = width_,
+                            .to = slots,
+                            .output_count = slots_});
   if (goal != Stage::normalized) return;
-  recorder_.record(compute::ReduceLogits{.head = model_.tokens,
-                                         .input = narrow_,
-                                         .count = rows.count,
-                                         .precision = model_.head_precision,
-                                         .log_normalizers = wide_});
-  recorder_.record(compute::CopyRows{
-      .input = wide_, .output = log_normalizers_, .count = rows.count, .width = 1, .to = slots});
+  recorder_.record(ReduceLogits{.head = model_.tokens,
+                                .input = narrow_,
+                                .count = rows.count,
+                                .precision = model_.head_precision,
+                                .log_normalizers = wide_});
+  recorder_.record(CopyRows{.input = wide_,
+                            .output = log_normalizers_,
+                            .count = rows.count,
+                            .width = 1,
+                            .to = slots,
+                            .output_count = slots_});
 }
 
 void Transformer::normalize(const Norm& norm, const Rows& rows) {
-  recorder_.record(compute::LayerNorm{.input = rows.stream,
-                                      .output = narrow_,
-                                      .count = rows.count,
-                                      .width = width_,
-                                      .gain = norm.gain,
-                                      .bias = norm.bias});
+  recorder_.record(llmcore::Norm{.input = rows.stream,
+                                 .output = narrow_,
+                                 .count = rows.count,
+                                 .width = width_,
+                                 .gain = norm.gain,
+                                 .bias = norm.bias,
+                                 .kind = NormKind::layer});
 }
 
 void Transformer::fetch_hidden(const Indices& slots, std::size_t count) {
-  recorder_.record(
-      compute::CopyRows{.input = hidden_, .output = narrow_, .count = count, .width = width_, .from = slots});
+  recorder_.record(CopyRows{.input = hidden_,
+                            .output = narrow_,
+                            .count = count,
+                            .width = width_,
+                            .from = slots,
+                            .input_count = slots_});
 }
 
 Product Transformer::product(const Linear& linear, const Buffer<float>& input, const Buffer<float>& output,

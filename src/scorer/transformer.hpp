@@ -62,8 +62,7 @@ class Transformer {
   void record_plan(const Plan& plan, std::span<const Slot> wanted_slots, Cancel cancel);
   void upload(const Plan& plan, std::span<const Slot> wanted_slots);
   void record_rows(const Plan& plan, const Plan::Pass& pass);
-  void record_targets(const Plan& plan, const Plan::Pass& pass, Cancel cancel);
-  void record_rounded_targets(const Plan& plan, const Plan::Pass& pass, Cancel cancel);
+  void record_targets(const Plan& plan, const Plan::Pass& pass);
 
   void embed(const Rows& rows);
   void store_keys(std::size_t layer, const Rows& rows);
@@ -77,6 +76,7 @@ class Transformer {
 
   const Model& model_;
   std::size_t width_;
+  std::size_t slots_;
   compute::Recorder recorder_;
 
   // The cache, with a row for each slot.
@@ -94,8 +94,6 @@ class Transformer {
   Indices indices_;
   PlanOnDevice plan_;
   Buffer<float> values_;
-  Buffer<float> target_normalizers_;
-  std::vector<float> normalizers_;  ///< Their copy on the host.
   Indices best_tokens_;
 };
 

@@ -20,6 +20,8 @@ using Ids = std::vector<std::int32_t>;
 
 inline constexpr Precision precisions[] = {Precision::exact, Precision::high, Precision::fast};
 
+inline constexpr const char* not_ported = "a GPU cannot run this yet";
+
 enum class Placement { prepared, in_place };
 inline constexpr Placement placements[] = {Placement::prepared, Placement::in_place};
 
@@ -36,7 +38,7 @@ struct Spaced {
 
 /// Each test runs once for each of `backends_under_test`. The helpers throw on any error.
 class OnEveryBackend : public testing::TestWithParam<BackendUnderTest> {
- protected:
+ public:
   OnEveryBackend();
 
   /// Goes on with a backend of its own that works on this executor.
@@ -59,6 +61,7 @@ class OnEveryBackend : public testing::TestWithParam<BackendUnderTest> {
   void run(const compute::Operation& operation) const;
   Floats matmul(const Matrix& matrix, std::span<const float> input, Precision precision) const;
 
+ protected:
   Backend backend_;
 };
 

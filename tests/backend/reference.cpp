@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 namespace llmcore::test {
 namespace {
@@ -105,6 +106,41 @@ ExpectedValues activated(ExpectedValues values, Activation activation) {
     x = {value, steepest * x.tolerance + 2 * rounding * (1 + std::abs(value))};
   }
   return values;
+}
+
+Doubles vector_at(std::span<const float> values, std::size_t vector, std::size_t width) {
+  return {&values[vector * width], &values[vector * width] + width};
+}
+
+double dot(const Doubles& a, const Doubles& b) {
+  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+}
+
+Doubles rms_normalized(Doubles x, std::span<const float> gain, double epsilon) {
+  const double size = std::sqrt(dot(x, x) / static_cast<double>(x.size()) + epsilon);
+  for (std::size_t i = 0; i < x.size(); ++i) x[i] *= gain[i] / size;
+  return x;
+}
+
+Doubles expected_attention(std::span<const float> query, std::span<const float> keys,
+                           std::span<const float> values, std::span<const std::int32_t> path,
+                           const Heads& heads, double scale) {
+  Doubles mixed(query.size());
+  for (std::size_t head = 0; head < heads.queries; ++head) {
+    const auto cached = [&](std::span<const float> numbers, std::size_t slot) {
+      return vector_at(numbers, slot * heads.keys + head / (heads.queries / heads.keys), heads.width);
+    };
+    const Doubles asking = vector_at(query, head, heads.width);
+    Doubles scores;
+    for (const std::int32_t slot : path) scores.push_back(scale * dot(asking, cached(keys, slot)));
+    const double normalizer = log_sum_exp(scores);
+    for (std::size_t at = 0; at < path.size(); ++at) {
+      const Doubles value = cached(values, path[at]);
+      const double weight = std::exp(scores[at] - normalizer);
+      for (std::size_t i = 0; i < heads.width; ++i) mixed[head * heads.width + i] += weight * value[i];
+    }
+  }
+  return mixed;
 }
 
 double log_sum_exp(const std::vector<double>& values) {

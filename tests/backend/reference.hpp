@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "llmcore/compute/attention.hpp"
 #include "llmcore/compute/product.hpp"
 #include "support/random_matrix.hpp"
 
@@ -37,7 +38,20 @@ ExpectedValues plus(ExpectedValues values, std::span<const float> terms);
 ExpectedValues times(ExpectedValues values, const ExpectedValues& factors);
 ExpectedValues activated(ExpectedValues values, Activation activation);
 
+using Doubles = std::vector<double>;
+
+Doubles vector_at(std::span<const float> values, std::size_t vector, std::size_t width);
+double dot(const Doubles& a, const Doubles& b);
+
+/// x / sqrt(mean(x²) + epsilon) × gain.
+Doubles rms_normalized(Doubles x, std::span<const float> gain, double epsilon);
+
 double log_sum_exp(const std::vector<double>& values);
+
+/// All heads of one query, over the slots of `path`.
+Doubles expected_attention(std::span<const float> query, std::span<const float> keys,
+                           std::span<const float> values, std::span<const std::int32_t> path,
+                           const Heads& heads, double scale);
 
 /// The column scales of a q8_2f matrix.
 std::vector<float> column_field(const StoredMatrix& stored);

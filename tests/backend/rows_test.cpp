@@ -1,6 +1,8 @@
 // Decoding, gathering and copying rows.
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 #include <limits>
 
 #include "backend/fixture.hpp"
@@ -78,14 +80,32 @@ TEST_P(OnEveryBackend, RowsAreCopiedFromAndToAnySlots) {
   const Buffer<float> input = spaced(source, 21).view;
   const auto copied = [&](const Buffer<std::int32_t>& from, const Buffer<std::int32_t>& to) {
     const Spaced output = spaced(rows_of(source, 21, {0, 0, 0, 0}), 21);
-    run(compute::CopyRows{
-        .input = input, .output = output.view, .count = 3, .width = 21, .from = from, .to = to});
+    run(CopyRows{.input = input,
+                 .output = output.view,
+                 .count = 3,
+                 .width = 21,
+                 .from = from,
+                 .input_count = 4,
+                 .to = to,
+                 .output_count = 4});
     return read(output);
   };
   EXPECT_TRUE(same_bits(copied({}, {}), rows_of(source, 21, {0, 1, 2, 0})));
   EXPECT_TRUE(same_bits(copied(ids({3, 3, 1}), {}), rows_of(source, 21, {3, 3, 1, 0})));
   EXPECT_TRUE(same_bits(copied({}, ids({2, 3, 0})), rows_of(source, 21, {2, 0, 0, 1})));
   EXPECT_TRUE(same_bits(copied(ids({1, 2, 3}), ids({3, 1, 2})), rows_of(source, 21, {0, 2, 3, 1})));
+}
+
+TEST_P(OnEveryBackend, ACopyKeepsEveryBitAndStaysWithinItsRows) {
+  if (!on_cpu()) GTEST_SKIP() << not_ported;
+  // As pairs of F16 may be: a signalling NaN and a subnormal.
+  const Floats source = {std::bit_cast<float>(0x7F800001), std::bit_cast<float>(1), 3, 4, 5, 6};
+  const Spaced output = spaced(Floats(10, 9), 2);
+  run(CopyRows{buffer(source), output.view, 6, 2, ids({0, 2, -1, 1, 1, 1}), 2,
+               ids({1, 0, 3, 4, -1, INT32_MAX}), 4});
+  const Floats copied = read(output);
+  EXPECT_EQ(std::memcmp(&copied[2], source.data(), 8), 0);
+  EXPECT_TRUE(same_bits(copied, rows_of({source[0], source[1], 9, 9}, 2, {-1, 0, 1, -1, 1})));
 }
 
 }  // namespace

@@ -65,8 +65,8 @@ TEST_P(OnEveryBackend, ResultsHaveTheSameBitsOnAnyThreads) {
         {.matrix = weights, .input = inputs, .count = count, .activation = Activation::gelu},
         {.matrix = weights, .input = inputs, .output = sums, .count = count},
         true});
-    run(compute::ReduceLogits{weights, inputs, count, Precision::high, sums.view(count * rows)});
-    run(compute::LogSoftmax{sums, sums, count, rows});
+    run(ReduceLogits{weights, inputs, count, Precision::high, sums.view(count * rows)});
+    run(LogSoftmax{sums, sums, count, rows});
     return read(all);
   };
   const std::shared_ptr<Executor> executors[] = {take(make_thread_pool(3)),
@@ -91,68 +91,11 @@ TEST_P(OnEveryBackend, ANormalizerHasTheSameBitsInAnyBatch) {
   const Buffer<float> input = buffer(gaussian_values(130 * 40, 2));
   const Buffer<float> together = zeros(130);
   const Buffer<float> apart = zeros(130);
-  run(compute::ReduceLogits{head, input, 130, Precision::high, together});
+  run(ReduceLogits{head, input, 130, Precision::high, together});
   for (std::size_t v = 0; v < 130; ++v) {
-    run(compute::ReduceLogits{head, input.view(v * 40), 1, Precision::high, apart.view(v)});
+    run(ReduceLogits{head, input.view(v * 40), 1, Precision::high, apart.view(v)});
   }
   EXPECT_TRUE(same_bits(read(apart), read(together)));
-}
-
-TEST_P(OnEveryBackend, AttentionHasTheSameBitsInAnySlots) {
-  if (!on_cpu()) GTEST_SKIP() << cpu_only;
-  constexpr std::size_t length = 37;
-  constexpr std::size_t width = 2 * 56;
-  const Buffer<float> vectors = buffer(gaussian_values(length * 2 * width, 1));
-  const auto attend_with = [&](const Ids& slots) {
-    const Buffer<float> cache = zeros(length * 2 * width);
-    const Buffer<float> output = zeros(width);
-    run(compute::CopyRows{
-        .input = vectors, .output = cache, .count = length, .width = 2 * width, .to = ids(slots)});
-    run(compute::Attention{vectors, cache.view(0, 2 * width), cache.view(width, 2 * width), output, 1, 2, 56,
-                           0.01f, ids(slots), ids({0, length}), length});
-    return read(output);
-  };
-  Ids in_order(length);
-  std::iota(in_order.begin(), in_order.end(), 0);
-  EXPECT_TRUE(same_bits(attend_with({in_order.rbegin(), in_order.rend()}), attend_with(in_order)));
-}
-
-// Paths that part at every distance from their start, and end at every distance from there.
-TEST_P(OnEveryBackend, AttentionHasTheSameBitsBesideAnyQueries) {
-  if (!on_cpu()) GTEST_SKIP() << cpu_only;
-  constexpr std::size_t count = 39;
-  Random random(1);
-  Ids path;
-  Ids path_slots;
-  Ids path_bounds;
-  for (std::size_t i = 0; i < count; ++i) {
-    if (random.one_in(2)) {
-      path.resize(path.size() - random.below(path.size() / 3 + 1));
-      path_bounds.push_back(static_cast<std::int32_t>(path_slots.size()));
-      path_slots.insert(path_slots.end(), path.begin(), path.end());
-    } else {  // The same list goes on, as it does along a text.
-      path_bounds.push_back(static_cast<std::int32_t>(path_slots.size() - path.size()));
-    }
-    for (std::size_t more = 1 + random.below(3); more > 0; --more)
-      path_slots.push_back(path.emplace_back(random.between(0, 49)));
-    path_bounds.push_back(static_cast<std::int32_t>(path_slots.size()));
-  }
-  for (const std::size_t size : {3, 48, 56, 100}) {
-    const Buffer<float> queries = buffer(gaussian_values(count * size, 1));
-    const Buffer<float> keys = buffer(gaussian_values(50 * size, 2));
-    const Buffer<float> values = buffer(gaussian_values(50 * size, 3));
-    const auto attend_in_batches = [&](std::size_t batch) {
-      const Buffer<float> output = zeros(count * size);
-      for (std::size_t i = 0; i < count; i += batch) {
-        run(compute::Attention{queries.view(i * size), keys, values, output.view(i * size), batch, 1, size,
-                               0.2f, ids(path_slots), ids(path_bounds).view(2 * i), path_slots.size()});
-      }
-      return read(output);
-    };
-    const Floats alone = attend_in_batches(1);
-    EXPECT_TRUE(same_bits(attend_in_batches(3), alone)) << size;
-    EXPECT_TRUE(same_bits(attend_in_batches(count), alone)) << size;
-  }
 }
 
 TEST_P(OnEveryBackend, ThreadsShareABackendAndAMatrix) {

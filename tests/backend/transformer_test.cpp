@@ -1,4 +1,4 @@
-// The private operations of the scorer.
+// The operations of a Transformer's step, other than products and attention.
 
 #include <algorithm>
 #include <cmath>
@@ -9,16 +9,6 @@
 
 namespace llmcore::test {
 namespace {
-
-using Doubles = std::vector<double>;
-
-Doubles vector_at(const Floats& values, std::size_t vector, std::size_t width) {
-  return {&values[vector * width], &values[vector * width] + width};
-}
-
-double dot(const Doubles& a, const Doubles& b) {
-  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
-}
 
 TEST_P(OnEveryBackend, LayerNormCentresAndScalesEachVector) {
   for (const std::size_t width : {1, 7, 64, 449}) {
@@ -39,8 +29,8 @@ TEST_P(OnEveryBackend, LayerNormCentresAndScalesEachVector) {
     }
     const Spaced vectors = spaced(input, width);
     const Buffer<float> output = zeros(3 * width);
-    run(compute::LayerNorm{vectors.view, output, 3, width, buffer(gain), buffer(bias)});
-    run(compute::LayerNorm{vectors.view, vectors.view, 3, width, buffer(gain), buffer(bias)});
+    run(Norm{vectors.view, output, 3, width, buffer(gain), buffer(bias), NormKind::layer});
+    run(Norm{vectors.view, vectors.view, 3, width, buffer(gain), buffer(bias), NormKind::layer});
     EXPECT_TRUE(matches(read(output), expected)) << width;
     EXPECT_TRUE(same_bits(read(vectors), read(output))) << width;
   }
@@ -61,75 +51,128 @@ TEST_P(OnEveryBackend, LogSoftmaxTakesLogitsOfAnySize) {
       for (const double logit : logits) expected.push_back({logit - normalizer, v < 2 ? 2e-4 : 2e-5});
     }
     const Spaced vectors = spaced(input, width);
-    run(compute::LogSoftmax{vectors.view, vectors.view, 3, width});
+    run(LogSoftmax{vectors.view, vectors.view, 3, width});
     EXPECT_TRUE(matches(read(vectors), expected)) << width;
   }
 }
 
-struct Cache {
-  Floats keys;
-  Floats values;
-};
-
-/// One head of one query. The cache is taken as vectors of `size`, with `heads` of them to a slot.
-Doubles attend(const Doubles& query, const Cache& cache, const Ids& path, std::size_t head, std::size_t heads,
-               double scale) {
-  const std::size_t size = query.size();
-  Doubles scores;
-  for (const std::size_t slot : path)
-    scores.push_back(scale * dot(query, vector_at(cache.keys, slot * heads + head, size)));
-  const double normalizer = log_sum_exp(scores);
-  Doubles mixed(size);
-  for (std::size_t at = 0; at < path.size(); ++at) {
-    const Doubles value = vector_at(cache.values, path[at] * heads + head, size);
-    for (std::size_t i = 0; i < size; ++i) mixed[i] += std::exp(scores[at] - normalizer) * value[i];
-  }
-  return mixed;
-}
-
-TEST_P(OnEveryBackend, AttentionFollowsEachQuerysPath) {
-  constexpr std::size_t slots = 300;
-  constexpr std::size_t heads = 3;
-  Random random(1);
-  std::vector<Ids> paths;
-  Ids path_slots;
-  Ids path_bounds;
-  for (const std::size_t length : {1, 2, 8, 17, 42, 300}) {
-    Ids& path = paths.emplace_back(length);
-    for (std::int32_t& slot : path) slot = random.between(1, slots - 1);
-    path_bounds.push_back(static_cast<std::int32_t>(path_slots.size()));
-    path_slots.insert(path_slots.end(), path.begin(), path.end());
-    path_bounds.push_back(static_cast<std::int32_t>(path_slots.size()));
-  }
-  for (const std::size_t size : {1, 3, 10, 16, 56, 64, 150}) {
-    const std::size_t width = heads * size;
-    // With the wide heads, scores reach beyond what exp can take.
-    const float scale = size < 64 ? 1 / std::sqrt(static_cast<float>(size)) : 4;
-    const Floats queries = gaussian_values(paths.size() * width, 2);
-    Cache cache{gaussian_values(slots * width, 3), gaussian_values(slots * width, 4)};
-    for (Floats* part : {&cache.keys, &cache.values})
-      std::fill_n(part->begin(), width, std::nanf(""));  // Unused.
-    ExpectedValues expected;
-    for (std::size_t i = 0; i < paths.size() * heads; ++i) {
-      for (const double value :
-           attend(vector_at(queries, i, size), cache, paths[i / heads], i % heads, heads, scale)) {
-        expected.push_back({value, size < 64 ? 1e-5 : 2e-4});
+TEST_P(OnEveryBackend, AnRmsNormWritesFoldedCopies) {
+  if (!on_cpu()) GTEST_SKIP() << not_ported;
+  for (const std::size_t width : {1, 7, 64, 4100}) {
+    Floats input = gaussian_values(3 * width, 1, 0.1f);
+    for (float& value : input) value += 0.1f;
+    const Floats gain = gaussian_values(width, 2);
+    const StoredMatrix reader = random_matrix(layouts::q8_2f, 4, width, 3);
+    const Floats field = column_field(reader);
+    ExpectedValues expected, expected_copy;
+    for (std::size_t v = 0; v < 3; ++v) {
+      const Doubles values = rms_normalized(vector_at(input, v, width), gain, 1e-2);
+      for (std::size_t i = 0; i < width; ++i) {
+        expected.push_back({values[i], 1e-5});
+        expected_copy.push_back({values[i] * field[i], 1e-5 * std::abs(field[i])});
       }
     }
-    const Spaced output = spaced(Floats(queries.size()), width);
-    run(compute::Attention{.queries = spaced(queries, width).view,
-                           .keys = spaced(cache.keys, width).view,
-                           .values = buffer(cache.values),
-                           .output = output.view,
-                           .count = paths.size(),
-                           .heads = heads,
-                           .head_width = size,
-                           .scale = scale,
-                           .path_slots = ids(path_slots),
-                           .path_bounds = ids(path_bounds),
-                           .longest_path = 300});
-    EXPECT_TRUE(matches(read(output), expected)) << size;
+    const Spaced vectors = spaced(input, width), folded = spaced(input, width), plain = spaced(input, width);
+    run(Norm{.input = vectors.view,
+             .output = vectors.view,
+             .count = 3,
+             .width = width,
+             .gain = buffer(gain),
+             .epsilon = 1e-2f,
+             .folded_copies = {
+                 {{}, {matrix(reader), folded.view}, {}, {matrix(plain_matrix(gain, width)), plain.view}}}});
+    EXPECT_TRUE(matches(read(vectors), expected)) << width;
+    EXPECT_TRUE(matches(read(folded), expected_copy)) << width;
+    EXPECT_TRUE(same_bits(read(plain), read(vectors))) << width;
   }
+}
+
+TEST_P(OnEveryBackend, RoutingTakesTheBestExpertsAndTheirSoftmax) {
+  if (!on_cpu()) GTEST_SKIP() << not_ported;
+  for (const auto& [experts, used] :
+       {std::pair<std::size_t, std::size_t>{1, 1}, {5, 5}, {128, 8}, {1024, 3}}) {
+    Floats logits = gaussian_values(3 * experts, 1, 2);
+    for (std::size_t i = 0; i < experts; ++i) logits[i] = std::round(logits[i]) + 200;  // With ties.
+    for (const bool renormalize : {true, false}) {
+      Ids expected_ids;
+      ExpectedValues expected;
+      for (std::size_t token = 0; token < 3; ++token) {
+        const Doubles all = vector_at(logits, token, experts);
+        Doubles left = all, chosen;
+        while (chosen.size() < used) {
+          const auto best = std::max_element(left.begin(), left.end());
+          expected_ids.push_back(static_cast<std::int32_t>(best - left.begin()));
+          chosen.push_back(std::exchange(*best, -1e9));
+        }
+        for (const double logit : chosen)
+          expected.push_back({std::exp(logit - log_sum_exp(renormalize ? chosen : all)), 2e-6});
+      }
+      const Buffer<std::int32_t> chosen = ids(Ids(3 * used, -1));
+      const Spaced weights = spaced(Floats(3 * used), used);
+      run(Routing{spaced(logits, experts).view, 3, experts, used, chosen, weights.view, renormalize});
+      EXPECT_EQ(read(chosen), expected_ids) << experts;
+      EXPECT_TRUE(matches(read(weights), expected)) << experts;
+    }
+  }
+}
+
+TEST_P(OnEveryBackend, RoutingNaNGivesRealExpertsAndNoWeights) {
+  if (!on_cpu()) GTEST_SKIP() << not_ported;
+  const float nan = std::nanf("");
+  const Buffer<std::int32_t> chosen = ids(Ids(4, -1));
+  const Buffer<float> weights = zeros(4);
+  run(Routing{buffer({nan, nan, nan, 1, nan, 2}), 2, 3, 2, chosen, weights});
+  const Ids experts = read(chosen);
+  for (const std::uint32_t expert : experts) EXPECT_LT(expert, 3u);
+  EXPECT_TRUE(experts[0] != experts[1] && experts[2] != experts[3]);
+  EXPECT_TRUE(same_bits(read(weights), Floats(4, nan)));
+}
+
+TEST_P(OnEveryBackend, ExpertsOutputsAreSummedByTheirWeights) {
+  if (!on_cpu()) GTEST_SKIP() << not_ported;
+  constexpr std::size_t count = 2, used = 3, width = 203;
+  const Floats input = gaussian_values(count * used * width, 1);
+  const Floats weights = gaussian_values(count * used, 2);
+  const Floats residual = gaussian_values(count * width, 3);
+  ExpectedValues expected(count * width, {0, 1e-5});
+  for (std::size_t i = 0; i < input.size(); ++i)
+    expected[i / (used * width) * width + i % width].value += double{weights[i / width]} * input[i];
+  const Spaced output = spaced(residual, width);
+  ExpertSum sum{
+      spaced(input, width).view, spaced(weights, used).view, output.view, count, used, width, output.view};
+  run(sum);
+  EXPECT_TRUE(matches(read(output), plus(expected, residual)));
+  sum.residual = {};
+  run(sum);
+  EXPECT_TRUE(matches(read(output), expected));
+}
+
+TEST_P(OnEveryBackend, AFrozenListRunsAgainOnWhatItsSpansHoldThen) {
+  const Matrix table = matrix(plain_matrix(Floats{1, 2, 3, 4, 5, 6}, 2));
+  Ids token = {0};
+  Floats row(2);
+  CommandList list = take(backend_.make_command_list());
+  {
+    const Buffer<std::int32_t> id = ids({0});
+    const Buffer<float> sum = zeros(2);
+    take(list.upload(token, id));
+    take(list.gather(table, id, 1, sum, true));
+    take(list.download(sum, row));
+  }
+  take(list.freeze());
+  EXPECT_TRUE(fails_with(list.decode(table, zeros(6)), ErrorCode::invalid_argument, "frozen"));
+  for (const auto& [next, expected] : {std::pair{2, Floats{5, 6}}, {0, {6, 8}}, {1, {9, 12}}}) {
+    token[0] = next;
+    take(list.run());
+    EXPECT_EQ(row, expected);
+  }
+  list.clear();
+  take(list.download(buffer({7, 8}), row));
+  take(list.run());
+  EXPECT_EQ(row, (Floats{7, 8}));
+  row.assign(2, 0);
+  take(list.run());
+  EXPECT_EQ(row, (Floats{0, 0}));
 }
 
 TEST_P(OnEveryBackend, LogitsAreReducedToANormalizerAndTheBestToken) {
@@ -142,8 +185,8 @@ TEST_P(OnEveryBackend, LogitsAreReducedToANormalizerAndTheBestToken) {
       const Floats input = gaussian_values(count * head.columns, 5);
       const Spaced normalizers = spaced(Floats(count), 1);
       const Buffer<std::int32_t> best = ids(Ids(count, -1));
-      run(compute::ReduceLogits{matrix(head), spaced(input, head.columns).view, count, precision,
-                                normalizers.view, best});
+      run(ReduceLogits{matrix(head), spaced(input, head.columns).view, count, precision, normalizers.view,
+                       best});
 
       const ExpectedValues all_logits = expected_product(head, input, precision);
       const Ids tokens = read(best);
@@ -168,10 +211,10 @@ TEST_P(OnEveryBackend, TheBestTokenIsTheLowestAmongEquals) {
   weights[300] = weights[301] = weights[900] = -2;
   weights[999] = -7;
   const Buffer<std::int32_t> best = ids({-1, -1, -1});
-  run(compute::ReduceLogits{.head = matrix(plain_matrix(weights, 1)),
-                            .input = buffer({1, -1, 0}),
-                            .count = 3,
-                            .best_tokens = best});
+  run(ReduceLogits{.head = matrix(plain_matrix(weights, 1)),
+                   .input = buffer({1, -1, 0}),
+                   .count = 3,
+                   .best_tokens = best});
   EXPECT_EQ(read(best), (Ids{300, 999, 0}));
 }
 
@@ -181,7 +224,7 @@ TEST_P(OnEveryBackend, ANaNHiddenStateHasNoNormalizerButAValidBestToken) {
   const Buffer<float> normalizer = zeros(1);
   const Buffer<std::int32_t> best = ids({-1});
   const Matrix head = matrix(random_matrix(layouts::q8_row_f32, 600, 16, 2));
-  run(compute::ReduceLogits{head, buffer(input), 1, Precision::high, normalizer, best});
+  run(ReduceLogits{head, buffer(input), 1, Precision::high, normalizer, best});
   EXPECT_FALSE(detail::is_finite(read(normalizer)[0]));
   EXPECT_LT(static_cast<std::uint32_t>(read(best)[0]), 600u);
 }
@@ -196,18 +239,35 @@ TEST_P(OnEveryBackend, TargetsAreScoredFromTheirSlots) {
     const ExpectedValues logits = expected_product(head, hidden, Precision::exact);
     ExpectedValues expected;
     for (std::size_t i = 0; i < 4; ++i) expected.push_back(logits[slots[i] * 100 + targets[i]]);
-    compute::TargetLogProbabilities op{.head = matrix(head),
-                                       .hidden = spaced(hidden, 75).view,
-                                       .slots = ids(slots),
-                                       .targets = ids(targets),
-                                       .count = 4,
-                                       .output = zeros(4)};
+    TargetLogProbabilities op{.head = matrix(head),
+                              .input = spaced(hidden, 75).view,
+                              .input_count = 3,
+                              .from = ids(slots),
+                              .targets = ids(targets),
+                              .count = 4,
+                              .output = zeros(4),
+                              .precision = Precision::exact};
     run(op);
     EXPECT_TRUE(matches(read(op.output), expected)) << format.name();
     op.log_normalizers = spaced(normalizers, 1).view;
     run(op);
     EXPECT_TRUE(matches(read(op.output), plus(expected, Floats{-7, -1.5f, -7, 20}))) << format.name();
   }
+}
+
+TEST_P(OnEveryBackend, ATargetOrItsIndexOutOfRangeGivesNaN) {
+  if (!on_cpu()) GTEST_SKIP() << not_ported;
+  const float nan = std::nanf("");
+  const Buffer<float> output = zeros(5);
+  run(TargetLogProbabilities{.head = matrix(plain_matrix(Floats{2, 3}, 1)),
+                             .input = buffer({4, 8, 16}),
+                             .input_count = 2,
+                             .from = ids({1, 2, -1, 0, 0}),
+                             .targets = ids({1, 0, 0, 2, INT32_MIN}),
+                             .count = 5,
+                             .output = output,
+                             .precision = Precision::exact});
+  EXPECT_TRUE(same_bits(read(output), Floats{24, nan, nan, nan, nan}));
 }
 
 }  // namespace

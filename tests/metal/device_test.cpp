@@ -115,8 +115,8 @@ TEST_F(MetalDevice, OperationsInPlaceDoNotRelyOnArgumentsOverlapping) {
     recorder.record(compute::Upload{std::as_bytes(std::span(values)), x});
     recorder.record(compute::Fold{x, 1, {matrix, x}});
     recorder.record(compute::Multiply{{.matrix = matrix, .input = other, .output = x, .residual = x}});
-    recorder.record(compute::LayerNorm{x, x, 1, width, other, other});
-    recorder.record(compute::LogSoftmax{x, x, 1, width});
+    recorder.record(Norm{x, x, 1, width, other, other, NormKind::layer});
+    recorder.record(LogSoftmax{x, x, 1, width});
     recorder.record(compute::Download{x, std::as_writable_bytes(std::span(output))});
     recorder.run();
     return output;

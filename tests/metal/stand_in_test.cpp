@@ -52,13 +52,14 @@ class StandIn : public OnStandIn {
     take(list.upload(values, all));
     take(list.run());
     compute::Recorder recorder(device_of(backend));
-    recorder.record(compute::LayerNorm{.input = all,
-                                       .output = target,
-                                       .count = 1,
-                                       .width = width,
-                                       .gain = all.view(width),
-                                       .bias = all.view(2 * width),
-                                       .epsilon = 0});
+    recorder.record(Norm{.input = all,
+                         .output = target,
+                         .count = 1,
+                         .width = width,
+                         .gain = all.view(width),
+                         .bias = all.view(2 * width),
+                         .kind = NormKind::layer,
+                         .epsilon = 0});
     recorder.run();
     list = take(backend.make_command_list());
     take(list.download(target, output));

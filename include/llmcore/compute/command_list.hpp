@@ -8,9 +8,12 @@
 
 #include "llmcore/base/range.hpp"
 #include "llmcore/base/result.hpp"
+#include "llmcore/compute/attention.hpp"
 #include "llmcore/compute/buffer.hpp"
+#include "llmcore/compute/logits.hpp"
 #include "llmcore/compute/matrix.hpp"
 #include "llmcore/compute/product.hpp"
+#include "llmcore/compute/vectors.hpp"
 
 namespace llmcore {
 namespace detail {
@@ -58,8 +61,9 @@ class CommandList {
   Result<void> decode(const Matrix& matrix, const Buffer<float>& output, Range rows = {});
 
   /// Decodes the rows whose numbers are the first `count` of `ids`. An id out of range gives a row of NaN.
+  /// With `accumulate` they are added to the output.
   Result<void> gather(const Matrix& matrix, const Buffer<std::int32_t>& ids, std::size_t count,
-                      const Buffer<float>& output);
+                      const Buffer<float>& output, bool accumulate = false);
 
   Result<void> multiply(const Product& product);
 
@@ -74,13 +78,30 @@ class CommandList {
   /// wrote. `copy.output` may be `input` itself.
   Result<void> fold(const Buffer<float>& input, std::size_t count, const FoldedCopy& copy);
 
-  /// Starts the work; the CPU has done it by the time this returns. The list is emptied even on failure.
+  // The rest of a Transformer's step. Each struct says what it does.
+  Result<void> normalize(const Norm& norm);
+  Result<void> rotate_and_store(const AttentionInputs& inputs);
+  Result<void> attend(const Attention& attention);
+  Result<void> route(const Routing& routing);
+  Result<void> sum_experts(const ExpertSum& sum);
+  Result<void> copy_rows(const CopyRows& copy);
+  Result<void> log_softmax(const LogSoftmax& softmax);
+  Result<void> reduce_logits(const ReduceLogits& reduction);
+  Result<void> score_targets(const TargetLogProbabilities& targets);
+
+  /// Ends the recording, and keeps it to be submitted any number of times, which a GPU does without encoding
+  /// it again. Each submission reads the spans of the uploads afresh and fills those of the downloads; the
+  /// host may use them between a wait and the next submission. Nothing more can be recorded until `clear`.
+  Result<void> freeze();
+
+  /// Starts the work; the CPU has done it by the time this returns. Unless it is frozen, the list is emptied,
+  /// even on failure.
   Result<Ticket> submit();
 
   /// Submits and waits.
   Result<void> run();
 
-  /// Drops what has been recorded and not submitted.
+  /// Drops what has been recorded, frozen or not, unless it is still to be waited for.
   void clear();
 
  private:

@@ -32,6 +32,14 @@ struct EpilogueJob {
   const std::size_t* places = nullptr;
 };
 
+struct NormJob {
+  std::size_t width = 0;
+  const float* gain = nullptr;
+  const float* bias = nullptr;  ///< Optional.
+  float epsilon = 0;
+  bool centres = false;  ///< Whether the mean is subtracted first.
+};
+
 /// Some logits in brief: the sum of their exponentials is `sum * exp(peak)`.
 struct LogitSummary {
   float peak = 0;
@@ -41,8 +49,11 @@ struct LogitSummary {
 /// Arithmetic on vectors of activations. A value's result never depends on its alignment.
 struct ActivationKernels {
   void (*finish)(const EpilogueJob& job);
-  void (*layer_norm)(const float* input, const float* gain, const float* bias, float epsilon,
-                     std::size_t width, float* output);
+  /// The output may be the input.
+  void (*normalize)(const NormJob& job, const float* input, float* output);
+  /// Of at least one vector. The residual is optional, and may be the output.
+  void (*sum_weighted)(Vectors<const float> inputs, const float* weights, std::size_t count,
+                       const float* residual, std::size_t width, float* output);
   float (*dot)(const float* a, const float* b, std::size_t width);
   /// The peak is never NaN or below the lowest finite float. A NaN among the logits makes the sum NaN.
   LogitSummary (*summarize)(const float* logits, std::size_t width);

@@ -1,62 +1,14 @@
-// Epilogues, layer norm and softmax.
+// Epilogues, norms and softmax.
 
 #include "cpu/ops/activations.hpp"
+#include "cpu/ops/runs.hpp"
 #include "cpu/simd/dispatch.hpp"
-#include "cpu/simd/math.hpp"
 #include "llmcore/compute/product.hpp"
 
 namespace llmcore::cpu::LLMCORE_ISA {
 namespace {
 
 using std::size_t;
-
-constexpr size_t widest_run = 4;
-
-/// Some whole registers' worth of a vector.
-template <size_t count>
-struct WholeRun {
-  using Values = Bundle<count>;
-  size_t at;
-
-  Values read(const float* from, float = 0) const {
-    Values values;
-#pragma GCC unroll 4
-    for (size_t i = 0; i < count; ++i) values.parts[i] = load<F32>(from + at + i * lanes);
-    return values;
-  }
-  void write(float* to, const Values& values) const {
-#pragma GCC unroll 4
-    for (size_t i = 0; i < count; ++i) store(to + at + i * lanes, values.parts[i]);
-  }
-};
-
-/// The shorter run at its end, where the missing lanes read as `filler`.
-struct LastRun {
-  using Values = Bundle<1>;
-  size_t at;
-  size_t count;
-
-  Values read(const float* from, float filler = 0) const {
-    F32 values = splat(filler);
-    __builtin_memcpy(&values, from + at, count * sizeof(float));
-    return {values};
-  }
-  void write(float* to, const Values& values) const { store_first(to + at, values.parts[0], count); }
-};
-
-template <class Body>
-[[gnu::always_inline]] inline void for_each_run(size_t width, const Body& body) {
-  size_t at = 0;
-  for (; at + widest_run * lanes <= width; at += widest_run * lanes) body(WholeRun<widest_run>{at});
-  for (; at + lanes <= width; at += lanes) body(WholeRun<1>{at});
-  if (at < width) body(LastRun{at, width - at});
-}
-
-/// `step` on the matching parts of its operands, the first of which is a bundle.
-template <class Step, class B, class... Others>
-[[gnu::always_inline]] inline B each(const Step& step, const B& first, const Others&... others) {
-  return B::of(step, first, others...);
-}
 
 constexpr auto add = [](F32 a, F32 b) { return a + b; };
 constexpr auto subtract = [](F32 a, F32 b) { return a - b; };
@@ -112,16 +64,30 @@ void finish(const EpilogueJob& job) {
   }
 }
 
-void layer_norm(const float* input, const float* gain, const float* bias, float epsilon, size_t width,
-                float* output) {
-  const float mean = sum_runs(width, [&](auto run) { return run.read(input); }) / float(width);
+void normalize(const NormJob& shared_job, const float* input, float* output) {
+  const NormJob job = shared_job;
+  const size_t width = job.width;
+  const float mean =
+      job.centres ? sum_runs(width, [&](auto run) { return run.read(input); }) / float(width) : 0;
   const float squares = sum_runs(width, [&](auto run) {
     return each([&](F32 x) { return (x - mean) * (x - mean); }, run.read(input, mean));
   });
-  const float scale = 1 / __builtin_sqrtf(squares / float(width) + epsilon);
-  const auto normalize = [&](F32 x, F32 factor, F32 term) { return fma((x - mean) * scale, factor, term); };
+  const float scale = 1 / __builtin_sqrtf(squares / float(width) + job.epsilon);
+  const auto scaled = [&](F32 x, F32 factor, F32 term) { return fma((x - mean) * scale, factor, term); };
   for_each_run(width, [&](auto run) {
-    run.write(output, each(normalize, run.read(input), run.read(gain), run.read(bias)));
+    const auto terms = job.bias ? run.read(job.bias) : typename decltype(run)::Values{};
+    run.write(output, each(scaled, run.read(input), run.read(job.gain), terms));
+  });
+}
+
+void sum_weighted(Vectors<const float> inputs, const float* weights, size_t count, const float* residual,
+                  size_t width, float* output) {
+  for_each_run(width, [&](auto run) {
+    auto sums = each(multiply, run.read(inputs[0]), weights[0]);
+    for (size_t i = 1; i < count; ++i)
+      sums = each([](F32 x, F32 weight, F32 sum) { return fma(x, weight, sum); }, run.read(inputs[i]),
+                  weights[i], sums);
+    run.write(output, residual ? each(add, sums, run.read(residual)) : sums);
   });
 }
 
@@ -152,7 +118,8 @@ void log_softmax(const float* logits, size_t width, float* output) {
 template <>
 const ActivationKernels& table<ActivationKernels>() {
   static constexpr ActivationKernels functions{.finish = finish,
-                                               .layer_norm = layer_norm,
+                                               .normalize = normalize,
+                                               .sum_weighted = sum_weighted,
                                                .dot = dot,
                                                .summarize = summarize,
                                                .log_softmax = log_softmax};

@@ -1,33 +1,71 @@
 #pragma once
 
+// A path is cut into segments at fixed positions. Each segment gets a softmax of its own, and the segments
+// are merged in order. So the bits do not depend on who computes a segment, or beside which other queries.
+
 #include <cstddef>
 #include <cstdint>
 
+#include "base/arithmetic.hpp"
 #include "cpu/ops/activations.hpp"
 
 namespace llmcore::cpu {
 
-/// Keys are taken in runs of this many, by up to as many queries at once.
-inline constexpr std::size_t attention_run = 4;
+inline constexpr std::size_t segment_positions = 128;
+/// A block has room for a shared segment, and for branches that are as long together.
+inline constexpr std::size_t block_columns = 2 * segment_positions;
+/// So many heads of queries go through a block together.
+inline constexpr std::size_t attention_tile_rows = 6;
+/// The floats in the widest register.
+inline constexpr std::size_t widest_lanes = 16;
 
-/// One head of some queries; every vector starts at that head. It is fastest if neighbours' lists of slots
-/// start alike. A query's result depends on the order of its slots, never on their numbers or on other
-/// queries.
-struct AttentionJob {
-  std::size_t count = 0;
-  Vectors<const float> queries{};
-  Vectors<const float> keys{};
-  Vectors<const float> values{};
-  Vectors<float> output{};
-  std::size_t head_size = 0;
-  float scale = 1;
-  const std::int32_t* slots = nullptr;
-  const std::int32_t* bounds = nullptr;  ///< Where each query's slots start and end. It has at least one.
-  float* weights = nullptr;  ///< Scratch: `attention_run` times the longest list, rounded up to whole runs.
+/// The attention of one head over some segments is a "partial": the weighted sum of the values, padded to
+/// whole registers, then the greatest score, relative to which the weights are, and then their total.
+[[gnu::always_inline]] constexpr std::size_t peak_index(std::size_t width) {
+  return round_up(width, widest_lanes);
+}
+[[gnu::always_inline]] constexpr std::size_t total_index(std::size_t width) { return peak_index(width) + 1; }
+[[gnu::always_inline]] constexpr std::size_t partial_floats(std::size_t width) {
+  return peak_index(width) + widest_lanes;
+}
+
+/// A query sees the columns of a block below `shared`, and then those from `begin` to `end`, which lie past
+/// every query's shared ones.
+struct Sight {
+  std::int32_t shared, begin, end;
 };
 
+/// One segment of the paths of some queries, for one key head. Every vector starts at that head.
+struct AttentionBlock {
+  std::size_t width = 0;
+  std::size_t group = 0;  ///< The query heads of a key head.
+  float scale = 1;
+  Vectors<const float> keys{};
+  Vectors<const float> values{};
+  bool f16 = false;
+
+  std::size_t columns = 0;
+  const std::int32_t* slots = nullptr;  ///< Of each column.
+
+  std::size_t count = 0;
+  Vectors<const float> queries{};
+  const Sight* sights = nullptr;
+  /// `group` of them for each query. Those of a query that sees nothing are left alone.
+  float* partials = nullptr;
+  bool merges = false;  ///< Whether they hold earlier segments.
+
+  float* scratch = nullptr;  ///< Starts on a cache line.
+};
+
+[[gnu::always_inline]] constexpr std::size_t block_scratch_floats(std::size_t width) {
+  return 2 * block_columns * peak_index(width) +
+         attention_tile_rows * (block_columns + widest_lanes + partial_floats(width));
+}
+
 struct AttentionKernels {
-  void (*attend)(const AttentionJob& job);
+  void (*attend)(const AttentionBlock& block);
+  void (*merge)(float* partial, const float* next, std::size_t width);
+  void (*finish)(const float* partial, std::size_t width, float* output);
 };
 
 }  // namespace llmcore::cpu

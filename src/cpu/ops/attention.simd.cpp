@@ -1,13 +1,13 @@
-// Attention of one head over lists of cache slots.
+// Attention of a group of heads over a block of keys.
 //
-// A register holds a run of four scores for each of a few queries. Neighbours in a prefix tree share most of
-// their slots, whose keys and values are then read once for all of them.
+// The block's keys and values are unpacked once, for all its queries. Scores and the mix of values are then
+// two matrix products whose sums run in the order of their terms, one lane to a sum. A column that a query
+// does not see has the weight zero, and so changes none of its bits.
 
 #include "cpu/ops/attention.hpp"
-#include "base/arithmetic.hpp"
+#include "cpu/ops/runs.hpp"
 #include "cpu/simd/cache_line.hpp"
 #include "cpu/simd/dispatch.hpp"
-#include "cpu/simd/math.hpp"
 #include "cpu/simd/shuffles.hpp"
 
 namespace llmcore::cpu::LLMCORE_ISA {
@@ -15,200 +15,286 @@ namespace {
 
 using std::size_t;
 
-constexpr size_t run = attention_run;
-constexpr size_t queries = lanes / run;
-static_assert(queries <= attention_run);
+constexpr size_t tile_rows = attention_tile_rows;
+/// With six rows, this fills the registers.
+constexpr size_t tile_vectors = this_isa == Isa::avx512 || this_isa == Isa::neon ? 4 : 2;
+constexpr size_t weights_stride = block_columns + widest_lanes;
 
-constexpr float infinity = __builtin_inff();
-
-/// Lane i of the result is `value(i)`.
-template <class Value>
-[[gnu::always_inline]] inline I32 by_lane(const Value& value) {
-  return [&]<size_t... lane>(std::index_sequence<lane...>) { return I32{std::int32_t(value(lane))...}; }
-  (std::make_index_sequence<lanes>{});
-}
-
-template <size_t distance>
-constexpr size_t partner(size_t lane) {
-  return lane ^ distance;
-}
-
-/// Joins the four lanes of each query, and leaves the result in all of them.
-template <class Join>
-[[gnu::always_inline]] inline F32 join_run(F32 values, const Join& join) {
-  const F32 pairs = join(values, pick<partner<1>>(values, values));
-  return join(pairs, pick<partner<2>>(pairs, pairs));
-}
-
-/// Covers a head with whole vectors, the last of which overlaps the one before it if it must.
-struct WideHead {
-  size_t size;
-
-  size_t offset(size_t wanted) const { return min(wanted, size - lanes); }
-  F32 read(const float* from) const { return load<F32>(from); }
-  void write(float* to, F32 values) const { store(to, values); }
+struct Interval {
+  size_t begin = 0;
+  size_t end = 0;
 };
 
-/// A head shorter than a vector.
-struct NarrowHead {
-  size_t size;
-
-  size_t offset(size_t) const { return 0; }
-  [[gnu::noinline]] F32 read(const float* from) const { return load_first<F32>(from, size); }
-  [[gnu::noinline]] void write(float* to, F32 values) const { store_first(to, values, size); }
-};
-
-/// The queries that share the registers. Past the end of the job, the last one repeats.
-struct Group {
-  Group(const AttentionJob& job, size_t first) {
-#pragma GCC unroll 4
-    for (size_t q = 0; q < queries; ++q) {
-      const size_t index = min(first + q, job.count - 1);
-      query[q] = job.queries[index];
-      output[q] = job.output[index];
-      slots[q] = job.slots + job.bounds[2 * index];
-      length[q] = size_t(job.bounds[2 * index + 1] - job.bounds[2 * index]);
-      shared = min(shared, length[q]);
-      longest = max(longest, length[q]);
-      if (slots[q] != slots[0]) keep_shared_with(slots[q]);
-    }
+/// Calls `body` with `count`, which is from 1 to `most`, as a constant.
+template <size_t most, class Body>
+[[gnu::always_inline]] inline void with_constant(size_t count, const Body& body) {
+  if constexpr (most > 1) {
+    if (count < most) return with_constant<most - 1>(count, body);
   }
-
-  void keep_shared_with(const std::int32_t* other) {
-    size_t same = 0;
-    while (same + run <= shared && __builtin_memcmp(other + same, slots[0] + same, run * sizeof *other) == 0)
-      same += run;
-    shared = same;
-  }
-
-  /// Past its end, a query repeats its last slot, which then gets no weight.
-  template <bool is_shared>
-  [[gnu::always_inline]] size_t slot(size_t q, size_t position) const {
-    return size_t(is_shared ? slots[0][position] : slots[q][min(position, length[q] - 1)]);
-  }
-
-  const float* query[queries];
-  float* output[queries];
-  const std::int32_t* slots[queries];
-  size_t length[queries];
-  size_t shared = SIZE_MAX;  ///< Up to here, all the queries have the same slots.
-  size_t longest = 0;
-};
-
-/// Each query's scores for the run of positions from `first` on.
-template <bool shared, class Head>
-[[gnu::always_inline]] inline F32 score_run(const AttentionJob& job, const Group& group, Head head,
-                                            size_t first) {
-  const float* keys[lanes];
-#pragma GCC unroll 16
-  for (size_t i = 0; i < lanes; ++i) keys[i] = job.keys[group.slot<shared>(i / run, first + i % run)];
-  F32 sums[lanes] = {};
-  const auto add = [&](size_t at, I32 counted) __attribute__((always_inline)) {
-#pragma GCC unroll 4
-    for (size_t q = 0; q < queries; ++q) {
-      const F32 query = F32(I32(head.read(group.query[q] + at)) & counted);
-#pragma GCC unroll 4
-      for (size_t i = q * run; i < (q + 1) * run; ++i) sums[i] = fma(query, head.read(keys[i] + at), sums[i]);
-    }
-  };
-  size_t done = 0;
-  for (; done + lanes <= head.size; done += lanes) add(done, ~I32{});
-  if (done < head.size) {
-    const size_t at = head.offset(done);
-    add(at, by_lane([](size_t lane) { return lane; }) >= std::int32_t(done - at));
-  }
-  return sums_of(sums) * job.scale;
+  body(std::integral_constant<size_t, most>{});
 }
 
-/// Leaves the unnormalised weights in the scratch, a register for each run, and returns their sums.
-template <class Head>
-F32 weigh_keys(const AttentionJob& job, const Group& group, Head head) {
-  F32 peaks = splat(-infinity);
-  const auto keep = [&](size_t first, F32 scores) {
-    store(job.weights + first * queries, scores);
-    peaks = max(scores, peaks);
-  };
-  const I32 ends = by_lane([&](size_t lane) { return group.length[lane / run]; }) -
-                   by_lane([](size_t lane) { return lane % run; });
-  size_t first = 0;
-  for (; first + run <= group.shared; first += run) keep(first, score_run<true>(job, group, head, first));
-  for (; first < group.longest; first += run)
-    keep(first, std::int32_t(first) < ends ? score_run<false>(job, group, head, first) : splat(-infinity));
+/// Reads a head of the cache in whole registers, the last of which overlaps the one before it if it must.
+template <bool f16, bool narrow>
+struct HeadReader {
+  static constexpr size_t value_bytes = f16 ? 2 : 4;
+  size_t width;
 
-  peaks = join_run(peaks, [](F32 a, F32 b) { return max(a, b); });
-  F32 totals{};
-  for (float* at = job.weights; at < job.weights + first * queries; at += lanes) {
-    const F32 weights = exp_up_to_one(Bundle<1>{load<F32>(at) - peaks}).parts[0];
-    store(at, weights);
-    totals += weights;
+  size_t offset(size_t wanted) const { return narrow ? 0 : min(wanted, width - lanes); }
+
+  [[gnu::always_inline]] F32 read(const float* head, size_t at) const {
+    const void* from = reinterpret_cast<const std::byte*>(head) + at * value_bytes;
+    U8 padded{};
+    if constexpr (narrow) {
+      padded = load_first<U8>(from, width * value_bytes);
+      from = &padded;
+    }
+    return f16 ? load_f16(from) : load<F32>(from);
   }
-  return join_run(totals, [](F32 a, F32 b) { return a + b; });
+};
+
+/// A block in the scratch. `keys` has a panel for each register of columns, with a register for each value of
+/// the head. `values` has a row for each column.
+struct Unpacked {
+  explicit Unpacked(const AttentionBlock& block)
+      : padded(round_up(block.width, lanes)),
+        weights(block.scratch),
+        partials(weights + tile_rows * weights_stride),
+        keys(partials + tile_rows * partial_floats(block.width)),
+        values(keys + round_up(block.columns, lanes) * padded) {}
+
+  size_t padded;
+  float* weights;
+  float* partials;
+  float* keys;
+  float* values;
+};
+
+template <class Reader>
+void unpack(const AttentionBlock block, const Unpacked to, const Reader reader) {
+  const size_t head_bytes = block.width * Reader::value_bytes;
+  for (size_t first = 0; first < block.columns; first += lanes) {
+    const float* heads[lanes];
+    unrolled<lanes>(
+        [&](size_t i) { heads[i] = block.keys[size_t(block.slots[min(first + i, block.columns - 1)])]; });
+    for (size_t wanted = 0; wanted < block.width; wanted += lanes) {
+      const size_t at = reader.offset(wanted);
+      F32 square[lanes];
+      unrolled<lanes>([&](size_t i) { square[i] = reader.read(heads[i], at); });
+      transpose(square);
+      unrolled<lanes>([&](size_t i) { store(to.keys + first * to.padded + (at + i) * lanes, square[i]); });
+    }
+    for (size_t column = first; column < min(first + lanes, block.columns); ++column) {
+      const float* head = block.values[size_t(block.slots[column])];
+      // The next head is usually the next block's, and too far from this column's neighbours to be foreseen.
+      prefetch(heads[column - first], head_bytes, head_bytes);
+      prefetch(head, head_bytes, head_bytes);
+      float* row = to.values + column * to.padded;
+      if (block.width < to.padded) store(row + to.padded - lanes, F32{});
+      for (size_t wanted = 0; wanted < block.width; wanted += lanes)
+        store(row + reader.offset(wanted), reader.read(head, reader.offset(wanted)));
+    }
+  }
 }
 
-/// Sums the weighted values, `width` registers of the head at a time.
-template <size_t width, class Head>
-void mix_values(const AttentionJob& job, const Group& group, Head head, F32 totals) {
-  const F32 inverses = 1 / totals;
-  const size_t slot_bytes = job.values.stride * sizeof(float);
-  for (size_t first = 0; first < head.size; first += width * lanes) {
-    size_t offsets[width];
-    const std::byte* starts[width];
-#pragma GCC unroll 8
-    for (size_t i = 0; i < width; ++i) {
-      offsets[i] = head.offset(first + i * lanes);
-      starts[i] = reinterpret_cast<const std::byte*>(job.values.data + offsets[i]);
+/// `output[r][v] = Σ left[r][k] × right[k][v]` over the terms k, for registers v.
+struct TileProduct {
+  const float* const* left;
+  const float* right;
+  size_t term_stride;
+  size_t vector_stride;
+  Interval terms[2];
+  float* const* output;
+};
+
+template <size_t rows, size_t vectors>
+[[gnu::noinline]] void multiply_tile(const TileProduct& product, size_t first_vector) {
+  const float* left[rows];
+  unrolled<rows>([&](size_t r) { left[r] = product.left[r]; });
+  const size_t term_stride = product.term_stride;
+  const size_t vector_stride = product.vector_stride;
+  F32 sums[rows * vectors];
+  unrolled<rows * vectors>([&](size_t i) { sums[i] = F32{}; });
+  for (const Interval& terms : product.terms) {
+    const float* right = product.right + first_vector * vector_stride + terms.begin * term_stride;
+    for (size_t k = terms.begin; k < terms.end; ++k, right += term_stride) {
+      F32 factors[vectors];
+      unrolled<vectors>([&](size_t v) { factors[v] = load<F32>(right + v * vector_stride); });
+      unrolled<rows * vectors>(
+          [&](size_t i) { sums[i] = fma(splat(left[i / vectors][k]), factors[i % vectors], sums[i]); });
     }
-    F32 sums[queries][width] = {};
-    const auto add = [&](size_t position, auto shared) __attribute__((always_inline)) {
-      const float* weights = job.weights + position / run * lanes + position % run;
-#pragma GCC unroll 24
-      for (size_t i = 0; i < width * queries; ++i) {
-        const size_t q = i % queries;
-        const std::byte* values = starts[i / queries] + group.slot<shared()>(q, position) * slot_bytes;
-        F32& sum = sums[q][i / queries];
-        sum = fma(splat(weights[q * run]), head.read(reinterpret_cast<const float*>(values)), sum);
+  }
+  float* output[rows];
+  unrolled<rows>([&](size_t r) { output[r] = product.output[r] + first_vector * lanes; });
+  unrolled<rows * vectors>([&](size_t i) { store(output[i / vectors] + i % vectors * lanes, sums[i]); });
+}
+
+void multiply(const TileProduct& product, size_t rows, Interval vectors) {
+  for (size_t first = vectors.begin; first < vectors.end; first += tile_vectors) {
+    with_constant<tile_rows>(rows, [&](auto height) {
+      with_constant<tile_vectors>(vectors.end - first, [&](auto width) {
+        multiply_tile<decltype(height)::value, decltype(width)::value>(product, first);
+      });
+    });
+  }
+}
+
+/// Heads of queries that go through the block together.
+struct Tile {
+  size_t rows = 0;
+  const float* queries[tile_rows];
+  Sight sights[tile_rows];
+  float* partials[tile_rows];
+  /// The columns that any of them sees, and the registers that hold those.
+  Interval shared, branches{SIZE_MAX, 0};
+  Interval vectors[2];
+
+  void add(const float* query, Sight sight, float* partial) {
+    queries[rows] = query;
+    sights[rows] = sight;
+    partials[rows++] = partial;
+    shared.end = max(shared.end, size_t(sight.shared));
+    if (sight.begin < sight.end)
+      branches = {min(branches.begin, size_t(sight.begin)), max(branches.end, size_t(sight.end))};
+  }
+
+  void close() {
+    if (branches.end == 0) branches = {};
+    vectors[0] = {0, divide_up(shared.end, lanes)};
+    vectors[1] = {branches.begin / lanes, divide_up(branches.end, lanes)};
+    if (vectors[1].begin > vectors[0].end) return;
+    vectors[0].end = max(vectors[0].end, vectors[1].end);
+    vectors[1] = {};
+  }
+};
+
+I32 columns_from(size_t first) {
+  static constexpr std::int32_t steps[widest_lanes] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load<I32>(steps) + std::int32_t(first);
+}
+
+/// Scales a row's scores, hides those that it does not see, and returns the greatest.
+float mask_scores(const Tile& tile, Sight sight, float scale, float* scores) {
+  F32 peaks = splat(-__FLT_MAX__);
+  for (const Interval& vectors : tile.vectors) {
+    for (size_t at = vectors.begin * lanes; at < vectors.end * lanes; at += lanes) {
+      F32 scaled = load<F32>(scores + at) * scale;
+      if (at + lanes > size_t(sight.shared)) {
+        const I32 columns = columns_from(at);
+        const F32 hidden = splat(-__builtin_inff());
+        scaled = columns < sight.shared                                                ? scaled
+                 : U32(columns - sight.begin) < std::uint32_t(sight.end - sight.begin) ? scaled
+                                                                                       : hidden;
       }
-    };
-    size_t position = 0;
-    for (; position < group.shared; ++position) add(position, std::true_type{});
-    for (; position < group.longest; ++position) add(position, std::false_type{});
-#pragma GCC unroll 16
-    for (size_t i = 0; i < queries * width; ++i) {
-      const size_t q = i / width;
-      head.write(group.output[q] + offsets[i % width], sums[q][i % width] * inverses[q * run]);
+      store(scores + at, scaled);
+      peaks = max(scaled, peaks);
     }
+  }
+  return max_of(peaks);
+}
+
+void exponentiate(const Tile& tile, float peak, float* scores) {
+  for (const Interval& vectors : tile.vectors) {
+    float* const first = scores + vectors.begin * lanes;
+    for_each_run((vectors.end - vectors.begin) * lanes, [&](auto run) __attribute__((always_inline)) {
+      run.write(first, exp_up_to_one(each([&](F32 score) { return score - peak; }, run.read(first))));
+    });
   }
 }
 
-void attend(const AttentionJob& job) {
-  // The weights have pushed the context out of the cache since the last call. Its rows arrive fastest when
-  // all are asked for at once.
-  for (std::int32_t at = job.bounds[0]; at < job.bounds[1]; ++at) {
-    prefetch(job.keys[size_t(job.slots[at])], job.head_size * sizeof(float));
-    prefetch(job.values[size_t(job.slots[at])], job.head_size * sizeof(float));
+/// A weight goes to the lane of its position, wherever its column is.
+float total_weight(Sight sight, const float* weights) {
+  const auto shared = size_t(sight.shared);
+  F32 totals{};
+  size_t at = 0;
+  for (; at + lanes <= shared; at += lanes) totals += load<F32>(weights + at);
+  if (at < shared) totals += columns_from(at) < sight.shared ? load<F32>(weights + at) : F32{};
+  if (sight.begin == sight.end) return sum_of(totals);
+  for (at = size_t(sight.begin) - shared % lanes; at < size_t(sight.end); at += lanes) {
+    const I32 seen = U32(columns_from(at) - sight.begin) < std::uint32_t(sight.end - sight.begin);
+    totals += seen ? load<F32>(weights + at) : F32{};
   }
-  // Either width keeps at least eight sums going, where the head has that many.
-  constexpr size_t threes = queries == 4 ? 3 : 6;
-  constexpr size_t fours = queries == 1 ? 8 : 4;
-  for (size_t first = 0; first < job.count; first += queries) {
-    const Group group(job, first);
-    if (job.head_size < lanes) {
-      const NarrowHead head{job.head_size};
-      mix_values<1>(job, group, head, weigh_keys(job, group, head));
-    } else {
-      const WideHead head{job.head_size};
-      const F32 totals = weigh_keys(job, group, head);
-      divide_up(head.size, lanes) % threes == 0 ? mix_values<threes>(job, group, head, totals)
-                                                : mix_values<fours>(job, group, head, totals);
+  return sum_of(totals);
+}
+
+void merge(float* partial, const float* next, size_t width) {
+  float* const ends = partial + peak_index(width);
+  const float* const next_ends = next + peak_index(width);
+  const float peak = max(ends[0], next_ends[0]);
+  const Bundle<2> factors = exp_up_to_one(Bundle<2>{splat(ends[0] - peak), splat(next_ends[0] - peak)});
+  const auto mixed = [&](F32 a, F32 b) { return fma(b, factors.parts[1], a * factors.parts[0]); };
+  for (size_t at = 0; at < width; at += lanes)
+    store(partial + at, mixed(load<F32>(partial + at), load<F32>(next + at)));
+  ends[0] = peak;
+  ends[1] = mixed(splat(ends[1]), splat(next_ends[1]))[0];
+}
+
+void attend_tile(const AttentionBlock& block, const Unpacked& unpacked, Tile& tile) {
+  tile.close();
+  const size_t width = block.width;
+  float* weights[tile_rows];
+  float* partials[tile_rows];
+  for (size_t r = 0; r < tile.rows; ++r) {
+    weights[r] = unpacked.weights + r * weights_stride;
+    partials[r] = block.merges ? unpacked.partials + r * partial_floats(width) : tile.partials[r];
+  }
+  const TileProduct scores{tile.queries, unpacked.keys, lanes, unpacked.padded * lanes,
+                           {{0, width}}, weights};
+  for (const Interval& vectors : tile.vectors) multiply(scores, tile.rows, vectors);
+
+  // Step by step, so that the rows' long chains overlap.
+  for (size_t r = 0; r < tile.rows; ++r)
+    partials[r][peak_index(width)] = mask_scores(tile, tile.sights[r], block.scale, weights[r]);
+  for (size_t r = 0; r < tile.rows; ++r) exponentiate(tile, partials[r][peak_index(width)], weights[r]);
+  for (size_t r = 0; r < tile.rows; ++r)
+    partials[r][total_index(width)] = total_weight(tile.sights[r], weights[r]);
+
+  const TileProduct mix{weights, unpacked.values, unpacked.padded, lanes, {tile.shared, tile.branches},
+                        partials};
+  multiply(mix, tile.rows, {0, unpacked.padded / lanes});
+  for (size_t r = 0; block.merges && r < tile.rows; ++r) merge(tile.partials[r], partials[r], width);
+}
+
+void attend(const AttentionBlock& block) {
+  const Unpacked unpacked(block);
+  if (block.width < lanes) {
+    block.f16 ? unpack(block, unpacked, HeadReader<true, true>{block.width})
+              : unpack(block, unpacked, HeadReader<false, true>{block.width});
+  } else {
+    block.f16 ? unpack(block, unpacked, HeadReader<true, false>{block.width})
+              : unpack(block, unpacked, HeadReader<false, false>{block.width});
+  }
+  Tile tile;
+  for (size_t q = 0; q < block.count; ++q) {
+    const Sight sight = block.sights[q];
+    if (sight.shared == 0 && sight.begin == sight.end) continue;
+    for (size_t head = 0; head < block.group; ++head) {
+      tile.add(block.queries[q] + head * block.width, sight,
+               block.partials + (q * block.group + head) * partial_floats(block.width));
+      if (tile.rows < tile_rows) continue;
+      attend_tile(block, unpacked, tile);
+      tile.rows = 0;
+      tile.shared = {};
+      tile.branches = {SIZE_MAX, 0};
     }
   }
+  if (tile.rows > 0) attend_tile(block, unpacked, tile);
+}
+
+void finish(const float* partial, size_t width, float* output) {
+  const float inverse = 1 / partial[total_index(width)];
+  size_t at = 0;
+  for (; at + lanes <= width; at += lanes) store(output + at, load<F32>(partial + at) * inverse);
+  if (at == width) return;
+  if (width < lanes) return store_first(output, load<F32>(partial) * inverse, width);
+  store(output + width - lanes, load<F32>(partial + width - lanes) * inverse);
 }
 
 }  // namespace
 
 template <>
 const AttentionKernels& table<AttentionKernels>() {
-  static constexpr AttentionKernels functions{.attend = attend};
+  static constexpr AttentionKernels functions{.attend = attend, .merge = merge, .finish = finish};
   return functions;
 }
 

@@ -35,7 +35,7 @@ struct LogitRun {
 };
 
 /// Joins the runs of one vector and writes what was asked of them.
-void write_reduction(const compute::ReduceLogits& op, std::size_t vector, std::span<const LogitRun> runs) {
+void write_reduction(const ReduceLogits& op, std::size_t vector, std::span<const LogitRun> runs) {
   const LogitRun& best = *std::max_element(
       runs.begin(), runs.end(), [](const auto& a, const auto& b) { return a.summary.peak < b.summary.peak; });
   if (op.best_tokens) compute::host_vector(op.best_tokens)[vector] = static_cast<std::int32_t>(best.best_row);
@@ -65,17 +65,17 @@ void execute(const compute::Multiply& op, Context& context) {
   }
 }
 
-void execute(const compute::ReduceLogits& op, Context& context) {
+void execute(const ReduceLogits& op, Context& context) {
   const std::size_t width = op.head.columns();
   const Multiplier multiplier({.matrix = op.head, .columns = {0, width}, .precision = op.precision});
   const std::size_t runs = divide_up(op.head.rows(), logit_run_rows);
   const std::size_t most = divide_up(op.count, divide_up(op.count, logit_vectors));
-  reserve(context.logit_scratch, most * (multiplier.input_bytes() + runs * sizeof(LogitRun)));
+  reserve(context.shared_scratch, most * (multiplier.input_bytes() + runs * sizeof(LogitRun)));
   std::byte* inputs[logit_vectors];
   for (std::size_t v = 0; v < most; ++v)
-    inputs[v] = context.logit_scratch.data() + v * multiplier.input_bytes();
+    inputs[v] = context.shared_scratch.data() + v * multiplier.input_bytes();
   auto* const found =
-      reinterpret_cast<LogitRun*>(context.logit_scratch.data() + most * multiplier.input_bytes());
+      reinterpret_cast<LogitRun*>(context.shared_scratch.data() + most * multiplier.input_bytes());
 
   for (std::size_t first = 0; first < op.count; first += most) {
     const std::size_t count = std::min(most, op.count - first);

@@ -24,16 +24,18 @@ void score_key(uint vector, uint head_start, uint slot) {
 }
 
 float attend(uint vector, uint head_start, uint column) {
-  const uint begin = AT(bounds, 0u, 2u * vector);
-  const uint end = AT(bounds, 0u, 2u * vector + 1u);
+  const uint trunk = AT(bounds, vector, 0u);
+  const uint begin = AT(bounds, vector, 1u);
+  const uint end = trunk + AT(bounds, vector, 2u) - begin;
   float peak = -3.0e38;
   float total = 0.0;
   float sum = 0.0;
-  for (uint first = begin; first < end; first += gl_WorkGroupSize.x) {
+  for (uint first = 0u; first < end; first += gl_WorkGroupSize.x) {
     const uint scored = min(end - first, gl_WorkGroupSize.x);
     barrier();
     if (gl_LocalInvocationID.x < scored) {
-      score_key(vector, head_start, AT(slots, 0u, first + gl_LocalInvocationID.x));
+      const uint position = first + gl_LocalInvocationID.x;
+      score_key(vector, head_start, AT(slots, 0u, position < trunk ? position : position - trunk + begin));
     }
     barrier();
     const float old_peak = peak;

@@ -106,26 +106,22 @@ TEST_F(LongWork, OtherKernelsFinishTheirLoopsOrAreRefused) {
     }
   };
   for (const std::size_t width : {2'780'000, 3'000'000})
-    expect_last(compute::LayerNorm{zeros, output, 1, width, ones, ones}, width < 3'000'000, width - 1, 1);
+    expect_last(Norm{zeros, output, 1, width, ones, ones, NormKind::layer}, width < 3'000'000, width - 1, 1);
   for (const std::size_t width : {5'540'000, 6'000'000})
-    expect_last(compute::LogSoftmax{zeros, output, 1, width}, width < 6'000'000, width - 1, -std::log(width));
+    expect_last(LogSoftmax{zeros, output, 1, width}, width < 6'000'000, width - 1, -std::log(width));
   for (const std::int32_t length : {30'000, 40'000}) {
     // All keys score alike, and only the last hundredth of the path has the value 1.
     std::vector<std::int32_t> slots(length, 0);
     std::fill(slots.end() - length / 100, slots.end(), 1);
-    const std::vector<std::int32_t> bounds{0, length};
+    const std::vector<std::int32_t> path{length, 0, 0};
     const std::vector<float> values{0, 1};
-    const compute::Attention attention{zeros,
-                                       zeros,
-                                       uploaded(backend, list, values),
-                                       output,
-                                       1,
-                                       1,
-                                       1,
-                                       1,
-                                       uploaded(backend, list, slots),
-                                       uploaded(backend, list, bounds),
-                                       slots.size()};
+    const Attention attention{.queries = zeros,
+                              .output = output,
+                              .heads = {1, 1, 1},
+                              .cache = {zeros, uploaded(backend, list, values), 2},
+                              .slots = uploaded(backend, list, slots),
+                              .paths = uploaded(backend, list, path),
+                              .max_length = slots.size()};
     take(list.run());
     expect_last(attention, length < 40'000, 0, 0.01F);
   }
