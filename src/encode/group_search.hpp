@@ -34,8 +34,14 @@ inline void keep_better(Fit& best, const Fit& other) {
 /// Values of at most 4 in magnitude, with a weight for the error of each.
 class Group {
  public:
-  Group(const SearchPlan& plan, const F32* values, const F32* weights)
-      : plan_(plan), values_(values), weights_(weights), least_(values[0]), most_(values[0]) {
+  /// A search that `is_brief` makes about half of the trials.
+  Group(const SearchPlan& plan, const F32* values, const F32* weights, bool is_brief)
+      : plan_(plan),
+        is_brief_(is_brief),
+        values_(values),
+        weights_(weights),
+        least_(values[0]),
+        most_(values[0]) {
     for (std::size_t i = 0; i < plan.group_elements; ++i) {
       least_ = min(least_, values[i]);
       most_ = max(most_, values[i]);
@@ -73,14 +79,14 @@ class Group {
     static constexpr float nudges[] = {0, 0.12F, -0.12F, 0.35F};
     const float steps = max((plan_.highest - plan_.lowest) / plan_.spacing, 1.0F);
     Fit best{{F32{}, offset}, error_on({F32{}, offset})};
-    const auto try_around = [&](F32 unit, const auto& trials) {
-      for (const float overshoot : trials)
-        keep_better(best, refit({unit * (steps / (steps + overshoot)), offset}, false));
+    const auto try_around = [&]<std::size_t count>(F32 unit, const float(&trials)[count]) {
+      for (std::size_t i = 0; i < (is_brief_ ? count / 2 : count); ++i)
+        keep_better(best, refit({unit * (steps / (steps + trials[i])), offset}, false));
     };
     const Units units = covering_units(offset, signs);
     try_around(units.first, overshoots);
     // Among many levels, cutting off the largest value gains less than it loses.
-    if (steps < 64) try_around(units.first, far_overshoots);
+    if (steps < (is_brief_ ? 8 : 64)) try_around(units.first, far_overshoots);
     const bool is_own_mirror =
         plan_.element.kind != Ladder::Kind::listed && plan_.lowest + plan_.highest == -2 * plan_.origin;
     if (signs.positive && signs.negative && !is_own_mirror) try_around(units.second, other_sign);
@@ -90,13 +96,14 @@ class Group {
 
   /// Searches for a scale of one sign, and for the offset.
   Fit fit_line(bool positive) const {
-    // Below the lowest level, and above the highest.
-    static constexpr float overshoots[][2] = {{0, 0},         {0.3F, 0},     {0, 0.3F},     {0.3F, 0.3F},
-                                              {-0.3F, 0},     {0, -0.3F},    {0.3F, -0.3F}, {-0.3F, 0.3F},
-                                              {-0.3F, -0.3F}, {0.65F, 0.1F}, {0.1F, 0.65F}, {0.6F, 0.6F}};
+    static constexpr float overshoots[] = {0, 0.3F, -0.3F, 0.65F};
     Fit best{spanning(positive), splat(infinity)};
-    for (const auto& [below, above] : overshoots)
-      keep_better(best, refit(spanning(positive, below, above), true));
+    for (std::size_t below = 0; below < 4; ++below) {
+      for (std::size_t above = 0; above < 4; ++above) {
+        if (is_brief_ && below + above > 2) continue;
+        keep_better(best, refit(spanning(positive, overshoots[below], overshoots[above]), true));
+      }
+    }
     for (int pass = 0; pass < 2; ++pass) keep_better(best, refit(best.line, true));
     return best;
   }
@@ -201,6 +208,7 @@ class Group {
   }
 
   const SearchPlan& plan_;
+  bool is_brief_;
   const F32* values_;
   const F32* weights_;
   F32 least_;

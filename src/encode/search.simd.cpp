@@ -83,9 +83,12 @@ class BlockSearch {
   void run() {
     load_values();
     load_weights();
+    // With equal weights, the error of even levels has few local minimums worth telling apart.
+    const bool is_brief =
+        !jobs_->importances && plan_.groups == 1 && plan_.element.kind == Ladder::Kind::even;
     for (std::size_t i = 0; i < plan_.groups; ++i) {
       const std::size_t start = i * plan_.group_elements;
-      new (first_ + i) GroupState{Group(plan_, values_ + start, weights_ + start)};
+      new (first_ + i) GroupState{Group(plan_, values_ + start, weights_ + start, is_brief)};
     }
     choose_scales();
     const F32 error = choose_codes();
