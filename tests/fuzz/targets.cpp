@@ -14,6 +14,11 @@
 #include "support/random_layout.hpp"
 #include "support/random_matrix.hpp"
 #include "support/random_model.hpp"
+#ifdef LLMCORE_FUZZ_TOKENIZERS
+#include "support/tokenizer_files.hpp"
+#include "tokenizer/readers.hpp"
+#include "tokenizer/tokenizer.hpp"
+#endif
 
 namespace llmcore::test {
 namespace {
@@ -263,6 +268,41 @@ Seeds table_seeds() {
   return {std::string(as_text(take(builder.build()).bytes()))};
 }
 
+#ifdef LLMCORE_FUZZ_TOKENIZERS
+bool use_tokenizer(const auto& read_rules) {
+  const auto tokenizer = guarded("", [&] { return cli::Tokenizer(read_rules()); });
+  if (!tokenizer) return false;
+  for (const bool special : {false, true}) {
+    const auto ids = guarded("", [&] {
+      return tokenizer->encode(" It's 2024 <s>e\u0301 the\r\n\n  \u4E16\U0001F9A9 <|im_end|><think> ",
+                               {special});
+    });
+    for (const std::int32_t id : ids ? *ids : std::vector<std::int32_t>()) {
+      if (static_cast<std::size_t>(id) >= tokenizer->vocab_size()) std::abort();
+    }
+  }
+  return true;
+}
+
+bool run_tokenizer_json(Bytes bytes) {
+  return use_tokenizer([&] { return cli::rules_from_json(Json::parse(as_text(bytes))); });
+}
+
+Seeds tokenizer_json_seeds() {
+  Seeds seeds;
+  for (const char* name : tokenizer_fixtures) seeds.push_back(contents_of(tokenizer_path(name)));
+  return seeds;
+}
+
+bool run_tokenizer_gguf(Bytes bytes) {
+  return use_tokenizer([&] { return cli::rules_from_gguf(take(GgufFile::from_bytes(bytes))); });
+}
+
+Seeds tokenizer_gguf_seeds() {
+  return {gguf_tokenizer("qwen", "qwen2").bytes(), gguf_tokenizer("llama2").bytes()};
+}
+#endif
+
 constexpr FuzzTarget targets[] = {
     {"gguf", run_gguf, gguf_seeds},
     {"safetensors", run_safetensors, safetensors_seeds},
@@ -271,6 +311,10 @@ constexpr FuzzTarget targets[] = {
     {"engram", run_engram, engram_seeds},
     {"ember_table", run_ember_table, table_seeds<DraftTableFormat::ember>},
     {"native_table", run_native_table, table_seeds<DraftTableFormat::native>},
+#ifdef LLMCORE_FUZZ_TOKENIZERS
+    {"tokenizer_json", run_tokenizer_json, tokenizer_json_seeds},
+    {"tokenizer_gguf", run_tokenizer_gguf, tokenizer_gguf_seeds},
+#endif
 };
 
 }  // namespace

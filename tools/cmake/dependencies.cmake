@@ -9,6 +9,19 @@ macro(llmcore_require package debian_name homebrew_name)
   endif()
 endmacro()
 
+# Links TARGET with a library for which Debian ships no CMake package.
+function(llmcore_link_system_library target library header debian_name homebrew_name)
+  string(TOUPPER LLMCORE_${homebrew_name} prefix)
+  find_path(${prefix}_INCLUDE_DIR ${header})
+  find_library(${prefix}_LIBRARY ${library})
+  if(NOT ${prefix}_INCLUDE_DIR OR NOT ${prefix}_LIBRARY)
+    message(FATAL_ERROR "The llmcore command needs ${library}. Install ${debian_name} (Debian, Ubuntu) or "
+                        "${homebrew_name} (Homebrew), or build without it: -DLLMCORE_CLI=OFF.")
+  endif()
+  target_include_directories(${target} SYSTEM PRIVATE ${${prefix}_INCLUDE_DIR})
+  target_link_libraries(${target} PRIVATE ${${prefix}_LIBRARY})
+endfunction()
+
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
   message(FATAL_ERROR "llmcore needs GCC 12 or Clang 14, as in Debian 12 and Ubuntu 24.04, or a later one. "
                       "This is GCC ${CMAKE_CXX_COMPILER_VERSION}.")

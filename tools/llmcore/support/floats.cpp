@@ -127,7 +127,7 @@ Floats read_floats(const std::string& path) {
 }
 
 FloatWriter::FloatWriter(const std::string& path, const std::vector<std::uint64_t>& shape) : file_(path) {
-  if (has_extension(path, ".npy")) file_.write(float_npy_header(shape));
+  if (has_extension(path, ".npy")) file_.write(npy_header("<f4", shape));
 }
 
 }  // namespace llmcore::cli

@@ -93,10 +93,10 @@ NpyHeader read_npy_header(InputStream& stream) {
   return header;
 }
 
-std::string float_npy_header(std::span<const std::uint64_t> shape) {
+std::string npy_header(std::string_view type, std::span<const std::uint64_t> shape) {
   std::string extents;
   for (const std::uint64_t extent : shape) extents += formatted("{}, ", extent);
-  std::string text = formatted("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}), }}", extents);
+  std::string text = formatted("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}", type, extents);
   const std::size_t preamble = magic.size() + 4;
   text.append(64 - (preamble + text.size()) % 64, ' ');
   text.back() = '\n';

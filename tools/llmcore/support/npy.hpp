@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "io/system/file.hpp"
@@ -31,7 +32,7 @@ struct NpyHeader {
 /// Reads up to the first item. Fails unless the items are plain numbers.
 NpyHeader read_npy_header(InputStream& stream);
 
-/// What precedes little-endian F32 values of this shape.
-std::string float_npy_header(std::span<const std::uint64_t> shape);
+/// What precedes an array of this shape. `type` is NumPy's, such as "<f4".
+std::string npy_header(std::string_view type, std::span<const std::uint64_t> shape);
 
 }  // namespace llmcore::cli
