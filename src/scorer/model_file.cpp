@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "io/json.hpp"
+#include "llmcore/compute/attention.hpp"
 #include "llmcore/scorer/sentence_model.hpp"
 
 namespace llmcore::scorer {
@@ -159,10 +160,11 @@ void check_config(const SentenceModelConfig& config) {
   within_limits("n_layer", config.layers, 1, SentenceModelConfig::max_layers);
   within_limits("n_embd", config.width, 1, SentenceModelConfig::max_width);
   within_limits("n_head", config.heads, 1, SentenceModelConfig::max_width);
-  within_limits("context", config.context_length, 1, SentenceModelConfig::max_context_length);
+  within_limits("context", config.context_length, 1, 65536);
   if (config.width % config.heads != 0) {
     fail(invalid, "n_head ({}) does not divide n_embd ({})", config.heads, config.width);
   }
+  within_limits("n_embd / n_head", config.width / config.heads, 1, Heads::max_width);
 }
 
 bool is_sentence_model(const SafetensorsFile& file) {

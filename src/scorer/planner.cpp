@@ -1,6 +1,7 @@
 #include "scorer/planner.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.hpp"
 
@@ -20,9 +21,9 @@ bool sorts_before(const Candidate& a, const Candidate& b) noexcept {
 
 }  // namespace
 
-Planner::Planner(CacheSize size, std::size_t rows_per_pass)
-    : tree_(size.most), entries_(size.most), rows_per_pass_(rows_per_pass) {
-  tree_.open_slots(size.usual);
+Planner::Planner(CacheSize size, std::size_t rows_per_pass, std::function<void(std::size_t)> grow_cache)
+    : size_(size), grow_cache_(std::move(grow_cache)), rows_per_pass_(rows_per_pass) {
+  reserve(size.usual, 0);
 }
 
 const Plan& Planner::plan_scores(Ids lead_in, std::span<Candidate> candidates, Stage goal) {
@@ -62,7 +63,35 @@ void Planner::finish_scores(Ids lead_in, std::span<const Candidate> candidates,
 }
 
 const Plan& Planner::plan_predictions(Ids ids, std::size_t count) {
+  reserve(ids.size(), 0);
   begin(ids, count, Stage::hidden);
+  plan_.predictions.assign(path_.end() - static_cast<std::ptrdiff_t>(count), path_.end());
+  return plan_;
+}
+
+const Plan& Planner::plan_predictions(const TokenTree& tree) {
+  const std::size_t count = tree.tokens.size();
+  reserve(tree.context.size() + count, 0);
+  plan_predictions(tree.context, 1);
+  plan_.predictions.resize(count + 1);
+  branches_.assign(count + 1, {});
+  for (std::size_t node = 1; node <= count; ++node) {
+    Branch& parent = branches_[static_cast<std::size_t>(tree.parents[node - 1]) + 1];
+    branches_[node] = {.next_sibling = std::exchange(parent.first_child, node), .depth = parent.depth + 1};
+  }
+  // Depth first, so that the rows along a branch share its list of slots.
+  unvisited_.assign(1, branches_[0].first_child);
+  while (!unvisited_.empty()) {
+    const std::size_t node = unvisited_.back();
+    unvisited_.pop_back();
+    if (node == 0) continue;
+    const Branch& branch = branches_[node];
+    path_.resize(trunk_ + branch.depth - 1);
+    step(tree.tokens[node - 1], Stage::hidden);
+    plan_.predictions[node] = tip();
+    if (branch.first_child == 0) publish_path();
+    unvisited_.insert(unvisited_.end(), {branch.next_sibling, branch.first_child});
+  }
   return plan_;
 }
 
@@ -72,29 +101,44 @@ void Planner::abandon() noexcept {
 
 void Planner::clear() noexcept { std::fill(entries_.begin(), entries_.end(), Entry{}); }
 
-/// Opens slots for all the nodes of a call. If they fit, it marks those that are cached as used, or a new
+/// Grows by a half at least, so that a lengthening text seldom has the cache copied.
+void Planner::reserve(std::size_t needed, std::size_t useful) {
+  const std::size_t wanted = std::max(needed, useful);
+  const std::size_t capacity = tree_.capacity();
+  if (wanted <= capacity) return;
+  const std::size_t ceiling = wanted <= size_.most ? size_.most : size_.window + size_.most;
+  const std::size_t slots = std::max(wanted, std::min(capacity + capacity / 2, ceiling));
+  grow_cache_(slots);
+  entries_.resize(slots);
+  tree_.grow(slots);
+}
+
+/// Gets slots for all the nodes of a call. If they fit, it marks those that are cached as used, or a new
 /// node of one text could evict an old one of the next.
-void Planner::make_room(Ids lead_in, std::span<const Candidate> candidates) noexcept {
+void Planner::make_room(Ids lead_in, std::span<const Candidate> candidates) {
   std::size_t nodes = lead_in.size();
+  std::size_t longest = 0;
   Ids previous;
   for (const Candidate& candidate : candidates) {
     nodes += candidate.ids.size() - shared_length(previous, candidate.ids);
+    longest = std::max(longest, candidate.ids.size());
     previous = candidate.ids;
   }
-  tree_.open_slots(nodes);
+  const bool long_context = size_.context_is_extra && lead_in.size() > size_.most / 2;
+  reserve(lead_in.size() + longest, std::min(nodes, size_.most + (long_context ? lead_in.size() : 0)));
   if (nodes > tree_.capacity()) return;
   const auto follow_all = [&](Slot node, Ids ids) {
     for (std::size_t i = 0; i < ids.size() && node != no_slot; ++i) node = tree_.follow(node, ids[i]);
     return node;
   };
-  const Slot fork = follow_all(tree_.root(), lead_in);
+  const Slot fork = follow_all(PrefixTree::root(), lead_in);
   for (const Candidate& candidate : candidates) follow_all(fork, candidate.ids);
 }
 
 /// Starts a plan with the path of `ids`, of which only the last few predict anything.
 void Planner::begin(Ids ids, std::size_t predictions, Stage goal) {
   for (auto* list : {&plan_.tokens, &plan_.positions, &plan_.slots, &plan_.path_bounds, &plan_.paths,
-                     &plan_.target_slots, &plan_.target_tokens, &path_}) {
+                     &plan_.target_slots, &plan_.target_tokens, &plan_.predictions, &path_}) {
     list->clear();
   }
   target_terms_.clear();

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "llmcore/scorer/scorer.hpp"
 #include "scorer/prefix_tree.hpp"
 #include "scorer/window.hpp"
 
@@ -40,6 +43,9 @@ struct Plan {
 
   // A target asks for the log-probability of a token after the node in a slot.
   std::vector<std::int32_t> target_slots{}, target_tokens{};
+
+  /// The nodes whose predictions are wanted at the end.
+  std::vector<Slot> predictions{};
 };
 
 /// A text to score, and the place for the log-probability of each of its ids.
@@ -48,10 +54,13 @@ struct Candidate {
   std::span<float> terms{};
 };
 
-/// In slots. Either is at least the longest lead-in and text together.
+/// In slots. The cache starts at the usual size, and grows when a single call has more nodes.
 struct CacheSize {
   std::size_t usual = 0;
-  std::size_t most = 0;  ///< Those beyond the usual are used once a single call needs them.
+  std::size_t most = 0;  ///< Only what a call cannot do without takes it beyond this.
+  /// Whether a long context comes on top of the most, so that it leaves room for the texts.
+  bool context_is_extra = false;
+  std::size_t window = 0;
 };
 
 /// Keeps track of what the device's cache holds, and plans the least work that answers a call. A batch
@@ -60,7 +69,11 @@ struct CacheSize {
 /// After each plan comes either `abandon` or, once the device has run it, `finish_scores` if it scores.
 class Planner {
  public:
-  Planner(CacheSize size, std::size_t rows_per_pass);
+  /// `grow_cache` gives the device that many slots, or throws.
+  Planner(CacheSize size, std::size_t rows_per_pass, std::function<void(std::size_t)> grow_cache);
+
+  /// The slots of the cache when it is full.
+  std::size_t full_size() const noexcept { return std::max(size_.most, tree_.capacity()); }
 
   /// Plans the terms of `candidates`, none of them empty, and reorders them.
   const Plan& plan_scores(Ids lead_in, std::span<Candidate> candidates, Stage goal);
@@ -71,8 +84,8 @@ class Planner {
   /// Plans the hidden states after the last `count` of `ids`.
   const Plan& plan_predictions(Ids ids, std::size_t count);
 
-  /// The slots of the ids that `plan_predictions` was given.
-  std::span<const Slot> path() const noexcept { return path_; }
+  /// The same after the context and each token of a valid tree.
+  const Plan& plan_predictions(const TokenTree& tree);
 
   /// Forgets the rows of the latest plan, which did not run to its end.
   void abandon() noexcept;
@@ -88,9 +101,10 @@ class Planner {
   };
 
   Entry& entry(Slot slot) noexcept { return entries_[static_cast<std::size_t>(slot)]; }
-  Slot tip() const noexcept { return path_.empty() ? tree_.root() : path_.back(); }
+  Slot tip() const noexcept { return path_.empty() ? PrefixTree::root() : path_.back(); }
 
-  void make_room(Ids lead_in, std::span<const Candidate> candidates) noexcept;
+  void reserve(std::size_t needed, std::size_t useful);
+  void make_room(Ids lead_in, std::span<const Candidate> candidates);
   void begin(Ids ids, std::size_t predictions, Stage goal);
   void walk_text(const Candidate& candidate, std::size_t walked, std::size_t shared);
   void find_term(std::int32_t token, float& term);
@@ -99,6 +113,8 @@ class Planner {
   void open_pass();
   void publish_path();
 
+  CacheSize size_;
+  std::function<void(std::size_t)> grow_cache_;
   PrefixTree tree_;
   std::vector<Entry> entries_;
   std::size_t rows_per_pass_;
@@ -108,6 +124,12 @@ class Planner {
   Plan plan_;
   std::vector<Slot> path_;            ///< From position 0 to the node being visited.
   std::vector<float*> target_terms_;  ///< Where each target's value goes.
+  /// A `TokenTree`, by the index of each prediction, and the nodes still to visit.
+  struct Branch {
+    std::size_t first_child = 0, next_sibling = 0, depth = 0;
+  };
+  std::vector<Branch> branches_;
+  std::vector<std::size_t> unvisited_;
 };
 
 }  // namespace llmcore::scorer

@@ -5,16 +5,18 @@
 
 namespace llmcore::scorer {
 
-PrefixTree::PrefixTree(std::size_t capacity) : nodes_(capacity + 1) {
-  at(root()).place = order_.insert(order_.end(), root());
-  for (Slot slot = 0; slot < root(); ++slot) at(slot).place = closed_.insert(closed_.begin(), slot);
-}
+PrefixTree::PrefixTree() : nodes_(1) { at(root()).place = order_.insert(order_.end(), root()); }
 
-void PrefixTree::open_slots(std::size_t count) noexcept {
-  // The lowest slot is handed out first, so that a lightly used cache touches little of its memory.
-  const auto still_closed = static_cast<std::ptrdiff_t>(capacity() - std::min(count, capacity()));
-  if (still_closed >= std::ssize(closed_)) return;
-  order_.splice(order_.end(), closed_, std::next(closed_.begin(), still_closed), closed_.end());
+void PrefixTree::grow(std::size_t capacity) {
+  // The lowest slot is handed out first, so that a sequence lies in order and a lightly used cache touches
+  // little of its memory. So the new slots go before those that are still free.
+  auto next = order_.end();
+  while (*std::prev(next) != root() && at(*std::prev(next)).parent == no_slot) --next;
+  nodes_.reserve(capacity + 1);
+  while (this->capacity() < capacity) {
+    next = order_.insert(next, static_cast<Slot>(this->capacity()));
+    nodes_.push_back({.place = next});
+  }
 }
 
 Slot PrefixTree::follow(Slot parent, std::int32_t token) noexcept {

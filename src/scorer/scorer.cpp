@@ -43,6 +43,15 @@ Result<void> Scorer::best_next(Ids ids, std::span<std::int32_t> best, const Canc
   return guarded("best_next", [&] { session_->best_next(ids, best, cancel); });
 }
 
+Result<void> Scorer::best_next(const TokenTree& tree, std::span<std::int32_t> best,
+                               const CancelFlag* cancel) {
+  return guarded("best_next", [&] { session_->best_next(tree, best, cancel); });
+}
+
+Result<void> Scorer::next_logits(const TokenTree& tree, std::span<float> logits, const CancelFlag* cancel) {
+  return guarded("next_logits", [&] { session_->next_logits(tree, logits, cancel); });
+}
+
 std::span<const float> Scorer::log_probabilities(std::size_t text) const noexcept {
   return session_->log_probabilities(text);
 }

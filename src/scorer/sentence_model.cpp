@@ -12,11 +12,9 @@ namespace {
 
 using State = detail::SentenceModelState;
 
-std::shared_ptr<State> load_state(const SafetensorsFile& file, const SentenceModelOptions& options) {
-  const Backend backend = options.backend ? *options.backend : take(Backend::cpu());
+std::shared_ptr<State> load_state(const TensorFile& file, const SentenceModelOptions& options) {
   auto state = std::make_shared<State>();
-  state->model = std::make_shared<const scorer::Model>(
-      scorer::load_model(scorer::ModelFile(file), backend, options.precision));
+  state->model = std::make_shared<const scorer::Model>(scorer::load_model(file, options));
   return state;
 }
 
@@ -30,17 +28,19 @@ scorer::Session& shared_session(State& state) {
 SentenceModel::SentenceModel(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
 Result<SentenceModel> SentenceModel::load_file(const std::string& path, const SentenceModelOptions& options) {
+  return guarded("", [&] { return take(load(take(TensorFile::open(path)), options)); });
+}
+
+Result<SentenceModel> SentenceModel::load(const TensorFile& file, const SentenceModelOptions& options) {
   return guarded("", [&] {
-    const SafetensorsFile file = take(SafetensorsFile::open(path));
-    return within(printable(path), [&] { return SentenceModel(load_state(file, options)); });
+    return within(printable(file.name()), [&] { return SentenceModel(load_state(file, options)); });
   });
 }
 
 Result<SentenceModel> SentenceModel::load(std::span<const std::byte> bytes,
                                           const SentenceModelOptions& options) {
-  return guarded("load a model", [&] {
-    return SentenceModel(load_state(take(SafetensorsFile::from_bytes(bytes)), options));
-  });
+  return guarded("load a model",
+                 [&] { return SentenceModel(load_state(take(TensorFile::from_bytes(bytes)), options)); });
 }
 
 Result<std::optional<SentenceModelSummary>> SentenceModel::summarize(const SafetensorsFile& file) {

@@ -11,16 +11,20 @@
 namespace llmcore::scorer {
 namespace {
 
-CacheSize cache_size_for(std::size_t memory_limit, const SentenceModelConfig& config) {
-  constexpr std::size_t most_useful = 4096;  // Finding a child takes a walk along its siblings.
+CacheSize cache_size_for(std::size_t memory_limit, const Model& model) {
+  const std::size_t window = model.config.context_length;
+  const std::size_t least = std::min<std::size_t>(window, 256);
+  const std::size_t most_useful = std::max<std::size_t>(window, 4096);  // Finding a child walks its siblings.
   const auto slots_within = [&](std::size_t bytes) {
-    return std::max(config.context_length, std::min(bytes / Transformer::slot_bytes(config), most_useful));
+    return std::clamp(bytes / Cache::slot_bytes(model), least, most_useful);
   };
-  if (memory_limit != ScorerOptions::automatic)
-    return {slots_within(memory_limit), slots_within(memory_limit)};
-  const std::size_t usual = slots_within(std::size_t{5} << 20);
+  const bool automatic = memory_limit == ScorerOptions::automatic;
+  const std::size_t asked = slots_within(automatic ? std::size_t{5} << 20 : memory_limit);
+  const std::size_t usual = std::min<std::size_t>(asked, 4096);
+  if (!automatic) return {usual, asked, false, window};
   constexpr std::size_t large_call = 32 * 64;  // 32 candidates that fill an input method's window.
-  return {usual, std::max(usual, std::min(large_call, slots_within(std::size_t{64} << 20)))};
+  const std::size_t affordable = slots_within(std::max(std::size_t{64} << 20, model.matrix_bytes / 2));
+  return {usual, std::max(usual, std::min(large_call, affordable)), true, window};
 }
 
 void check_output(std::size_t expected, std::size_t actual) {
@@ -34,7 +38,9 @@ void check_not_cancelled(Session::Cancel cancel) {
 
 /// Weights that are all finite can still be large enough to overflow.
 void check_finite(std::span<const float> values) {
-  if (std::all_of(values.begin(), values.end(), detail::is_finite)) return;
+  unsigned others = 0;  // No early exit, so that the loop is vectorised.
+  for (const float value : values) others |= unsigned{!detail::is_finite(value)};
+  if (others == 0) return;
   fail(ErrorCode::invalid_data, "the model's weights overflow: a log-probability is not finite");
 }
 
@@ -71,9 +77,9 @@ Session::Session(std::shared_ptr<const Model> model, const ScorerOptions& option
     : model_(std::move(model)),
       rules_(options.rules),
       window_(model_->config.context_length, model_->config.context_chars, rules_),
-      cache_size_(cache_size_for(options.memory_limit, model_->config)),
-      planner_(cache_size_, Transformer::rows_per_pass),
-      transformer_(*model_, cache_size_.most) {
+      runner_(*model_),
+      planner_(cache_size_for(options.memory_limit, *model_), runner_.rows_per_pass(),
+               [this](std::size_t slots) { runner_.grow_cache(slots); }) {
   if (rules_.context_step == 0) fail(ErrorCode::invalid_argument, "context_step must be at least 1");
 }
 
@@ -113,32 +119,51 @@ void Session::score_ids(Ids context, std::span<const std::vector<std::int32_t>> 
   score_batch(context, std::nullopt, scores, cancel);
 }
 
-void Session::next_log_probabilities(Ids ids, std::span<float> values, Cancel cancel) {
-  check_sequence(ids);
-  check_output(model_->config.vocab_size, values.size());
-  values_.resize(values.size());
+template <typename... Source>
+void Session::predict_all(Answer answer, std::span<float> values, Cancel cancel, const Source&... source) {
   attempt(cancel, [&] {
-    const Plan& plan = planner_.plan_predictions(ids, 1);
-    transformer_.distribution(plan, planner_.path().back(), values_, cancel);
-    check_finite(values_);
+    const Plan& plan = planner_.plan_predictions(source...);
+    const std::span<const float> results = runner_.run(plan, answer, cancel);
+    check_finite(results);
+    std::copy(results.begin(), results.end(), values.begin());
     return plan.slots.size();
   });
-  std::copy(values_.begin(), values_.end(), values.begin());
+}
+
+template <typename... Source>
+void Session::predict_best(std::span<std::int32_t> best, Cancel cancel, const Source&... source) {
+  attempt(cancel, [&] {
+    const Plan& plan = planner_.plan_predictions(source...);
+    check_finite(runner_.run(plan, Answer::best_tokens, cancel));
+    std::copy_n(runner_.best_tokens().begin(), best.size(), best.begin());
+    return plan.slots.size();
+  });
+}
+
+void Session::next_log_probabilities(Ids ids, std::span<float> values, Cancel cancel) {
+  const std::size_t vocabulary = model_->config.vocab_size;
+  const std::size_t count = std::max<std::size_t>(values.size() / vocabulary, 1);
+  check_sequence(ids, count);
+  check_output(count * vocabulary, values.size());
+  predict_all(model_->config.self_normalized ? Answer::logits : Answer::distributions, values, cancel, ids,
+              count);
+}
+
+void Session::next_logits(const TokenTree& tree, std::span<float> logits, Cancel cancel) {
+  check_tree(tree);
+  check_output((tree.tokens.size() + 1) * model_->config.vocab_size, logits.size());
+  predict_all(Answer::logits, logits, cancel, tree);
 }
 
 void Session::best_next(Ids ids, std::span<std::int32_t> best, Cancel cancel) {
-  check_sequence(ids);
-  if (best.size() > ids.size())
-    fail(ErrorCode::invalid_argument, "{} ids cannot give {} predictions", ids.size(), best.size());
-  ids_.resize(best.size());
-  values_.resize(best.size());
-  attempt(cancel, [&] {
-    const Plan& plan = planner_.plan_predictions(ids, best.size());
-    transformer_.best_tokens(plan, planner_.path().last(best.size()), ids_, values_, cancel);
-    check_finite(values_);
-    return plan.slots.size();
-  });
-  std::copy(ids_.begin(), ids_.end(), best.begin());
+  check_sequence(ids, best.size());
+  predict_best(best, cancel, ids, best.size());
+}
+
+void Session::best_next(const TokenTree& tree, std::span<std::int32_t> best, Cancel cancel) {
+  check_tree(tree);
+  check_output(tree.tokens.size() + 1, best.size());
+  predict_best(best, cancel, tree);
 }
 
 std::span<const float> Session::log_probabilities(std::size_t text) const noexcept {
@@ -168,14 +193,13 @@ std::size_t Session::compute_terms(Cancel cancel) {
   if (candidates_.empty()) return 0;
   const Stage goal = model_->config.self_normalized ? Stage::hidden : Stage::normalized;
   const Plan& plan = planner_.plan_scores(lead_in_, candidates_, goal);
-  values_.resize(plan.target_tokens.size());
-  transformer_.score(plan, values_, cancel);
-  check_finite(values_);
+  const std::span<float> values = runner_.run(plan, Answer::targets, cancel);
+  check_finite(values);
   if (goal == Stage::normalized) {
     // In F32, a logit and the denominator sum the same terms in different orders, so their last bits differ.
-    for (float& value : values_) value = std::min(value, 0.0F);
+    for (float& value : values) value = std::min(value, 0.0F);
   }
-  planner_.finish_scores(lead_in_, candidates_, values_);
+  planner_.finish_scores(lead_in_, candidates_, values);
   return plan.slots.size();
 }
 
@@ -201,11 +225,37 @@ void Session::check_ids(Ids ids) const {
   }
 }
 
-void Session::check_sequence(Ids ids) const {
+void Session::check_sequence(Ids ids, std::size_t predictions) const {
   const std::size_t window = model_->config.context_length;
   if (ids.empty() || ids.size() > window)
     fail(ErrorCode::invalid_argument, "expected 1 to {} ids, got {}", window, ids.size());
+  if (predictions > ids.size())
+    fail(ErrorCode::invalid_argument, "{} ids cannot give {} predictions", ids.size(), predictions);
   check_ids(ids);
+}
+
+void Session::check_tree(const TokenTree& tree) {
+  within("context", [&] { check_sequence(tree.context, 1); });
+  const std::size_t count = tree.tokens.size();
+  if (count > TokenTree::max_tokens)
+    fail(ErrorCode::limit_exceeded, "a tree of {} tokens is over the limit of {}", count,
+         TokenTree::max_tokens);
+  if (tree.parents.size() != count)
+    fail(ErrorCode::invalid_argument, "expected a parent for each of {} tokens, got {}", count,
+         tree.parents.size());
+  within("tokens", [&] { check_ids(tree.tokens); });
+  std::vector<std::int32_t>& depths = ids_;
+  depths.resize(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::int32_t parent = tree.parents[i];
+    if (parent < -1 || parent >= static_cast<std::int32_t>(i))
+      fail(ErrorCode::invalid_argument, "the parent of token {} is {}: expected an earlier token, or -1", i,
+           parent);
+    depths[i] = parent < 0 ? 1 : depths[static_cast<std::size_t>(parent)] + 1;
+    if (tree.context.size() + static_cast<std::size_t>(depths[i]) > model_->config.context_length)
+      fail(ErrorCode::invalid_argument, "token {} lies beyond the window of {}", i,
+           model_->config.context_length);
+  }
 }
 
 }  // namespace llmcore::scorer

@@ -11,7 +11,7 @@
 #include "llmcore/scorer/scorer.hpp"
 #include "scorer/model.hpp"
 #include "scorer/planner.hpp"
-#include "scorer/transformer.hpp"
+#include "scorer/runner.hpp"
 #include "scorer/window.hpp"
 
 namespace llmcore::scorer {
@@ -19,21 +19,23 @@ namespace llmcore::scorer {
 /// A `Scorer` from the inside: the same calls, which throw.
 class Session {
  public:
-  using Cancel = Transformer::Cancel;
+  using Cancel = Runner::Cancel;
 
   Session(std::shared_ptr<const Model> model, const ScorerOptions& options);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
 
   void score(std::string_view context, const TextList& texts, std::span<double> scores, Cancel cancel);
   void score_ids(Ids context, std::span<const std::vector<std::int32_t>> texts, std::span<double> scores,
                  Cancel cancel);
   void next_log_probabilities(Ids ids, std::span<float> values, Cancel cancel);
   void best_next(Ids ids, std::span<std::int32_t> best, Cancel cancel);
+  void best_next(const TokenTree& tree, std::span<std::int32_t> best, Cancel cancel);
+  void next_logits(const TokenTree& tree, std::span<float> logits, Cancel cancel);
 
   std::span<const float> log_probabilities(std::size_t text) const noexcept;
   std::size_t computed_positions() const noexcept { return computed_positions_; }
-  std::size_t cache_bytes() const noexcept {
-    return cache_size_.most * Transformer::slot_bytes(model_->config);
-  }
+  std::size_t cache_bytes() const noexcept { return planner_.full_size() * Cache::slot_bytes(*model_); }
   void clear() noexcept { planner_.clear(); }
 
  private:
@@ -55,9 +57,16 @@ class Session {
   void share_unknown_terms() noexcept;
   double total(std::span<const float> terms) const noexcept;
   void check_ids(Ids ids) const;
-  void check_sequence(Ids ids) const;
+  void check_sequence(Ids ids, std::size_t predictions) const;
+  void check_tree(const TokenTree& tree);
 
-  /// Runs `work`, which gives plans to the transformer and returns how many positions they ran, and keeps the
+  /// Each runs the plan of `planner_.plan_predictions(source...)`.
+  template <typename... Source>
+  void predict_best(std::span<std::int32_t> best, Cancel cancel, const Source&... source);
+  template <typename... Source>
+  void predict_all(Answer answer, std::span<float> values, Cancel cancel, const Source&... source);
+
+  /// Runs `work`, which gives plans to the runner and returns how many positions they ran, and keeps the
   /// planner true to the cache.
   template <typename Work>
   void attempt(Cancel cancel, const Work& work);
@@ -65,9 +74,8 @@ class Session {
   std::shared_ptr<const Model> model_;
   ScoreRules rules_;
   Window window_;
-  CacheSize cache_size_;
+  Runner runner_;
   Planner planner_;
-  Transformer transformer_;
 
   Batch batch_;   ///< Of the call under way.
   Batch scored_;  ///< Of the latest call that succeeded.
@@ -76,7 +84,6 @@ class Session {
   // Kept for their memory only.
   std::vector<std::int32_t> context_, lead_in_, ids_;
   std::vector<Candidate> candidates_;
-  std::vector<float> values_;
 };
 
 }  // namespace llmcore::scorer

@@ -1,100 +1,63 @@
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <span>
-#include <vector>
 
 #include "compute/recorder.hpp"
+#include "scorer/cache.hpp"
 #include "scorer/model.hpp"
-#include "scorer/planner.hpp"
 
 namespace llmcore::scorer {
 
-/// Runs plans on a model's device, where it keeps the cache. A method submits once and waits once, unless
-/// its plan is thousands of rows long, and only its results come back. `cancel` may be null.
+using Indices = Buffer<std::int32_t>;
+
+/// Nodes that go through the model together.
+struct Rows {
+  std::size_t count = 0;
+  Indices tokens{}, positions{}, slots{};
+  Indices paths{}, listed_slots{};  ///< As in `Attention`.
+  std::size_t max_length = 0;
+
+  /// Without the first few.
+  Rows from(std::size_t first) const;
+};
+
+/// Records the forward pass of every family, and keeps its scratch memory.
 class Transformer {
  public:
-  using Cancel = const std::atomic<bool>*;
+  /// Borrows both.
+  Transformer(const Model& model, const Cache& cache) : model_(model), cache_(cache) {}
 
-  /// Enough to keep the products at full speed.
-  static constexpr std::size_t rows_per_pass = 128;
+  /// Makes room for so many rows. Returns whether that replaced the buffers.
+  bool reserve(std::size_t rows);
 
-  /// The memory that one slot of the cache takes.
-  static std::size_t slot_bytes(const SentenceModelConfig& config);
+  /// Caches the keys and values of all rows, and the hidden states of those after the first `key_rows`.
+  void forward(const Rows& rows, std::size_t key_rows, compute::Recorder& recorder) const;
 
-  /// Borrows the model.
-  Transformer(const Model& model, std::size_t slots);
+  /// Caches the softmax's denominators of the rows that `forward` has just given hidden states.
+  void store_normalizers(const Rows& rows, compute::Recorder& recorder) const;
 
-  /// Gives the log-probability of each of the plan's targets.
-  void score(const Plan& plan, std::span<float> values, Cancel cancel);
-
-  /// Gives the log-probability of every token after the node in `slot`.
-  void distribution(const Plan& plan, Slot slot, std::span<float> values, Cancel cancel);
-
-  /// Gives the likeliest token after each of the nodes in `slots`, and the logarithm of the softmax's
-  /// denominator there. The token means nothing unless that is finite.
-  void best_tokens(const Plan& plan, std::span<const Slot> slots, std::span<std::int32_t> tokens,
-                   std::span<float> log_normalizers, Cancel cancel);
+  /// Gives the cached hidden states of these slots, until the next thing that is recorded here.
+  const Buffer<float>& fetch_hidden(const Indices& slots, std::size_t count,
+                                    compute::Recorder& recorder) const;
 
  private:
-  using Indices = Buffer<std::int32_t>;
+  class Pass;
 
-  /// Where the arrays of the plan being run lie on the device.
-  struct PlanOnDevice {
-    Indices tokens{}, positions{}, slots{}, path_bounds{}, paths{}, target_slots{}, target_tokens{};
-    Indices wanted_slots{};
-  };
-
-  /// Consecutive rows of the plan, and the scratch rows that carry them through the layers.
-  struct Rows {
-    std::size_t first = 0;
-    std::size_t count = 0;
-    std::size_t longest_path = 0;
+  /// Each has a vector for each row, or for each expert that a row uses.
+  struct Scratch {
     Buffer<float> stream{};  ///< The residual stream.
-    Buffer<float> qkv{};
+    Buffer<float> narrow{};  ///< The output of a norm or of attention.
+    Buffer<float> wide{};    ///< The queries, or the feed-forward layer's inner values.
+    Buffer<float> keys{}, values{};
+    Buffer<float> router_logits{}, expert_weights{}, expert_outputs{};
+    Indices expert_ids{};
   };
-
-  template <typename T>
-  void reserve(Buffer<T>& buffer, std::size_t size) const;
-
-  void record_plan(const Plan& plan, std::span<const Slot> wanted_slots, Cancel cancel);
-  void upload(const Plan& plan, std::span<const Slot> wanted_slots);
-  void record_rows(const Plan& plan, const Plan::Pass& pass);
-  void record_targets(const Plan& plan, const Plan::Pass& pass);
-
-  void embed(const Rows& rows);
-  void store_keys(std::size_t layer, const Rows& rows);
-  void attend(std::size_t layer, const Rows& rows);
-  void feed_forward(const Block& block, const Rows& rows);
-  void store_hidden(const Rows& rows, Stage goal);
-  void normalize(const Norm& norm, const Rows& rows);
-  void fetch_hidden(const Indices& slots, std::size_t count);
-  Product product(const Linear& linear, const Buffer<float>& input, const Buffer<float>& output,
-                  std::size_t count) const;
 
   const Model& model_;
-  std::size_t width_;
-  std::size_t slots_;
-  compute::Recorder recorder_;
-
-  // The cache, with a row for each slot.
-  std::vector<Buffer<float>> keys_and_values_;  ///< For each layer.
-  Buffer<float> hidden_;
-  Buffer<float> log_normalizers_;
-
-  // Scratch, with a row for each row of a pass.
-  Buffer<float> stream_;
-  Buffer<float> narrow_;  ///< The output of a norm or of attention.
-  Buffer<float> wide_;    ///< Queries, keys and values, or the feed-forward layer's inner values.
-
-  // These grow with the calls.
-  std::vector<std::int32_t> packed_plan_;
-  Indices indices_;
-  PlanOnDevice plan_;
-  Buffer<float> values_;
-  Indices best_tokens_;
+  const Cache& cache_;
+  std::size_t rows_ = 0;
+  Scratch scratch_;
 };
 
 }  // namespace llmcore::scorer

@@ -5,6 +5,7 @@
 namespace {
 
 constexpr std::size_t story_tokens = 200;
+constexpr std::size_t most_drafted = 8;
 
 struct Story {
   std::vector<std::int32_t> tokens;
@@ -20,7 +21,7 @@ Story tell(Llama& llama, std::int32_t first_token, std::size_t draft_tokens) {
     const llmcore::Draft draft = must(drafter.draft(story_tokens - known - 1));
     std::vector<std::int32_t> batch{drafter.history().back()};
     batch.insert(batch.end(), draft.tokens.begin(), draft.tokens.end());
-    const std::vector<std::int32_t> best = llama.best_after(batch, known - 1);
+    const std::vector<std::int32_t>& best = llama.best_after(batch, known - 1);
     std::size_t accepted = 0;
     while (accepted < draft.tokens.size() && draft.tokens[accepted] == best[accepted]) ++accepted;
     must(drafter.append(std::span(best).first(accepted + 1)));
@@ -33,10 +34,11 @@ Story tell(Llama& llama, std::int32_t first_token, std::size_t draft_tokens) {
 int main(int argc, char** argv) {
   require(argc == 2, "usage: story MODEL.gguf");
   const auto file = must(llmcore::GgufFile::open(argv[1]));
-  Llama llama(file, must(llmcore::Backend::cpu({must(llmcore::make_thread_pool(2))})));
+  Llama llama(file, must(llmcore::Backend::cpu({must(llmcore::make_thread_pool(2))})), story_tokens,
+              most_drafted + 1);
   const auto first_token = must(file.get<std::int32_t>("tokenizer.ggml.bos_token_id"));
   const Story plain = tell(llama, first_token, 0);
-  const Story speculated = tell(llama, first_token, 8);
+  const Story speculated = tell(llama, first_token, most_drafted);
   require(speculated.tokens == plain.tokens, "speculation changed the story");
   require(speculated.passes < plain.passes, "speculation saved no pass");
 

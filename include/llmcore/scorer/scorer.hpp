@@ -23,10 +23,22 @@ struct ScorerOptions {
 
   /// Use `ScoreRules::typing()` to score on every keystroke.
   ScoreRules rules{};
-  /// The most bytes for cached positions, of which up to 4,096 are kept, and never fewer than one whole
-  /// window. It changes the speed, and no result. `automatic` is 5 MiB, and more once a single call needs it:
-  /// up to 2,048 positions or 64 MiB.
+  /// The most bytes for cached positions, of which up to 4,096 or a window are kept. It changes the speed,
+  /// and no result: the cache always grows to hold a call's longest sequence, or its tree. `automatic` is 5
+  /// MiB, and more once a single call needs it.
   std::size_t memory_limit = automatic;
+};
+
+/// Continuations of a context that may branch, such as a draft. It has a prediction after the context, and
+/// then one after each token.
+struct TokenTree {
+  static constexpr std::size_t max_tokens = 4096;
+
+  /// At least one id. With the deepest branch it fits the window.
+  std::span<const std::int32_t> context{};
+  std::span<const std::int32_t> tokens{};
+  /// For each token, the index of an earlier one that it follows, or -1 if it follows the context.
+  std::span<const std::int32_t> parents{};
 };
 
 /// Scores texts for one input field. It keeps the positions of earlier calls in a prefix tree and computes
@@ -65,17 +77,24 @@ class Scorer {
   std::span<const float> log_probabilities(std::size_t text) const noexcept;
 
   /// Writes the log-probability of every id of the vocabulary as the one after `ids`, of which there are from
-  /// one to a window's worth.
+  /// one to a window's worth. If `values` holds n such vectors, they are those after the last n of `ids`.
   Result<void> next_log_probabilities(Ids ids, std::span<float> values, const CancelFlag* cancel = nullptr);
 
   /// Writes the likeliest next id after each of the last `best.size()` of `ids`, the lowest among equals.
   /// That is one greedy step, or with a draft at the end of `ids`, its verification in one pass.
   Result<void> best_next(Ids ids, std::span<std::int32_t> best, const CancelFlag* cancel = nullptr);
 
+  /// The likeliest id, or the logit of every id, for each of the tree's `tokens.size() + 1` predictions, in
+  /// one pass. Its nodes stay cached, so the next call may go on from any of them.
+  Result<void> best_next(const TokenTree& tree, std::span<std::int32_t> best,
+                         const CancelFlag* cancel = nullptr);
+  Result<void> next_logits(const TokenTree& tree, std::span<float> logits,
+                           const CancelFlag* cancel = nullptr);
+
   /// How many positions the latest successful call ran through the model. The cache answered for the rest.
   std::size_t computed_positions() const noexcept;
 
-  /// The memory of the cache when it is full.
+  /// The memory of the cache when it is full, unless a longer sequence comes.
   std::size_t cache_bytes() const noexcept;
 
   /// Forgets the cached positions. It is never needed for correct results.

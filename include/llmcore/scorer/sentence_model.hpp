@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -12,6 +13,7 @@
 #include "llmcore/backend/backend.hpp"
 #include "llmcore/base/result.hpp"
 #include "llmcore/io/safetensors.hpp"
+#include "llmcore/io/tensor_file.hpp"
 #include "llmcore/scorer/config.hpp"
 #include "llmcore/scorer/text_list.hpp"
 
@@ -24,6 +26,10 @@ struct SentenceModelOptions {
   /// Where the weights live and scoring runs, and on which threads. Default: the CPU, on the calling thread.
   std::optional<Backend> backend{};
   Precision precision = Precision::high;
+  /// Optional: gives the matrix to use for a stored one, of the same shape and valid until the next call. It
+  /// is called once for each matrix but routers, with its name in the file. Experts come stacked, from a
+  /// folder under the name of the first. An error ends the loading.
+  std::function<Result<MatrixView>(std::string_view name, const MatrixView& stored)> replace_matrix{};
 };
 
 /// What the header of a model file says.
@@ -37,7 +43,8 @@ struct SentenceModelSummary {
   std::string attribution{};
 };
 
-/// A small Transformer language model with a token for each character, or a converted GPT-2 that takes ids.
+/// A Transformer language model: a small one with a token for each character, or one that takes ids, such as
+/// Llama, Qwen or a converted GPT-2.
 /// Copies share the weights, and every method is thread-safe. Scores are natural logarithms.
 ///
 /// Text is UTF-8: anything else fails with `invalid_argument` and the byte offset. A model without a
@@ -49,9 +56,11 @@ class SentenceModel {
   static constexpr std::int32_t bos_id = 2;
   static constexpr std::int32_t reserved_ids = 3;
 
-  /// Checks the whole file, and copies the weights, so that neither the file nor `bytes` is needed
-  /// afterwards.
+  /// Loads a model file, a GGUF file or a Hugging Face folder. It copies the weights, so that neither the
+  /// file nor `bytes` is needed afterwards. An architecture or a setting that is not implemented is
+  /// `unsupported`.
   static Result<SentenceModel> load_file(const std::string& path, const SentenceModelOptions& options = {});
+  static Result<SentenceModel> load(const TensorFile& file, const SentenceModelOptions& options = {});
   static Result<SentenceModel> load(std::span<const std::byte> bytes,
                                     const SentenceModelOptions& options = {});
 
