@@ -158,13 +158,13 @@ TEST(Families, AFolderGivesTheSameScores) {
 }
 
 TEST(Families, AFoldersScalingOfRopeIsThatOfTheConvertersFactors) {
-  // With a base of 500,000 and 4 pairs, a window of 256 has 40.7, 1.53212, 0.06 and 0.002 turns.
+  // With a base of 1,000, the four pairs make 40.7, 7.2, 1.3 and 0.2 turns in a window of 256.
   const std::string llama3 =
       R"({"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4,
                                  "original_max_position_embeddings": 256})";
-  const float blend = (256 * std::pow(5e5F, -0.25F) / 6.2831853F - 1) / 3;
+  const float blend = (256 * std::pow(1e3F, -0.5F) / 6.2831853F - 1) / 3;
   const std::pair<std::string, std::vector<float>> cases[] = {
-      {llama3, {1, 1 / ((1 - blend) / 8 + blend), 8, 8}},
+      {llama3, {1, 1, 1 / ((1 - blend) / 8 + blend), 8}},
       {R"({"type": "linear", "factor": 2})", {2, 2, 2, 2}}};
   for (const auto& [scaling, factors] : cases) {
     const std::string bytes = raw_bytes(factors);

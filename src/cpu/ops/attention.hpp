@@ -35,6 +35,16 @@ struct Sight {
   std::int32_t shared, begin, end;
 };
 
+/// Slots that later blocks will need, with all their heads. One head's values lie too far apart for the
+/// processor to foresee them, or to fetch them at full speed.
+struct SlotsAhead {
+  std::size_t count = 0;
+  const std::int32_t* slots = nullptr;
+  Vectors<const float> keys{};
+  Vectors<const float> values{};
+  std::size_t bytes = 0;  ///< Of a slot's keys.
+};
+
 /// One segment of the paths of some queries, for one key head. Every vector starts at that head.
 struct AttentionBlock {
   std::size_t width = 0;
@@ -54,6 +64,7 @@ struct AttentionBlock {
   float* partials = nullptr;
   bool merges = false;  ///< Whether they hold earlier segments.
 
+  SlotsAhead ahead{};
   float* scratch = nullptr;  ///< Starts on a cache line.
 };
 

@@ -34,6 +34,42 @@ template <size_t most, class Body>
   body(std::integral_constant<size_t, most>{});
 }
 
+/// Swaps lane i of vector j with lane j of vector i.
+template <size_t run = lanes / 2>
+[[gnu::always_inline]] inline void transpose(F32 (&vectors)[lanes]) {
+#pragma GCC unroll 16
+  for (size_t i = 0; i < lanes; ++i) {
+    if (i & run) continue;
+    const F32 a = vectors[i];
+    const F32 b = vectors[i + run];
+    vectors[i] = pick<even_run<run>>(a, b);
+    vectors[i + run] = pick<odd_run<run>>(a, b);
+  }
+  if constexpr (run > 1) transpose<run / 2>(vectors);
+}
+
+/// Asks for the slots ahead in equal steps, so that memory stays busy throughout a block.
+class Prefetcher {
+ public:
+  Prefetcher(const SlotsAhead& ahead, size_t steps) : ahead_(ahead), steps_(steps) {}
+
+  [[gnu::always_inline]] void step() {
+    for (credit_ += 2 * ahead_.count; credit_ >= steps_ && done_ < 2 * ahead_.count;
+         credit_ -= steps_, ++done_) {
+      const auto slot = size_t(ahead_.slots[done_ / 2]);
+      const auto* row =
+          reinterpret_cast<const std::byte*>(done_ % 2 == 0 ? ahead_.keys[slot] : ahead_.values[slot]);
+      for (size_t at = 0; at < ahead_.bytes; at += cache_line) __builtin_prefetch(row + at, 0, 2);
+    }
+  }
+
+ private:
+  const SlotsAhead& ahead_;
+  size_t steps_;
+  size_t credit_ = 0;
+  size_t done_ = 0;
+};
+
 /// Reads a head of the cache in whole registers, the last of which overlaps the one before it if it must.
 template <bool f16, bool narrow>
 struct HeadReader {
@@ -71,9 +107,10 @@ struct Unpacked {
 };
 
 template <class Reader>
-void unpack(const AttentionBlock block, const Unpacked to, const Reader reader) {
+void unpack(const AttentionBlock block, const Unpacked to, const Reader reader, Prefetcher& prefetcher) {
   const size_t head_bytes = block.width * Reader::value_bytes;
   for (size_t first = 0; first < block.columns; first += lanes) {
+    prefetcher.step();
     const float* heads[lanes];
     unrolled<lanes>(
         [&](size_t i) { heads[i] = block.keys[size_t(block.slots[min(first + i, block.columns - 1)])]; });
@@ -84,11 +121,13 @@ void unpack(const AttentionBlock block, const Unpacked to, const Reader reader) 
       transpose(square);
       unrolled<lanes>([&](size_t i) { store(to.keys + first * to.padded + (at + i) * lanes, square[i]); });
     }
+    prefetcher.step();
     for (size_t column = first; column < min(first + lanes, block.columns); ++column) {
       const float* head = block.values[size_t(block.slots[column])];
-      // The next head is usually the next block's, and too far from this column's neighbours to be foreseen.
-      prefetch(heads[column - first], head_bytes, head_bytes);
-      prefetch(head, head_bytes, head_bytes);
+      if (block.ahead.count == 0) {  // The next head is usually the next block's.
+        prefetch(heads[column - first], head_bytes, head_bytes);
+        prefetch(head, head_bytes, head_bytes);
+      }
       float* row = to.values + column * to.padded;
       if (block.width < to.padded) store(row + to.padded - lanes, F32{});
       for (size_t wanted = 0; wanted < block.width; wanted += lanes)
@@ -229,7 +268,9 @@ void merge(float* partial, const float* next, size_t width) {
   ends[1] = mixed(splat(ends[1]), splat(next_ends[1]))[0];
 }
 
-void attend_tile(const AttentionBlock& block, const Unpacked& unpacked, Tile& tile) {
+constexpr size_t tile_steps = 8;
+
+void attend_tile(const AttentionBlock& block, const Unpacked& unpacked, Tile& tile, Prefetcher& prefetcher) {
   tile.close();
   const size_t width = block.width;
   float* weights[tile_rows];
@@ -240,6 +281,7 @@ void attend_tile(const AttentionBlock& block, const Unpacked& unpacked, Tile& ti
   }
   const TileProduct scores{tile.queries, unpacked.keys, lanes, unpacked.padded * lanes,
                            {{0, width}}, weights};
+  for (size_t i = 0; i < tile_steps / 2; ++i) prefetcher.step();
   for (const Interval& vectors : tile.vectors) multiply(scores, tile.rows, vectors);
 
   // Step by step, so that the rows' long chains overlap.
@@ -251,18 +293,21 @@ void attend_tile(const AttentionBlock& block, const Unpacked& unpacked, Tile& ti
 
   const TileProduct mix{weights, unpacked.values, unpacked.padded, lanes, {tile.shared, tile.branches},
                         partials};
+  for (size_t i = 0; i < tile_steps / 2; ++i) prefetcher.step();
   multiply(mix, tile.rows, {0, unpacked.padded / lanes});
   for (size_t r = 0; block.merges && r < tile.rows; ++r) merge(tile.partials[r], partials[r], width);
 }
 
 void attend(const AttentionBlock& block) {
   const Unpacked unpacked(block);
+  const size_t tiles = divide_up(block.count * block.group, tile_rows);
+  Prefetcher prefetcher(block.ahead, 2 * divide_up(block.columns, lanes) + tile_steps * tiles);
   if (block.width < lanes) {
-    block.f16 ? unpack(block, unpacked, HeadReader<true, true>{block.width})
-              : unpack(block, unpacked, HeadReader<false, true>{block.width});
+    block.f16 ? unpack(block, unpacked, HeadReader<true, true>{block.width}, prefetcher)
+              : unpack(block, unpacked, HeadReader<false, true>{block.width}, prefetcher);
   } else {
-    block.f16 ? unpack(block, unpacked, HeadReader<true, false>{block.width})
-              : unpack(block, unpacked, HeadReader<false, false>{block.width});
+    block.f16 ? unpack(block, unpacked, HeadReader<true, false>{block.width}, prefetcher)
+              : unpack(block, unpacked, HeadReader<false, false>{block.width}, prefetcher);
   }
   Tile tile;
   for (size_t q = 0; q < block.count; ++q) {
@@ -272,13 +317,13 @@ void attend(const AttentionBlock& block) {
       tile.add(block.queries[q] + head * block.width, sight,
                block.partials + (q * block.group + head) * partial_floats(block.width));
       if (tile.rows < tile_rows) continue;
-      attend_tile(block, unpacked, tile);
+      attend_tile(block, unpacked, tile, prefetcher);
       tile.rows = 0;
       tile.shared = {};
       tile.branches = {SIZE_MAX, 0};
     }
   }
-  if (tile.rows > 0) attend_tile(block, unpacked, tile);
+  if (tile.rows > 0) attend_tile(block, unpacked, tile, prefetcher);
 }
 
 void finish(const float* partial, size_t width, float* output) {

@@ -15,7 +15,7 @@ using compute::host_vector;
 /// Heads of queries in a job: enough to repay unpacking the keys.
 constexpr std::size_t job_rows = 256;
 /// Up to here a job waits for memory, which it reads in order only if the context is split.
-constexpr std::size_t memory_bound_rows = 16;
+constexpr std::size_t memory_bound_rows = 64;
 constexpr std::size_t most_split_bytes = std::size_t{32} << 20;
 
 /// Entries of the list of slots. An invalid path is empty.
@@ -49,6 +49,7 @@ Path path_of(const Attention& op, std::size_t query) {
 
 /// Copies entries of the list up to the first that is no slot of the cache, and returns how many.
 std::size_t copy_slots(const Attention& op, Range entries, std::int32_t* slots) {
+  if (entries.size() == 0) return 0;
   if (!op.slots) {
     std::iota(slots, slots + entries.size(), static_cast<std::int32_t>(entries.begin));
     return entries.size();
@@ -131,13 +132,13 @@ void AttentionPlan::run(std::size_t job, std::byte* shared, std::byte* scratch) 
 void AttentionPlan::attend_segment(Range queries, std::size_t key_head, std::size_t segment, float* partials,
                                    float* scratch) const {
   const std::size_t width = op_.heads.width;
-  std::size_t most_shared = 0;
+  Path trunk;
   for (std::size_t query = queries.begin; query < queries.end; ++query)
-    most_shared = std::max(most_shared, path_of(op_, query).shared_in(segment));
+    trunk.shared = std::max(trunk.shared, path_of(op_, query).shared);
   std::array<std::int32_t, block_columns> slots;
   std::array<Sight, job_rows> sights;
   const std::size_t start = segment * segment_positions;
-  const std::size_t shared_columns = copy_slots(op_, {start, start + most_shared}, slots.data());
+  const std::size_t shared_columns = copy_slots(op_, {start, start + trunk.shared_in(segment)}, slots.data());
   const std::size_t head_start = slot_elements({.keys = key_head, .width = width}, op_.cache.type);
   AttentionBlock block{.width = width,
                        .group = group_,
@@ -149,6 +150,15 @@ void AttentionPlan::attend_segment(Range queries, std::size_t key_head, std::siz
                        .slots = slots.data(),
                        .merges = !split_ && segment > 0,
                        .scratch = scratch};
+  std::array<std::int32_t, segment_positions> slots_ahead;
+  if (split_) {  // The jobs of a segment each fetch a part of the next.
+    const auto entry = [&](std::size_t part) {
+      return start + segment_positions + trunk.shared_in(segment + 1) * part / op_.heads.keys;
+    };
+    const Range part{entry(key_head), entry(key_head + 1)};
+    block.ahead = {copy_slots(op_, part, slots_ahead.data()), slots_ahead.data(), vectors_of(op_.cache.keys),
+                   vectors_of(op_.cache.values), slot_elements(op_.heads, op_.cache.type) * sizeof(float)};
+  }
   std::size_t first = 0;
   const auto run_block = [&](std::size_t end) {
     block.count = end - first;
