@@ -73,6 +73,7 @@ class Prefetcher {
 /// Reads a head of the cache in whole registers, the last of which overlaps the one before it if it must.
 template <bool f16, bool narrow>
 struct HeadReader {
+  static constexpr bool is_narrow = narrow;
   static constexpr size_t value_bytes = f16 ? 2 : 4;
   size_t width;
 
@@ -106,76 +107,111 @@ struct Unpacked {
   float* values;
 };
 
+/// Makes the panels of some registers of columns.
 template <class Reader>
-void unpack(const AttentionBlock block, const Unpacked to, const Reader reader, Prefetcher& prefetcher) {
-  const size_t head_bytes = block.width * Reader::value_bytes;
-  for (size_t first = 0; first < block.columns; first += lanes) {
+[[gnu::noinline]] void unpack_keys(const AttentionBlock& block, const Reader reader, Interval vectors,
+                                   float* panel, Prefetcher& prefetcher) {
+  const size_t head_bytes = reader.width * Reader::value_bytes;
+  for (size_t first = vectors.begin * lanes; first < vectors.end * lanes; first += lanes) {
     prefetcher.step();
     const float* heads[lanes];
-    unrolled<lanes>(
-        [&](size_t i) { heads[i] = block.keys[size_t(block.slots[min(first + i, block.columns - 1)])]; });
-    for (size_t wanted = 0; wanted < block.width; wanted += lanes) {
+    for (size_t i = 0; i < lanes; ++i) {
+      const auto slot = size_t(block.slots[min(first + i, block.columns - 1)]);
+      heads[i] = block.keys[slot];
+      if (block.ahead.count > 0) continue;
+      prefetch(heads[i], head_bytes, head_bytes);  // The next head is usually the next block's.
+      prefetch(block.values[slot], head_bytes, head_bytes);
+    }
+    for (size_t wanted = 0; wanted < reader.width; wanted += lanes) {
       const size_t at = reader.offset(wanted);
       F32 square[lanes];
       unrolled<lanes>([&](size_t i) { square[i] = reader.read(heads[i], at); });
       transpose(square);
-      unrolled<lanes>([&](size_t i) { store(to.keys + first * to.padded + (at + i) * lanes, square[i]); });
+      unrolled<lanes>([&](size_t i) { store(panel + (at + i) * lanes, square[i]); });
     }
-    prefetcher.step();
-    for (size_t column = first; column < min(first + lanes, block.columns); ++column) {
-      const float* head = block.values[size_t(block.slots[column])];
-      if (block.ahead.count == 0) {  // The next head is usually the next block's.
-        prefetch(heads[column - first], head_bytes, head_bytes);
-        prefetch(head, head_bytes, head_bytes);
-      }
-      float* row = to.values + column * to.padded;
-      if (block.width < to.padded) store(row + to.padded - lanes, F32{});
-      for (size_t wanted = 0; wanted < block.width; wanted += lanes)
-        store(row + reader.offset(wanted), reader.read(head, reader.offset(wanted)));
-    }
+    panel += round_up(reader.width, lanes) * lanes;
   }
 }
 
-/// `output[r][v] = Σ left[r][k] × right[k][v]` over the terms k, for registers v.
-struct TileProduct {
-  const float* const* left;
-  const float* right;
+template <class Reader>
+void unpack_values(const AttentionBlock block, const Reader reader, const Unpacked to) {
+  for (size_t column = 0; column < block.columns; ++column) {
+    const float* head = block.values[size_t(block.slots[column])];
+    float* row = to.values + column * to.padded;
+    if (block.width < to.padded) store(row + to.padded - lanes, F32{});
+    for (size_t wanted = 0; wanted < block.width; wanted += lanes)
+      store(row + reader.offset(wanted), reader.read(head, reader.offset(wanted)));
+  }
+}
+
+/// The right side of a product, as registers for each term: in the scratch, or a head of the cache's values.
+/// `offset` says which lanes of the output a register makes.
+struct InScratch {
+  const float* start;
   size_t term_stride;
   size_t vector_stride;
+  size_t first_offset;
+
+  size_t offset(size_t vector) const { return first_offset + vector * lanes; }
+  const float* term(size_t k) const { return start + k * term_stride; }
+  F32 read(const float* term, size_t vector) const { return load<F32>(term + vector * vector_stride); }
+};
+
+template <class Reader>
+struct InCache {
+  Reader reader;
+  Vectors<const float> values;
+  const std::int32_t* slots;
+  size_t first_offset;
+
+  size_t offset(size_t vector) const { return reader.offset(first_offset + vector * lanes); }
+  const float* term(size_t k) const { return values[size_t(slots[k])]; }
+  F32 read(const float* term, size_t vector) const { return reader.read(term, offset(vector)); }
+};
+
+/// `output[r] = Σ left[r][k] × right[k]` over the terms k.
+struct TileProduct {
+  size_t rows;
+  const float* const* left;
   Interval terms[2];
   float* const* output;
 };
 
-template <size_t rows, size_t vectors>
-[[gnu::noinline]] void multiply_tile(const TileProduct& product, size_t first_vector) {
+template <size_t rows, size_t vectors, class Right>
+[[gnu::noinline]] void multiply_tile(const TileProduct& product, const Right right) {
   const float* left[rows];
   unrolled<rows>([&](size_t r) { left[r] = product.left[r]; });
-  const size_t term_stride = product.term_stride;
-  const size_t vector_stride = product.vector_stride;
   F32 sums[rows * vectors];
   unrolled<rows * vectors>([&](size_t i) { sums[i] = F32{}; });
   for (const Interval& terms : product.terms) {
-    const float* right = product.right + first_vector * vector_stride + terms.begin * term_stride;
-    for (size_t k = terms.begin; k < terms.end; ++k, right += term_stride) {
+    for (size_t k = terms.begin; k < terms.end; ++k) {
+      const float* term = right.term(k);
       F32 factors[vectors];
-      unrolled<vectors>([&](size_t v) { factors[v] = load<F32>(right + v * vector_stride); });
+      unrolled<vectors>([&](size_t v) { factors[v] = right.read(term, v); });
       unrolled<rows * vectors>(
           [&](size_t i) { sums[i] = fma(splat(left[i / vectors][k]), factors[i % vectors], sums[i]); });
     }
   }
   float* output[rows];
-  unrolled<rows>([&](size_t r) { output[r] = product.output[r] + first_vector * lanes; });
-  unrolled<rows * vectors>([&](size_t i) { store(output[i / vectors] + i % vectors * lanes, sums[i]); });
+  unrolled<rows>([&](size_t r) { output[r] = product.output[r]; });
+  unrolled<rows * vectors>(
+      [&](size_t i) { store(output[i / vectors] + right.offset(i % vectors), sums[i]); });
 }
 
-void multiply(const TileProduct& product, size_t rows, Interval vectors) {
-  for (size_t first = vectors.begin; first < vectors.end; first += tile_vectors) {
-    with_constant<tile_rows>(rows, [&](auto height) {
-      with_constant<tile_vectors>(vectors.end - first, [&](auto width) {
-        multiply_tile<decltype(height)::value, decltype(width)::value>(product, first);
-      });
+/// Takes up to `tile_vectors` of the registers.
+void multiply(const TileProduct& product, const InScratch& right, size_t vectors) {
+  with_constant<tile_rows>(product.rows, [&](auto height) {
+    with_constant<tile_vectors>(vectors, [&](auto width) {
+      multiply_tile<decltype(height)::value, decltype(width)::value>(product, right);
     });
-  }
+  });
+}
+
+template <class Reader>
+void multiply(const TileProduct& product, const InCache<Reader>& right) {
+  with_constant<tile_rows>(product.rows, [&](auto height) {
+    multiply_tile<decltype(height)::value, tile_vectors>(product, right);
+  });
 }
 
 /// Heads of queries that go through the block together.
@@ -195,6 +231,12 @@ struct Tile {
     shared.end = max(shared.end, size_t(sight.shared));
     if (sight.begin < sight.end)
       branches = {min(branches.begin, size_t(sight.begin)), max(branches.end, size_t(sight.end))};
+  }
+
+  void clear() {
+    rows = 0;
+    shared = {};
+    branches = {SIZE_MAX, 0};
   }
 
   void close() {
@@ -268,47 +310,87 @@ void merge(float* partial, const float* next, size_t width) {
   ends[1] = mixed(splat(ends[1]), splat(next_ends[1]))[0];
 }
 
-constexpr size_t tile_steps = 8;
-
-void attend_tile(const AttentionBlock& block, const Unpacked& unpacked, Tile& tile, Prefetcher& prefetcher) {
-  tile.close();
-  const size_t width = block.width;
-  float* weights[tile_rows];
-  float* partials[tile_rows];
-  for (size_t r = 0; r < tile.rows; ++r) {
-    weights[r] = unpacked.weights + r * weights_stride;
-    partials[r] = block.merges ? unpacked.partials + r * partial_floats(width) : tile.partials[r];
-  }
-  const TileProduct scores{tile.queries, unpacked.keys, lanes, unpacked.padded * lanes,
-                           {{0, width}}, weights};
-  for (size_t i = 0; i < tile_steps / 2; ++i) prefetcher.step();
-  for (const Interval& vectors : tile.vectors) multiply(scores, tile.rows, vectors);
-
+/// Turns the tile's scores into weights, and notes their peak and total in `partials`.
+void weigh(const AttentionBlock& block, const Tile& tile, float* const* weights, float* const* partials) {
+  const size_t peak = peak_index(block.width);
   // Step by step, so that the rows' long chains overlap.
   for (size_t r = 0; r < tile.rows; ++r)
-    partials[r][peak_index(width)] = mask_scores(tile, tile.sights[r], block.scale, weights[r]);
-  for (size_t r = 0; r < tile.rows; ++r) exponentiate(tile, partials[r][peak_index(width)], weights[r]);
+    partials[r][peak] = mask_scores(tile, tile.sights[r], block.scale, weights[r]);
+  for (size_t r = 0; r < tile.rows; ++r) exponentiate(tile, partials[r][peak], weights[r]);
   for (size_t r = 0; r < tile.rows; ++r)
-    partials[r][total_index(width)] = total_weight(tile.sights[r], weights[r]);
-
-  const TileProduct mix{weights, unpacked.values, unpacked.padded, lanes, {tile.shared, tile.branches},
-                        partials};
-  for (size_t i = 0; i < tile_steps / 2; ++i) prefetcher.step();
-  multiply(mix, tile.rows, {0, unpacked.padded / lanes});
-  for (size_t r = 0; block.merges && r < tile.rows; ++r) merge(tile.partials[r], partials[r], width);
+    partials[r][total_index(block.width)] = total_weight(tile.sights[r], weights[r]);
 }
 
-void attend(const AttentionBlock& block) {
-  const Unpacked unpacked(block);
-  const size_t tiles = divide_up(block.count * block.group, tile_rows);
-  Prefetcher prefetcher(block.ahead, 2 * divide_up(block.columns, lanes) + tile_steps * tiles);
-  if (block.width < lanes) {
-    block.f16 ? unpack(block, unpacked, HeadReader<true, true>{block.width}, prefetcher)
-              : unpack(block, unpacked, HeadReader<false, true>{block.width}, prefetcher);
-  } else {
-    block.f16 ? unpack(block, unpacked, HeadReader<true, false>{block.width}, prefetcher)
-              : unpack(block, unpacked, HeadReader<false, false>{block.width}, prefetcher);
+/// Runs a block's tiles. Several share one unpacked copy. A single one would only push it out of the first
+/// cache, so it unpacks keys as it goes and reads values where they are.
+template <class Reader>
+class BlockRunner {
+ public:
+  BlockRunner(const AttentionBlock& block, size_t tiles)
+      : block_(block),
+        reader_{block.width},
+        unpacked_(block),
+        prefetcher_(block.ahead, divide_up(block.columns, lanes) + 2 * tiles),
+        streams_(tiles == 1 && !Reader::is_narrow) {
+    if (streams_) return;
+    unpack_keys(block, reader_, {0, divide_up(block.columns, lanes)}, unpacked_.keys, prefetcher_);
+    unpack_values(block, reader_, unpacked_);
   }
+
+  void run(Tile& tile) {
+    tile.close();
+    float* weights[tile_rows];
+    float* partials[tile_rows];
+    for (size_t r = 0; r < tile.rows; ++r) {
+      weights[r] = unpacked_.weights + r * weights_stride;
+      partials[r] = block_.merges ? unpacked_.partials + r * partial_floats(block_.width) : tile.partials[r];
+    }
+    for (const Interval& vectors : tile.vectors)
+      score({tile.rows, tile.queries, {{0, block_.width}}, weights}, vectors);
+    prefetcher_.step();
+    weigh(block_, tile, weights, partials);
+    prefetcher_.step();
+    mix({tile.rows, weights, {tile.shared, tile.branches}, partials});
+    for (size_t r = 0; block_.merges && r < tile.rows; ++r)
+      merge(tile.partials[r], partials[r], block_.width);
+    tile.clear();
+  }
+
+ private:
+  void score(const TileProduct& product, Interval vectors) {
+    const size_t panel = unpacked_.padded * lanes;
+    for (size_t first = vectors.begin; first < vectors.end; first += tile_vectors) {
+      const size_t end = min(first + tile_vectors, vectors.end);
+      float* const panels = unpacked_.keys + (streams_ ? 0 : first * panel);
+      if (streams_) unpack_keys(block_, reader_, {first, end}, panels, prefetcher_);
+      multiply(product, {panels, lanes, panel, first * lanes}, end - first);
+    }
+  }
+
+  void mix(const TileProduct& product) const {
+    const size_t padded = unpacked_.padded;
+    if constexpr (!Reader::is_narrow) {
+      if (streams_) {
+        for (size_t r = 0; r < product.rows; ++r) store(product.output[r] + padded - lanes, F32{});
+        for (size_t at = 0; at < padded; at += tile_vectors * lanes)
+          multiply(product, InCache<Reader>{reader_, block_.values, block_.slots, at});
+        return;
+      }
+    }
+    for (size_t at = 0; at < padded; at += tile_vectors * lanes)
+      multiply(product, {unpacked_.values + at, padded, lanes, at}, (padded - at) / lanes);
+  }
+
+  const AttentionBlock& block_;
+  Reader reader_;
+  Unpacked unpacked_;
+  Prefetcher prefetcher_;
+  bool streams_;
+};
+
+template <class Reader>
+void attend_with(const AttentionBlock& block) {
+  BlockRunner<Reader> runner(block, divide_up(block.count * block.group, tile_rows));
   Tile tile;
   for (size_t q = 0; q < block.count; ++q) {
     const Sight sight = block.sights[q];
@@ -316,14 +398,17 @@ void attend(const AttentionBlock& block) {
     for (size_t head = 0; head < block.group; ++head) {
       tile.add(block.queries[q] + head * block.width, sight,
                block.partials + (q * block.group + head) * partial_floats(block.width));
-      if (tile.rows < tile_rows) continue;
-      attend_tile(block, unpacked, tile, prefetcher);
-      tile.rows = 0;
-      tile.shared = {};
-      tile.branches = {SIZE_MAX, 0};
+      if (tile.rows == tile_rows) runner.run(tile);
     }
   }
-  if (tile.rows > 0) attend_tile(block, unpacked, tile, prefetcher);
+  if (tile.rows > 0) runner.run(tile);
+}
+
+void attend(const AttentionBlock& block) {
+  if (block.width < lanes)
+    return block.f16 ? attend_with<HeadReader<true, true>>(block)
+                     : attend_with<HeadReader<false, true>>(block);
+  block.f16 ? attend_with<HeadReader<true, false>>(block) : attend_with<HeadReader<false, false>>(block);
 }
 
 void finish(const float* partial, size_t width, float* output) {
