@@ -68,14 +68,12 @@ void check_index_range(std::size_t count, std::string_view what) {
   if (count > INT32_MAX) fail(ErrorCode::limit_exceeded, "expected fewer than 2^31 {}, got {}", what, count);
 }
 
-void check_heads(const Heads& heads) {
+void check_heads(const Heads& heads, const Device& device) {
   if (heads.queries == 0 || heads.keys == 0 || heads.queries % heads.keys != 0)
     fail(invalid, "{} query heads cannot share {} key heads equally", heads.queries, heads.keys);
   if (heads.width == 0) fail(invalid, "the width of a head is missing");
-  if (heads.width > Heads::max_width) {
-    fail(ErrorCode::limit_exceeded, "a head of {} values is over the limit of {}", heads.width,
-         Heads::max_width);
-  }
+  if (const std::size_t most = Heads::max_width * (device.is_host() ? 16 : 1); heads.width > most)
+    fail(ErrorCode::limit_exceeded, "a head of {} values is over the limit of {}", heads.width, most);
   check_index_range(heads.queries, "heads");
 }
 
@@ -130,7 +128,7 @@ class Checker {
   }
 
   bool operator()(AttentionInputs& op) {
-    check_heads(op.heads);
+    check_heads(op.heads, device_);
     check_epsilon(op.epsilon);
     if (op.query_gain) flat("query_gain", op.query_gain, op.heads.width);
     if (op.key_gain) flat("key_gain", op.key_gain, op.heads.width);
@@ -147,7 +145,7 @@ class Checker {
   }
 
   bool operator()(Attention& op) {
-    check_heads(op.heads);
+    check_heads(op.heads, device_);
     check_enum(op.precision, Precision::fast, "precision");
     if (!detail::is_finite(op.scale)) fail(invalid, "the scale is not finite");
     if (op.max_length == 0) fail(invalid, "max_length is missing");

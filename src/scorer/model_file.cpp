@@ -6,7 +6,6 @@
 
 #include "base/error.hpp"
 #include "io/json.hpp"
-#include "llmcore/compute/attention.hpp"
 #include "llmcore/scorer/sentence_model.hpp"
 
 namespace llmcore::scorer {
@@ -164,7 +163,6 @@ void check_config(const SentenceModelConfig& config) {
   if (config.width % config.heads != 0) {
     fail(invalid, "n_head ({}) does not divide n_embd ({})", config.heads, config.width);
   }
-  within_limits("n_embd / n_head", config.width / config.heads, 1, Heads::max_width);
 }
 
 bool is_sentence_model(const SafetensorsFile& file) {

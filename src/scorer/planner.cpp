@@ -101,13 +101,15 @@ void Planner::abandon() noexcept {
 
 void Planner::clear() noexcept { std::fill(entries_.begin(), entries_.end(), Entry{}); }
 
-/// Grows by a half at least, so that a lengthening text seldom has the cache copied.
+/// Grows by a half at least, and leaves room after a long prompt, so that a text seldom has the cache copied.
 void Planner::reserve(std::size_t needed, std::size_t useful) {
   const std::size_t wanted = std::max(needed, useful);
   const std::size_t capacity = tree_.capacity();
   if (wanted <= capacity) return;
   const std::size_t ceiling = wanted <= size_.most ? size_.most : size_.window + size_.most;
-  const std::size_t slots = std::max(wanted, std::min(capacity + capacity / 2, ceiling));
+  const std::size_t headroom = capacity > 0 && needed > capacity ? 256 + needed / 8 : 0;
+  const std::size_t slots =
+      std::clamp(std::max(capacity + capacity / 2, needed + headroom), wanted, std::max(wanted, ceiling));
   grow_cache_(slots);
   entries_.resize(slots);
   tree_.grow(slots);

@@ -138,6 +138,12 @@ TEST(Cache, StaysWithinItsLimitOrOneWindow) {
             small.scorer({.memory_limit = 1000}).cache_bytes());
 }
 
+TEST(Cache, HoldsAHeadOfAnyWidthThatAModelFileAllows) {
+  const SmallModel small({.vocab_size = 8, .layers = 1, .heads = 1, .width = 1030, .context_length = 4});
+  Scorer scorer = small.scorer();
+  EXPECT_NEAR(score_ids(scorer, {bos, 3}, {{4, 5}})[0], small.reference.score({bos, 3}, {4, 5}), 0.01);
+}
+
 /// Runs tasks on the calling thread, and raises a flag in the middle of a call.
 struct Interrupter : Executor {
   std::atomic<bool> flag = false;

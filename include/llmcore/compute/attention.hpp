@@ -17,7 +17,7 @@ namespace llmcore {
 /// A vector of queries is `queries` heads of `width` values, end to end, and one of keys or values is `keys`
 /// heads. Each key head serves `queries / keys` neighbouring query heads, which must be a whole number.
 struct Heads {
-  static constexpr std::size_t max_width = 1024;
+  static constexpr std::size_t max_width = 1024;  ///< On a GPU. The CPU takes 16 times as many values.
 
   std::size_t queries = 0;
   std::size_t keys = 0;
