@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "scorer/model_file.hpp"
 #include "scorer/session.hpp"
 
 namespace llmcore {
