@@ -95,10 +95,11 @@ TEST_F(PublishedFiles, VectorsMayBeText) {
       "floats-text-input/expected.npy", 1e-3);
   folder.write("w", raw_bytes<float>({1, 0, 0, 1}));
   const std::string_view command = "matmul w --format f32 --shape 2x2 --precision exact --input x";
-  for (const std::string_view text : {"1 2\n3 -4\n", "# x\r\n1.0e+00,2\r\n\r\n+3, -4,", "[[1, 2], [3, -4]]",
-                                      "[[ 1.\n 2.]\n [ 3. -4.]]", "1\n2\n3\n-4",
-                                      "\xEF\xBB\xBF"
-                                      "1\t2\n3\t-4"}) {
+  for (const std::string_view text :
+       {"1 2\n3 -4\n", "# x\r\n1.0e+00,2\r\n\r\n+3, -4,", "[[1, 2], [3, -4]]", "[[ 1.\n 2.]\n [ 3. -4.]]",
+        "1\n2\n3\n-4", "1,2\n,,\n3,-4 # last", "[[1,2], [3,-4]]",
+        "\xEF\xBB\xBF"
+        "1\t2\n3\t-4"}) {
     folder.write("x", text);
     EXPECT_EQ(output_of(command), (std::vector<float>{1, 2, 3, -4})) << text;
   }
@@ -114,7 +115,10 @@ TEST_F(PublishedFiles, VectorsMayBeText) {
       {"1 2\n3\n\n\n", "line 2: expected 2 numbers"},
       {"a,b\n1,2\n", "line 1: expected a number"},
       {"1,,2\n", "missing"},
-      {"0,5 1,5\n", "vectors of 2 values"},
+      {"0,5 1,5\n", "commas seem to mark decimals"},
+      {"1 2\n0,5;1,5\n", "line 2: commas seem to mark decimals"},
+      {"1,2\n#N/A,#N/A\n3,4\n", "line 2: expected a number, got '#N/A'"},
+      {"[[1, 2], [3, 4", "closing bracket"},
       {"PK\3\4abcd", "npz"}};
   for (const auto& [text, cause] : refused) {
     folder.write("x", text);

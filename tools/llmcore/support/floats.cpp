@@ -60,39 +60,89 @@ float parse_float(const std::string& word, std::size_t line) {
   fail(ErrorCode::invalid_data, "line {}: expected a number, got {}", line, quoted(word));
 }
 
-/// As `numpy.savetxt`, CSV, JSON and Python's `print` write numbers.
-Floats parse_text(std::string_view text) {
-  constexpr std::string_view separators = " \t\r\n,;[]#\"";
-  Floats floats;
-  std::size_t line = 1;
-  std::size_t depth = 0;
-  std::size_t vectors = 0;
-  std::size_t width = 0;
-  bool after_comma = false;
-  const auto end_vector = [&] {
-    const std::size_t count = floats.values.size() - vectors * width;
-    after_comma = false;
-    if (count == 0) return;
-    if (vectors++ == 0) width = count;
-    if (count != width)
-      fail(ErrorCode::invalid_data, "line {}: expected {} numbers, as before, found {}", line, width, count);
-  };
-  while (!text.empty()) {
-    const char c = text[0];
-    const std::size_t length = c == '#' ? text.find_first_of("\r\n") : text.find_first_of(separators);
-    const std::string word(text.substr(0, length));
-    text.remove_prefix(std::max<std::size_t>(word.size(), 1));
-    if (!word.empty() && c != '#') floats.values.push_back(parse_float(word, line));
-    if (c == ',' && after_comma)
-      fail(ErrorCode::invalid_data, "line {}: a number is missing between commas", line);
-    after_comma = c == ',' || (after_comma && (c == ' ' || c == '\t'));
-    depth += c == '[' ? 1 : c == ']' && depth > 0 ? -1 : 0;
-    if (c == ']' || (depth == 0 && (c == '\n' || c == '\r'))) end_vector();
-    line += c == '\n' ? 1 : 0;
+/// Whether a line has a comma between digits, and separates numbers by something else: "0,5;1,5".
+bool has_decimal_comma(std::string_view line) {
+  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
+  bool comma_in_number = false;
+  bool other_separator = false;
+  for (std::size_t at = line.find_first_of(" \t;,"); at < line.size();) {
+    const std::size_t end = line.find_first_not_of(" \t;,[]\"", at);
+    if (at > 0 && end != line.npos) {
+      const std::string_view gap = line.substr(at, end - at);
+      comma_in_number |= gap == "," && is_digit(line[at - 1]) && is_digit(line[end]);
+      other_separator |= is_digit(line[at - 1]) && gap.find_first_of(",]") == gap.npos;
+    }
+    at = line.find_first_of(" \t;,", end);
   }
-  end_vector();
-  if (width > 1) floats.shape = {vectors, width};  // A single column is how NumPy saves one vector.
-  return floats;
+  return comma_in_number && other_separator;
+}
+
+/// As `numpy.savetxt`, CSV, JSON and Python's `print` write numbers.
+class NumberText {
+ public:
+  void read_line(std::string_view text) {
+    ++line_;
+    text = without_comment(text);
+    if (text.find_first_not_of(" \t,;") == text.npos) return;  // As a spreadsheet saves an empty row.
+    if (has_decimal_comma(text))
+      fail(ErrorCode::invalid_data, "line {}: commas seem to mark decimals; write 0.5, not 0,5", line_);
+    for (bool after_comma = false; !text.empty();) {
+      const char c = text[0];
+      const std::string word(text.substr(0, text.find_first_of(" \t,;[]\"")));
+      text.remove_prefix(std::max<std::size_t>(word.size(), 1));
+      if (!word.empty()) values_.push_back(parse_float(word, line_));
+      if (c == ',' && after_comma)
+        fail(ErrorCode::invalid_data, "line {}: a number is missing between commas", line_);
+      after_comma = c == ',' || (after_comma && (c == ' ' || c == '\t'));
+      depth_ += c == '[' ? 1 : c == ']' && depth_ > 0 ? -1 : 0;
+      if (c == ']') end_vector();
+    }
+    if (depth_ == 0) end_vector();
+  }
+
+  Floats finish() {
+    if (depth_ > 0) fail(ErrorCode::invalid_data, "the numbers end before their closing bracket");
+    Floats floats{std::move(values_)};
+    if (width_ > 1) floats.shape = {vectors_, width_};  // A single column is how NumPy saves one vector.
+    return floats;
+  }
+
+ private:
+  /// A spreadsheet's errors, such as #N/A, stand for numbers and are no comments.
+  static std::string_view without_comment(std::string_view text) {
+    const std::size_t at = text.find('#');
+    if (at == text.npos) return text;
+    for (const std::string_view error : {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?"}) {
+      if (text.substr(at).starts_with(error)) return text;
+    }
+    return text.substr(0, at);
+  }
+
+  void end_vector() {
+    const std::size_t count = values_.size() - vectors_ * width_;
+    if (count == 0) return;
+    if (vectors_++ == 0) width_ = count;
+    if (count != width_)
+      fail(ErrorCode::invalid_data, "line {}: expected {} numbers, as before, found {}", line_, width_,
+           count);
+  }
+
+  std::vector<float> values_;
+  std::size_t line_ = 0;
+  std::size_t depth_ = 0;
+  std::size_t vectors_ = 0;
+  std::size_t width_ = 0;
+};
+
+Floats parse_text(std::string_view text) {
+  NumberText numbers;
+  while (!text.empty()) {
+    const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+    numbers.read_line(line);
+    text.remove_prefix(line.size());
+    text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<std::size_t>(text.size(), 1));
+  }
+  return numbers.finish();
 }
 
 /// The file as UTF-8, if it is text. The bytes of some floats are printable, as 0.7's are, so that takes a
