@@ -59,7 +59,8 @@ Result<std::size_t> Backend::prepared_bytes(const Format& format, std::size_t ro
   return guarded("prepared_bytes", [&]() -> std::size_t {
     cpu::HostDevice& device = host_device(*this);
     take(detail::validate_format(format));
-    if (!format.matrix_bytes(rows, columns)) {
+    // With its padding, a tile has less than 64 KiB for each column.
+    if (!format.matrix_bytes(rows, columns) || columns > SIZE_MAX >> 16) {
       fail(ErrorCode::invalid_argument,
            "a matrix of {}x{} is too large, or its rows are not whole blocks of {}", rows, columns,
            format.block_elements());

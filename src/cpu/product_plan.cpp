@@ -10,8 +10,7 @@
 namespace llmcore::cpu {
 namespace {
 
-/// The vectors of a job stay in the second cache while they meet its rows, whose sums fit there too.
-constexpr std::size_t job_vectors = 132;
+/// The sums of a job fit the second cache.
 constexpr std::size_t batch_job_rows = 128;
 constexpr std::size_t lone_job_rows = 1024;
 
@@ -112,9 +111,9 @@ ProductPlan::ProductPlan(const Product& first, const Product& second, bool gated
   if (second.matrix) {
     Side& side = second_.emplace(second, tokens, parts);
     if (gated) gate_bytes_ = sums_bytes(first_.multiplier, first);
-    const bool shares = read_same_vectors(first, second) && first_.inputs == side.inputs &&
-                        first_.multiplier.quantizes_like(side.multiplier);
-    place(side, shares ? &first_ : nullptr);
+    shares_inputs_ = read_same_vectors(first, second) && first_.inputs == side.inputs &&
+                     first_.multiplier.quantizes_like(side.multiplier);
+    place(side, shares_inputs_ ? &first_ : nullptr);
   }
   part_scratch_at_ = used;
 }
@@ -129,7 +128,7 @@ void ProductPlan::quantize(std::size_t part, std::byte* scratch) const {
     }
   };
   quantize_side(first_);
-  if (second_ && second_->inputs_at != first_.inputs_at) quantize_side(*second_);
+  if (second_ && !shares_inputs_) quantize_side(*second_);
   if (part > 0) return;
   WorkShares(scratch, parts_)
       .deal((gated_ ? 0 : first_.schedule(scratch)) + (second_ ? second_->schedule(scratch) : 0));

@@ -8,6 +8,9 @@
 
 namespace llmcore::cpu {
 
+/// The most vectors in a job. They stay in the second cache while they meet its rows.
+inline constexpr std::size_t job_vectors = 132;
+
 /// One checked product or two, cut into parts for threads: every part quantizes, and after a barrier every
 /// part multiplies. It borrows the products, and keeps all that changes in a scratch that the parts share.
 ///
@@ -61,6 +64,7 @@ class ProductPlan {
   Side first_;
   std::optional<Side> second_;
   bool gated_;
+  bool shares_inputs_ = false;
   std::size_t parts_;
   std::size_t gate_bytes_ = 0;
   std::size_t part_scratch_at_ = 0;

@@ -85,6 +85,19 @@ TEST_F(OnTheHost, PairsShareAnInputOnlyWhereTheirFormatsAllow) {
   }
 }
 
+TEST_F(OnTheHost, APairMayHaveBatchesOfVeryDifferentSizes) {
+  const Matrix matrix = prepared(layouts::q4_0, 8);
+  const Floats inputs[] = {gaussian_values(columns, 2), gaussian_values(600 * columns, 3)};
+  for (const std::size_t first : {0, 1}) {
+    Floats outputs[] = {Floats(8), Floats(600 * 8)};
+    CommandList list = take(backend_.make_command_list());
+    take(list.multiply(product(matrix, inputs[first], outputs[first]),
+                       product(matrix, inputs[1 - first], outputs[1 - first])));
+    take(list.run());
+    for (const std::size_t i : {0, 1}) EXPECT_EQ(outputs[i], matmul(matrix, inputs[i]));
+  }
+}
+
 TEST_F(OnTheHost, GatedExpertsOnThreadsGiveTheBitsOfMatmul) {
   constexpr std::size_t rows = 50, tokens = 130;
   const Matrix gates = prepared(layouts::q4_K, 3 * rows);
@@ -174,6 +187,7 @@ TEST_F(OnTheHost, PreparesIntoExactlyTheAnnouncedBytes) {
     EXPECT_EQ(std::count(memory.end() - 64, memory.end(), std::byte{0xFF}), 64) << named.name;
   }
   EXPECT_FALSE(backend_.prepared_bytes(layouts::q4_0, 1, 33));
+  EXPECT_FALSE(backend_.prepared_bytes(layouts::q8_0, 1, std::size_t{1} << 59));
 }
 
 }  // namespace

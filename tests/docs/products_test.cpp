@@ -77,7 +77,9 @@ Result<void> my_part(const SplitProduct& split, std::size_t i, std::size_t n, st
                      std::barrier<>& barrier) {
   const Result<void> quantized = split.quantize(i, n, scratch);
   barrier.arrive_and_wait();
-  return quantized ? split.multiply(i, n, scratch) : quantized;
+  const Result<void> done = quantized ? split.multiply(i, n, scratch) : quantized;
+  barrier.arrive_and_wait();  // Now the output is whole, and the scratch is free.
+  return done;
 }
 
 void expect_close(const std::vector<float>& actual, const std::vector<float>& expected) {

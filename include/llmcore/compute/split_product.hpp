@@ -12,7 +12,8 @@ namespace llmcore {
 ///
 ///     split.quantize(i, n, scratch);   // for each i below n, in any order or at once
 ///     // the host's barrier
-///     split.multiply(i, n, scratch);   // likewise
+///     split.multiply(i, n, scratch);   // likewise, with the same n
+///     // another barrier, before the output is read or the scratch is used again
 ///
 /// The bits are those of `CommandList::multiply`. No call that succeeds allocates, locks or waits. The object
 /// is immutable, so threads may share one or each create an equal one, and it may run in several contexts

@@ -49,15 +49,15 @@ struct ByteMap {
   std::uint8_t table[16]{};
 };
 
-/// The way through one period: as many blocks as it takes to fill whole vectors. Each vector is a step, and
-/// the union of one piece from each layer. Unless the codes are scattered, a layer is a plane.
+/// How to unpack a period, which is the fewest blocks whose codes fill whole vectors. Each vector is made by
+/// ORing a piece from each layer. There is a layer for each plane, or several if its bits are scattered.
 struct CodePlan {
   Extraction low = Extraction::none;
   /// `none`, the same as `low`, or `bits` above `shared` or `runs`. Kernels are compiled for these pairs
   /// only.
   Extraction high = Extraction::none;
   ByteMap map{};
-  /// Layer after layer, each with a piece per step.
+  /// Layer after layer, each with a piece for each of the period's `steps` vectors.
   const std::byte* pieces = nullptr;
   std::size_t steps = 0;
   std::size_t layers = 0;

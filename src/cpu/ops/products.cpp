@@ -10,6 +10,11 @@
 namespace llmcore::cpu {
 namespace {
 
+/// A long batch goes in rounds, so that its quantized inputs stay in the cache. Experts share a round's
+/// tokens, and need more to fill their jobs.
+constexpr std::size_t round_vectors = 2 * job_vectors;
+constexpr std::size_t expert_round_tokens = 4096;
+
 std::size_t input_cycles(const Product& product) {
   return product.matrix ? compute::input_count(product) * product.columns.size() / 2 : 0;
 }
@@ -48,9 +53,7 @@ void write_reduction(const ReduceLogits& op, std::size_t vector, std::span<const
 }  // namespace
 
 void execute(const compute::Multiply& op, Context& context) {
-  // A long batch goes in rounds, so that its quantized inputs stay small. Experts fill their jobs more
-  // slowly.
-  const std::size_t round = op.first.experts.count > 0 ? 4096 : 264;
+  const std::size_t round = op.first.experts.count > 0 ? expert_round_tokens : round_vectors;
   const std::size_t count = std::max(op.first.count, op.second.matrix ? op.second.count : 0);
   const std::size_t rounds = divide_up(count, round);
   const std::size_t cycles = (sums_cycles(op.first) + sums_cycles(op.second)) / rounds;
