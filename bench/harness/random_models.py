@@ -1,4 +1,4 @@
-"""Language models of random blocks and no tokenizer, in the types that llama-quantize gives each tensor."""
+"""Language models of random blocks, in the types that llama-quantize gives each tensor."""
 
 import random
 import struct
@@ -13,8 +13,6 @@ from harness.gguf import Tensor, TensorType
 HEAD_WIDTH = 64
 #: `randbytes` gives less than 256 MiB at a time.
 PIECE = 1 << 20
-#: The embedding outweighs what the layers add to it, so that each token goes to experts of its own.
-EMBEDDING_DEVIATION, WEIGHT_DEVIATION = 1.0, 0.005
 
 
 @dataclass(frozen=True)
@@ -61,11 +59,14 @@ class Model:
     key_heads: int = 8
     experts: int = 0
     experts_used: int = 8
+    #: Of all weights but the embedding, whose own is 1. It then outweighs what the layers add to it, and each
+    #: token goes to experts of its own.
+    deviation: float = 0.005
 
     def quarter(self) -> "Model":
         return replace(self, layers=self.layers // 4, vocabulary=self.vocabulary // 4)
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Path, tokenizer: dict[str, gguf.Value] | None = None) -> None:
         family = "qwen3moe" if self.experts else "llama"
         shape: dict[str, gguf.Value] = {
             "block_count": self.layers,
@@ -82,13 +83,13 @@ class Model:
             shape["expert_used_count"] = self.experts_used
             shape["expert_feed_forward_length"] = self.hidden
         metadata = {f"{family}.{key}": value for key, value in shape.items()}
-        metadata |= {"general.architecture": family, "tokenizer.ggml.model": "no_vocab"}
+        metadata |= {"general.architecture": family, **(tokenizer or {"tokenizer.ggml.model": "no_vocab"})}
         gguf.write(path, metadata, list(self._tensors()))
 
     def _tensors(self) -> Iterator[Tensor]:
         generator = random.Random(1)
 
-        def matrix(name: str, blocks: Blocks, *extents: int, deviation: float = WEIGHT_DEVIATION) -> Tensor:
+        def matrix(name: str, blocks: Blocks, *extents: int, deviation: float = self.deviation) -> Tensor:
             return Tensor(
                 f"{name}.weight", blocks.type, extents, partial(blocks.random, generator, deviation)
             )
@@ -98,7 +99,7 @@ class Model:
 
         width, key_width = self.width, self.key_heads * HEAD_WIDTH
         embedding = self.usual if self.experts else self.head
-        yield matrix("token_embd", embedding, width, self.vocabulary, deviation=EMBEDDING_DEVIATION)
+        yield matrix("token_embd", embedding, width, self.vocabulary, deviation=1)
         yield norm("output_norm", width)
         if self.experts:
             yield matrix("output", self.head, width, self.vocabulary)

@@ -34,12 +34,18 @@ class Host:
         return self.folder / "bin" / name
 
     def start(
-        self, program: str, *arguments: object, plugin: str | None, output: IO[str] | int, gpu: str = ""
+        self,
+        program: str,
+        *arguments: object,
+        plugin: str | None,
+        output: IO[str] | int,
+        gpu: str = "",
+        under: tuple[str, ...] = (),
     ) -> subprocess.Popen[str]:
         """`gpu` is the number of the one Vulkan device that it may see."""
         environment = {**os.environ, "GGML_VK_VISIBLE_DEVICES": gpu, "GGML_BACKEND_PATH": plugin}
         environment = {key: value for key, value in environment.items() if value is not None}
-        command = [self.program(program), *READ_THE_VARIABLE, *map(str, arguments)]
+        command = [*under, self.program(program), *READ_THE_VARIABLE, *map(str, arguments)]
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": subprocess.STDOUT}
         return subprocess.Popen(command, env=environment, text=True, errors="replace", **streams)
 

@@ -13,7 +13,7 @@ import urllib.request
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import hosts
@@ -21,6 +21,7 @@ import smollm2
 
 from harness import gguf
 from harness.context import ROOT, call, cmake_build
+from harness.random_models import MODELS
 
 TEXT = ROOT / "docs" / "architecture.md"
 
@@ -38,7 +39,10 @@ def stories() -> Path:
 @dataclass
 class Run:
     log: str
-    peak_bytes: int
+
+    @property
+    def peak_bytes(self) -> int:
+        return 1024 * int(re.search(r"peak KiB: (\d+)", self.log)[1])
 
     @property
     def notes(self) -> list[str]:
@@ -56,25 +60,33 @@ class InEachHost:
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
     def finish(self, program: str, *arguments: object, plugin: str | None, gpu: str = "") -> Run:
-        with self.host.start(program, *arguments, plugin=plugin, output=subprocess.PIPE, gpu=gpu) as process:
-            log = process.stdout.read()
-            _, status, usage = os.wait4(process.pid, 0)
-        self.assertEqual(status, 0, log[-3000:])
-        return Run(log, usage.ru_maxrss * 1024)
+        """Under GNU time: a child of this process would inherit its peak of memory."""
+        timed = ("time", "--format", "peak KiB: %M")
+        process = self.host.start(
+            program, *arguments, plugin=plugin, output=subprocess.PIPE, gpu=gpu, under=timed
+        )
+        log, _ = process.communicate()
+        self.assertEqual(process.returncode, 0, log[-3000:])
+        return Run(log)
 
-    def perplexity(self, model: Path, *options: object, plugin: str | None, gpu: str = "") -> Run:
+    def perplexity(self, model: Path, *options: object, plugin: str | None) -> Run:
         """Saves its logits, or with --kl-divergence compares with those saved."""
         fixed = ["-m", model, "-f", TEXT, "--kl-divergence-base", self.folder / "logits", "--no-warmup"]
-        fixed += ["-c", 128, "-b", 256, "--chunks", self.chunks, "-t", 1]
-        return self.finish("llama-perplexity", *fixed, *options, plugin=plugin, gpu=gpu)
+        fixed += ["-c", 128, "-b", 256, "-t", 1, *self.options]
+        return self.finish("llama-perplexity", *fixed, *options, plugin=plugin)
+
+    def compared(self, model: Path, *options: object, plugin: str | None) -> Run:
+        """On a busy machine llama.cpp may exit before its logging thread has printed the result."""
+        runs = (self.perplexity(model, "--kl-divergence", *options, plugin=plugin) for _ in range(5))
+        return next(run for run in runs if "Maximum KLD" in run.log)
 
     def expect_as_close_as_stock(self, model: Path, *options: object) -> float:
         """Both are compared with the same weights on F32 inputs."""
         exact = self.folder / "exact.gguf"
         call(hosts.native().program("llama-quantize"), "--allow-requantize", model, exact, "F32")
         self.perplexity(exact, *options, plugin=None)
-        stock, stock_error = self.perplexity(model, "--kl-divergence", *options, plugin=None).divergence
-        run = self.perplexity(model, "--kl-divergence", *options, plugin=self.host.plugin)
+        stock, stock_error = self.compared(model, *options, plugin=None).divergence
+        run = self.compared(model, *options, plugin=self.host.plugin)
         [note] = run.notes
         self.assertIn("took over", note)
         ours, error = run.divergence
@@ -97,6 +109,17 @@ class InEachHost:
             with self.subTest(name):
                 self.expect_as_close_as_stock(smollm(name))
 
+    def test_experts(self) -> None:
+        path = self.folder / "experts.gguf"
+        tokenizer = {
+            k: v
+            for k, v in smollm2.metadata(smollm2.download(hosts.PEERS)).items()
+            if k.startswith("tokenizer")
+        }
+        shape = {"layers": 2, "width": 256, "hidden": 256, "key_heads": 2, "experts": 6, "experts_used": 2}
+        replace(MODELS["experts"], deviation=0.06, **shape).write(path, tokenizer)
+        self.expect_as_close_as_stock(path)
+
     def test_lora(self) -> None:
         generator = random.Random(1)
         shapes = {"attn_q": (64, 64), "ffn_gate": (64, 172), "ffn_down": (172, 64)}
@@ -113,7 +136,7 @@ class InEachHost:
         metadata = {"general.architecture": "llama", "general.type": "adapter", "adapter.type": "lora"}
         gguf.write(self.folder / "lora.gguf", metadata, tensors)
         adapted = self.expect_as_close_as_stock(stories(), "--lora", self.folder / "lora.gguf")
-        without = self.perplexity(stories(), "--kl-divergence", plugin=self.host.plugin)
+        without = self.compared(stories(), plugin=self.host.plugin)
         self.assertGreater(without.divergence[0], 20 * adapted)
 
     def test_threads_and_mapping_change_no_logit(self) -> None:
@@ -127,11 +150,16 @@ class InEachHost:
     def test_memory(self) -> None:
         """Stock llama.cpp without repacking holds the file once, and its own buffers."""
         model = smollm("Q4_0")
+        # Read afresh, as users' models are, the file is cached and mapped in pieces of up to 2 MiB.
+        with model.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         for options in ((), self.host.no_mapping):
             brief = ("-c", 16, "-b", 16, "--chunks", 1, *options)
             plain = self.perplexity(model, *brief, "--no-repack", plugin=None)
             ours = self.perplexity(model, *brief, plugin=self.host.plugin)
             self.assertIn("took over", ours.notes[0])
+            print(f"peak {ours.peak_bytes >> 20} MiB, plain {plain.peak_bytes >> 20}", end=" ", flush=True)
             self.assertLessEqual(ours.peak_bytes, plain.peak_bytes + model.stat().st_size / 4, options)
 
     def test_another_versions_plugin_changes_nothing(self) -> None:
@@ -174,7 +202,7 @@ class InEachHost:
         answers = {
             "one, two, three, four,": " five, six,",
             "Monday, Tuesday, Wednesday,": " Thursday, Friday,",
-            "January, February, March,": " April, May,",
+            "A, B, C, D,": " E, F,",
         }
         draft = ("-md", smollm("Q4_0"), "--spec-type", "draft-simple")
         with self.server("-m", smollm("Q8_0"), "-np", 3, *draft) as complete, ThreadPoolExecutor(3) as pool:
@@ -185,7 +213,7 @@ class InEachHost:
 class Native(InEachHost, unittest.TestCase):
     make_host = staticmethod(hosts.native)
     types = ("Q4_0", "Q4_K_M", "Q8_0", "BF16")
-    chunks = 8
+    options = ("--chunks", 8)
 
 
 class Conda(InEachHost, unittest.TestCase):
@@ -193,15 +221,22 @@ class Conda(InEachHost, unittest.TestCase):
 
     make_host = staticmethod(hosts.conda)
     types = ("Q4_0",)
-    chunks = 2
+    # From 32 tokens on it would hand products to MKL, on F32 inputs.
+    options = ("--chunks", 2, "-ub", 16)
 
     def test_a_gpu_keeps_its_weights(self) -> None:
         devices = self.finish("llama-perplexity", "--list-devices", plugin=None, gpu="0")
         if "Vulkan0" not in devices.log:
             self.skipTest("there is no Vulkan device")
         for layers in (99, 2):
-            run = self.perplexity(stories(), "-ngl", layers, plugin=self.host.plugin, gpu="0")
-            self.assertRegex(*run.notes, "took no weights")
+            options = ("-m", stories(), "-f", TEXT, "-c", 128, "-ngl", layers)
+            # The line comes before the GPU starts to work, which takes a software one minutes.
+            with self.host.start(
+                "llama-perplexity", *options, plugin=self.host.plugin, output=subprocess.PIPE, gpu="0"
+            ) as process:
+                note = next((line for line in process.stdout if "llmcore:" in line), "")
+                process.kill()
+            self.assertIn("took no weights", note)
 
     def test_headers_of_another_source_change_nothing(self) -> None:
         plugin = call(ROOT / "tools" / "ggml" / "build", self.wrong_source(), self.host.folder).splitlines()[

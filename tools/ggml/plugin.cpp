@@ -64,7 +64,7 @@ bool supports_op(ggml_backend_dev_t device, const ggml_tensor* op) {
   for (const ggml_tensor* source : op->src) {
     const bool is_offered = source && source->buffer && source->buffer->buft == weights_buffer_type() &&
                             source->buffer->usage != GGML_BACKEND_BUFFER_USAGE_WEIGHTS;
-    if (is_offered && !(source == op->src[0] && is_worth_taking(*op))) return false;
+    if (is_offered && !is_worth_taking(*source, *op)) return false;
   }
   return stock_device.supports_op(device, op);
 }

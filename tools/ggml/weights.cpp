@@ -19,6 +19,7 @@ namespace llmcore::ggml {
 namespace {
 
 constexpr double most_growth = 1.25;
+constexpr std::size_t most_copied_bytes = 1 << 20;
 /// More threads than this prepare no faster than memory and the kernel's page faults allow.
 constexpr unsigned most_loading_threads = 8;
 
@@ -222,8 +223,10 @@ const Weight* weight_of(const ggml_tensor* tensor) {
   return is_ours ? static_cast<const Weight*>(tensor->extra) : nullptr;
 }
 
-bool is_worth_taking(const ggml_tensor& op) {
-  const ggml_tensor& weight = *op.src[0];
+bool is_worth_taking(const ggml_tensor& weight, const ggml_tensor& op) {
+  // Left in the mapped file, each norm would keep up to 2 MiB of the matrices around it resident.
+  if (weight.type == GGML_TYPE_F32) return ggml_nbytes(&weight) <= most_copied_bytes;
+  if (&weight != op.src[0]) return false;
   const bool is_product = op.op == GGML_OP_MUL_MAT ? ggml_is_matrix(&weight) : op.op == GGML_OP_MUL_MAT_ID;
   // Many models multiply by their embedding too. llama.cpp keeps it once if both uses choose the same memory.
   const bool is_embedding = op.op == GGML_OP_GET_ROWS && std::string_view(weight.name) == "token_embd.weight";

@@ -41,8 +41,9 @@ class Weight {
 /// The weight that `tensor` is or views, or null.
 const Weight* weight_of(const ggml_tensor* tensor);
 
-/// Whether the first source of `op` is a weight that runs faster prepared, and grows no more than is allowed.
-bool is_worth_taking(const ggml_tensor& op);
+/// Whether `weight`, a source of `op`, runs faster prepared and grows no more than is allowed, or is one of
+/// the small tensors that are only copied.
+bool is_worth_taking(const ggml_tensor& weight, const ggml_tensor& op);
 
 ggml_backend_buffer_type_t weights_buffer_type();
 bool has_taken_weights();
