@@ -131,6 +131,17 @@ TEST(DraftNext, AnswersTheGoldenQueriesAsABatch) {
   EXPECT_EQ(actual, expected);
 }
 
+TEST_F(DraftCommand, AServerOutlivesItsTablesFile) {
+  folder.write("ids", "1 2 3 4 1 2 3 4 1 2 3 4");
+  folder.write("request", R"({"history": [1, 2], "k": 2})");
+  // The pipe opens once the table is loaded.
+  const CliRun run =
+      run_shell(folder.path(), R"(llmcore draft build ids --vocab 9 -o t > log && mkfifo in || exit
+    { : > t; cat request; } > in &
+    llmcore draft next --mode table --table t --batch in --json)");
+  EXPECT_EQ(draft_in(run.json_lines().at(0)), (Tokens{3, 4}));
+}
+
 TEST(DraftNext, ServesTheLinesAroundABadOne) {
   const auto lines =
       run_cli({"draft", "next", "--mode", "lookup", "-k", "1", "--json", "--batch", "-"},

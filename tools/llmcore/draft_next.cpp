@@ -73,6 +73,13 @@ std::vector<std::int32_t> stop_tokens(const Arguments& arguments) {
   return *ids;
 }
 
+/// A server runs for long, and someone may copy a new table over the file meanwhile.
+DraftTable detached_from_file(const DraftTable& table) {
+  const auto copy =
+      std::make_shared<const std::vector<std::byte>>(table.bytes().begin(), table.bytes().end());
+  return take(DraftTable::from_bytes(*copy, 0, copy));
+}
+
 int run_draft_next(const Arguments& arguments) {
   const bool batch = arguments.has("--batch");
   if (batch == !arguments.operands().empty()) wrong_usage("give either the ids of a history or --batch FILE");
@@ -80,6 +87,7 @@ int run_draft_next(const Arguments& arguments) {
     wrong_usage("--table and --batch cannot both read standard input");
   }
   DrafterOptions options = drafter_options(arguments);
+  if (batch && options.table) options.table = detached_from_file(*options.table);
   options.stop_tokens = stop_tokens(arguments);
   Server server(std::move(options));
   const auto show = arguments.has("--json") ? print_draft_json : batch ? print_ids : print_draft_table;
