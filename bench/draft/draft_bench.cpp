@@ -89,8 +89,9 @@ std::vector<Tokens> histories_seen_by(Drafter& drafter) {
     for (std::size_t length = 1; length < document.size(); ++length) {
       take(drafter.append(document.first(length).subspan(drafter.history().size())));
       histories.push_back(document.first(length));
-      const Tokens guess = take(drafter.draft(document.size() - length - 1)).tokens;
-      length += std::mismatch(guess.begin(), guess.end(), &document[length]).first - guess.begin();
+      const Draft draft = take(drafter.draft(document.size() - length - 1));
+      for (auto node = draft.child(-1, document[length]); node; node = draft.child(*node, document[length]))
+        ++length;
     }
   }
   return histories;
@@ -133,10 +134,10 @@ Contest next_contest(Shape shape) {
 }
 
 /// A blend call with the default native table, and the append after it, against a plain call at 8 orders.
-Contest blend_contest() {
+Contest blend_contest(DrafterOptions options) {
+  options.table = take(fed_builder({}).build());
   const auto plain = std::make_shared<const PlainTable>(TableFile(eight_orders).path());
-  const auto drafter =
-      std::make_shared<Drafter>(take(Drafter::create({.table = take(fed_builder({}).build())})));
+  const auto drafter = std::make_shared<Drafter>(take(Drafter::create(std::move(options))));
   const std::vector<Tokens> histories = histories_seen_by(*drafter);
   const auto run = [drafter] {
     for (const ReplayExchange& exchange : split_exchanges(texts().test, Texts::separator, false)) {
@@ -178,7 +179,8 @@ void add_cases() {
   add_case("next/o4", [] { return next_contest(four_orders); });
   add_case("next/o8", [] { return next_contest(eight_orders); });
   add_case("next/large", [] { return next_contest(large); });
-  add_case("next/blend", blend_contest);
+  add_case("next/blend", [] { return blend_contest({.max_tokens = k}); });
+  add_case("next/tree", [] { return blend_contest({.max_tokens = 16, .theta = 0, .tree = true}); });
   add_case("load/large", load_contest);
   add_case("build", [] { return build_contest(four_orders, ember_options(four_orders)); });
   add_case("build/native", [] { return build_contest({6, 2}, {}); });

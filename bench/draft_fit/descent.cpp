@@ -1,5 +1,6 @@
 #include "descent.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -10,7 +11,7 @@ using drafting::MixerRow;
 using drafting::MixerWeights;
 using Flat = std::array<float, drafting::mixer_weight_count>;
 
-constexpr std::size_t epochs = 6;
+constexpr std::size_t epochs = 16;
 constexpr std::size_t batch_size = 128;
 constexpr float first_rate = 0.01F;
 constexpr float weight_decay = 0.01F;
@@ -25,23 +26,23 @@ void add_outer_product(std::array<MixerRow, count>& rows, const Features& featur
   for (std::size_t i = 0; i < count; ++i) add_scaled(rows[i], slopes, values[i]);
 }
 
-void add_gradient(const MixerWeights& weights, const Example& example, MixerWeights& gradient) {
-  const drafting::Candidates& candidates = example.candidates;
+void add_gradient(const MixerWeights& weights, const Examples::Example& example,
+                  std::span<const drafting::TokenFeatures> candidates, MixerWeights& gradient) {
   drafting::Mixture mixture;
-  mix(weights, candidates, mixture);
+  mix(weights, example.context, candidates, mixture);
   MixerRow shared_slopes{};
-  for (std::size_t i = 0; i < candidates.count; ++i) {
-    const float error = mixture.probabilities[i] - (candidates.tokens[i] == example.next_token ? 1.0F : 0.0F);
+  for (std::size_t i = 0; i < candidates.size(); ++i) {
+    const float error = mixture.probabilities[i] - (i == example.answer ? 1.0F : 0.0F);
     if (std::abs(error) < 1e-6F) continue;
     MixerRow slopes;
     for (std::size_t unit = 0; unit < slopes.size(); ++unit) {
       slopes[unit] = static_cast<float>(mixture.hidden[i][unit] > 0) * error * weights.output[unit];
     }
     add_scaled(gradient.output, mixture.hidden[i], error);
-    add_outer_product(gradient.token, candidates.features[i], slopes);
+    add_outer_product(gradient.token, candidates[i], slopes);
     add_scaled(shared_slopes, slopes, 1);
   }
-  add_outer_product(gradient.context, candidates.context, shared_slopes);
+  add_outer_product(gradient.context, example.context, shared_slopes);
   add_scaled(gradient.bias, shared_slopes, 1);
 }
 
@@ -72,14 +73,28 @@ class Adam {
 
 }  // namespace
 
-MixerWeights fit_mixer(std::span<const Example> examples, std::mt19937& random) {
+void Examples::add(const drafting::Candidates& candidates, std::int32_t next_token) {
+  if (candidates.count == 0) return;
+  const std::int32_t* tokens = candidates.tokens.data();
+  const auto answer =
+      static_cast<std::size_t>(std::find(tokens, tokens + candidates.count, next_token) - tokens);
+  examples_.push_back({candidates.context, features_.size(), candidates.count, answer});
+  features_.insert(features_.end(), candidates.features.data(),
+                   candidates.features.data() + candidates.count);
+}
+
+MixerWeights fit_mixer(const Examples& examples, std::mt19937& random) {
   Adam adam(random);
-  const std::size_t steps = epochs * examples.size() / batch_size;
+  const std::size_t steps = epochs * examples.all().size() / batch_size;
   for (std::size_t step = 0; step < steps; ++step) {
     const MixerWeights weights = adam.weights();
     MixerWeights gradient{};
-    for (std::size_t i = 0; i < batch_size; ++i)
-      add_gradient(weights, examples[random() % examples.size()], gradient);
+    std::array<const Examples::Example*, batch_size> batch{};
+    for (auto& example : batch)
+      __builtin_prefetch(example = &examples.all()[random() % examples.all().size()]);
+    for (const auto* example : batch) __builtin_prefetch(examples.candidates_of(*example).data());
+    for (const auto* example : batch)
+      add_gradient(weights, *example, examples.candidates_of(*example), gradient);
     adam.step(gradient, first_rate * static_cast<float>(steps - step) / static_cast<float>(steps));
   }
   return adam.weights();

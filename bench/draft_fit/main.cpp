@@ -21,46 +21,60 @@ using Texts = std::vector<TrainingText>;
 
 constexpr std::size_t fitted_folds = 6;
 constexpr std::array kinds{chat, prose, code, edit};
-constexpr std::size_t examples_per_kind = 100'000;
+constexpr std::size_t examples_per_kind = 200'000;
+constexpr std::size_t most_positions = 100'000;  // Of one kind in one fold.
 
 void print(const std::string& text) { std::fputs(text.c_str(), stdout); }
 
-/// Adds about `count` examples, from positions spread over all of `requests`.
-void sample(const std::vector<Request>& requests, const std::optional<DraftTable>& table, std::size_t count,
-            std::mt19937& random, std::vector<Example>& examples) {
+/// Adds about `count` examples, from positions spread over `requests`. Half of them see a memory of the
+/// requests before.
+void sample(std::span<const Request> requests, const std::optional<DraftTable>& table, std::size_t vocab_size,
+            std::size_t count, std::mt19937& random, Examples& examples) {
   std::size_t positions = 0;
-  for (const Request& request : requests) positions += request.output.size();
+  std::size_t used = 0;
+  while (used < requests.size() && positions < most_positions) positions += requests[used++].output.size();
+  DraftMemory memory = take(DraftMemory::create({.vocab_size = vocab_size, .memory_limit = 32 << 20}));
   drafting::History history;
-  for (const Request& request : requests) {
+  drafting::Candidates candidates;
+  for (const Request& request : requests.first(used)) {
     history.truncate(0);
     history.reserve_more(request.prompt.size() + request.output.size());
     for (const std::int32_t token : request.prompt) history.push(token);
     for (const std::int32_t token : request.output) {
       if (history.size() > request.prompt.size() && random() % positions < count) {
-        Example& example = examples.emplace_back(Example{{}, token});
-        gather_candidates(history, table ? &drafting::Table::behind(*table) : nullptr, example.candidates);
+        const drafting::Sources sources{table ? &drafting::Table::behind(*table) : nullptr,
+                                        random() % 2 ? &drafting::Memory::behind(memory) : nullptr};
+        gather_candidates(history, sources,
+                          random() % 2 ? drafting::Breadth::wide : drafting::Breadth::narrow, candidates);
+        examples.add(candidates, token);
       }
       history.push(token);
     }
+    take(memory.remember(request.prompt, request.output));
   }
 }
 
-/// A table never holds the text that it is sampled on. In one fold it has not even seen that kind of text.
-std::vector<Example> collect_examples(const Texts& texts, Format format, std::mt19937& random) {
+/// A table never holds the text that it is sampled on. In fold 0 it has not even seen that kind of text. In
+/// fold 1 a native one has a single follower, and in fold 2 it is small and complete, like a saved memory.
+DraftTable table_for(const TrainingText& text, std::size_t fold, DraftTableFormat format, Kind kind) {
+  if (fold == 2 && format == DraftTableFormat::native) return text.table_of(3, {.min_count = 1});
+  return text.table_without(fold, {.format = format, .one_follower = fold == 1},
+                            fold == 0 ? std::optional(kind) : std::nullopt);
+}
+
+Examples collect_examples(const Texts& texts, Format format, std::mt19937& random) {
   std::vector<const TrainingText*> usable;
   for (const TrainingText& text : texts) {
     if (!format || text.fits(*format)) usable.push_back(&text);
   }
   const std::size_t count = examples_per_kind / fitted_folds / usable.size();
-  std::vector<Example> examples;
-  examples.reserve(kinds.size() * examples_per_kind * 11 / 10);
+  Examples examples;
   for (const TrainingText* text : usable) {
     for (std::size_t fold = 0; fold < fitted_folds; ++fold) {
       std::optional<DraftTable> table;
-      if (format && fold != 0) table = text->table_without(fold, *format);
       for (const Kind kind : kinds) {
-        if (format && fold == 0 && kind != edit) table = text->table_without(fold, *format, kind);
-        sample(text->requests(fold, kind, random), table, count, random, examples);
+        if (format && (!table || (fold == 0 && kind != edit))) table = table_for(*text, fold, *format, kind);
+        sample(text->requests(fold, kind, random), table, text->vocab_size(), count, random, examples);
       }
     }
   }
@@ -100,8 +114,7 @@ ReplayCounts replay_some(Drafter& drafter, const std::vector<Request>& requests)
 }
 
 void print_thetas(const TrainingText& text) {
-  Drafter drafter =
-      take(Drafter::create({.table = text.table_without(fitted_folds, DraftTableFormat::native)}));
+  Drafter drafter = take(Drafter::create({.table = text.table_without(fitted_folds, {})}));
   print("theta  tokens per pass, waste: chat, prose, code, edit, all\n");
   for (const double theta : {0.02, 0.03, 0.04, 0.05, 0.08, 0.1, 0.12, 0.2}) {
     take(drafter.set_theta(theta));

@@ -5,7 +5,6 @@
 
 #include "base/error.hpp"
 #include "io/system/file.hpp"
-#include "llmcore/draft/builder.hpp"
 #include "llmcore/draft/detail/table_layout.hpp"
 #include "llmcore/draft/replay.hpp"
 
@@ -80,15 +79,27 @@ TrainingText::TrainingText(const Tokens& stream, std::size_t vocab_size, std::in
   }
 }
 
-DraftTable TrainingText::table_without(std::size_t fold, DraftTableFormat format,
-                                       std::optional<Kind> kind) const {
-  DraftBuilder builder = take(DraftBuilder::create({.vocab_size = vocab_size_, .format = format}));
-  for (const Kind each : {chat, prose, code}) {
-    for (std::size_t i = 0; each != kind && i < documents_[each].size(); ++i) {
-      if (i % folds != fold) take(builder.add(documents_[each][i]));
+template <typename Wanted>
+DraftTable TrainingText::table_where(DraftBuilderOptions options, const Wanted& wanted) const {
+  options.vocab_size = vocab_size_;
+  DraftBuilder builder = take(DraftBuilder::create(std::move(options)));
+  for (const Kind kind : {chat, prose, code}) {
+    for (std::size_t i = 0; i < documents_[kind].size(); ++i) {
+      if (wanted(kind, i % folds)) take(builder.add(documents_[kind][i]));
     }
   }
   return take(builder.build());
+}
+
+DraftTable TrainingText::table_without(std::size_t fold, DraftBuilderOptions options,
+                                       std::optional<Kind> kind) const {
+  return table_where(std::move(options), [&](Kind its_kind, std::size_t its_fold) {
+    return its_kind != kind && its_fold != fold;
+  });
+}
+
+DraftTable TrainingText::table_of(std::size_t fold, DraftBuilderOptions options) const {
+  return table_where(std::move(options), [&](Kind, std::size_t its_fold) { return its_fold == fold; });
 }
 
 std::vector<Request> TrainingText::requests(std::size_t fold, Kind kind, std::mt19937& random) const {

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "llmcore/draft/table.hpp"
+#include "llmcore/draft/builder.hpp"
 
 namespace llmcore::fit {
 
@@ -31,8 +31,12 @@ class TrainingText {
   /// Both streams in `folder`.
   static std::vector<TrainingText> read_all(const std::string& folder);
 
-  /// A table with default settings from everything but `fold`, and without one kind of text if that is given.
-  DraftTable table_without(std::size_t fold, DraftTableFormat format, std::optional<Kind> kind = {}) const;
+  std::size_t vocab_size() const { return vocab_size_; }
+  /// A table of everything but `fold`, and without one kind of text if that is given.
+  DraftTable table_without(std::size_t fold, DraftBuilderOptions options,
+                           std::optional<Kind> kind = {}) const;
+  /// A table of `fold` alone.
+  DraftTable table_of(std::size_t fold, DraftBuilderOptions options) const;
   bool fits(DraftTableFormat format) const {
     return format == DraftTableFormat::native || vocab_size_ < 65536;
   }
@@ -43,6 +47,9 @@ class TrainingText {
  private:
   TrainingText(const Tokens& stream, std::size_t vocab_size, std::int32_t separator,
                std::array<std::size_t, edit> document_counts);
+
+  template <typename Wanted>
+  DraftTable table_where(DraftBuilderOptions options, const Wanted& wanted) const;
 
   std::size_t vocab_size_;
   std::array<std::vector<Tokens>, edit> documents_;

@@ -6,7 +6,9 @@
 #include "base/error.hpp"
 #include "draft/blend/mixer.hpp"
 #include "draft/history.hpp"
+#include "draft/memory.hpp"
 #include "draft/table/table.hpp"
+#include "draft/tree.hpp"
 
 namespace llmcore {
 namespace {
@@ -15,20 +17,34 @@ using drafting::History;
 
 /// Room for drafts up to this length is made ahead of time.
 constexpr std::size_t usual_draft_length = 64;
+/// After a less likely path, only the few best tokens can get into a tree.
+constexpr double least_chance_to_look_wide = 0.15;
 
 double checked_theta(double theta) {
   if (detail::is_nan(theta)) fail(ErrorCode::invalid_argument, "theta must be a number, got NaN");
   return theta;
 }
 
-void check_options(const DrafterOptions& options) {
-  const bool needs_table = options.mode == DraftMode::table || options.mode == DraftMode::fill;
-  if (needs_table && !options.table)
-    fail(ErrorCode::invalid_argument, "the modes table and fill need a table");
-  if (options.max_tokens > max_draft_tokens) {
-    fail(ErrorCode::limit_exceeded, "a draft has at most {} tokens, got a limit of {}", max_draft_tokens,
-         options.max_tokens);
+/// `options` with the defaults of its mode filled in, after checking them.
+DrafterOptions completed(DrafterOptions options) {
+  constexpr ErrorCode wrong = ErrorCode::invalid_argument;
+  const bool blend = options.mode == DraftMode::blend;
+  options.theta = checked_theta(options.theta.value_or(blend ? default_blend_theta : default_table_theta));
+  if (!blend && options.mode != DraftMode::lookup && !options.table)
+    fail(wrong, "the modes table and fill need a table");
+  if (options.memory && !blend) fail(wrong, "only the mode blend uses a memory");
+  if (options.memory && options.table && options.memory->vocab_size() != options.table->vocab_size()) {
+    fail(wrong, "the memory's vocabulary has {} ids, but the table's has {}", options.memory->vocab_size(),
+         options.table->vocab_size());
   }
+  const std::size_t length = options.max_tokens.value_or(default_draft_tokens(options.mode));
+  if (const std::size_t most = options.tree ? max_draft_tree_tokens : max_draft_tokens; length > most) {
+    fail(ErrorCode::limit_exceeded, "a {} has at most {} tokens, got a limit of {}",
+         options.tree ? "tree" : "draft", most, length);
+  }
+  options.max_tokens = length;
+  std::sort(options.stop_tokens.begin(), options.stop_tokens.end());
+  return options;
 }
 
 /// The chance that a copy goes on after `length` equal tokens.
@@ -36,34 +52,17 @@ float copy_probability(std::size_t length) {
   return static_cast<float>(length) / static_cast<float>(length + 3);
 }
 
-/// Takes the tokens of a draft out of the history again.
-class Rewind {
- public:
-  explicit Rewind(History& history) : history_(history), size_(history.size()) {}
-  Rewind(const Rewind&) = delete;
-  Rewind& operator=(const Rewind&) = delete;
-  ~Rewind() { history_.truncate(size_); }
-
- private:
-  History& history_;
-  std::size_t size_;
-};
-
 }  // namespace
 
 class Drafter::State {
  public:
   explicit State(DrafterOptions options)
-      : options_(std::move(options)),
-        table_(options_.table ? &drafting::Table::behind(*options_.table) : nullptr),
-        theta_(checked_theta(options_.theta.value_or(
-            options_.mode == DraftMode::blend ? default_blend_theta : default_table_theta))),
-        draft_room_(std::min(options_.max_tokens, usual_draft_length)) {
-    check_options(options_);
-    std::sort(options_.stop_tokens.begin(), options_.stop_tokens.end());
-    tokens_.reserve(draft_room_);
-    probabilities_.reserve(draft_room_);
-  }
+      : options_(completed(std::move(options))),
+        sources_{options_.table ? &drafting::Table::behind(*options_.table) : nullptr,
+                 options_.memory ? &drafting::Memory::behind(*options_.memory) : nullptr},
+        theta_(*options_.theta),
+        draft_room_(std::min(*options_.max_tokens, usual_draft_length)),
+        tree_(draft_room_, options_.tree) {}
 
   History& history() { return history_; }
   double theta() const { return theta_; }
@@ -81,52 +80,64 @@ class Drafter::State {
   }
 
   Draft draft(std::size_t budget) {
-    tokens_.clear();
-    probabilities_.clear();
-    limit_ = std::min(budget, options_.max_tokens);
+    tree_.clear();
+    limit_ = std::min(budget, *options_.max_tokens);
     if (limit_ == 0 || history_.size() == 0) return {};
     const DraftMode mode = options_.mode;
     if (mode == DraftMode::blend) draft_blend();
     if (mode == DraftMode::lookup || mode == DraftMode::fill) draft_lookup();
-    if (mode == DraftMode::table || (mode == DraftMode::fill && tokens_.empty())) draft_table();
-    return {tokens_, probabilities_};
+    if (mode == DraftMode::table || (mode == DraftMode::fill && tree_.size() == 0)) draft_table();
+    return tree_.draft();
   }
 
  private:
-  /// Adds a token to the draft, and returns whether another may follow. An id that no model can produce, such
-  /// as a placeholder for an image, ends the draft instead.
-  bool emit(std::int32_t token, float probability) {
-    if (token < 0 || (table_ && static_cast<std::size_t>(token) >= table_->layout().vocab_size)) return false;
-    tokens_.push_back(token);
-    probabilities_.push_back(probability);
-    return tokens_.size() < limit_ &&
-           !std::binary_search(options_.stop_tokens.begin(), options_.stop_tokens.end(), token);
+  bool is_stop(std::int32_t token) const {
+    return std::binary_search(options_.stop_tokens.begin(), options_.stop_tokens.end(), token);
   }
 
-  /// Emits what `predict` returns while the threshold allows, telling `advance` each token but the last.
-  template <typename Predict, typename Advance>
-  void walk(const Predict& predict, const Advance& advance) {
-    double product = 1;
-    while (const std::optional<detail::Prediction> next = predict()) {
-      product *= next->probability;
-      if (product < theta_ || !emit(next->token, static_cast<float>(next->probability))) return;
-      advance(next->token);
+  /// Adds a token to a chain, and returns whether another may follow. An id that no model can produce, such
+  /// as a placeholder for an image, ends the draft instead.
+  bool emit(std::int32_t token, float probability) {
+    if (static_cast<std::uint32_t>(token) >= sources_.id_limit()) return false;
+    tree_.extend(token, probability);
+    return tree_.size() < limit_ && !is_stop(token);
+  }
+
+  /// `guess` takes the chance of the path at the end of the history, and returns what may follow it.
+  template <typename Guess>
+  void grow(const Guess& guess) {
+    drafting::Tree::Growth growth(tree_, history_, theta_);
+    growth.offer(guess(1.0));
+    while (growth.add_likeliest() && tree_.size() < limit_) {
+      if (is_stop(tree_.draft().tokens.back())) continue;
+      growth.move_to_newest();
+      growth.offer(guess(growth.chance()));
     }
   }
 
   void draft_table() {
-    detail::Context context = table_->context_of(history_.tokens());
-    walk([&] { return table_->predict(context); }, [&](std::int32_t token) { context.push(token); });
+    const drafting::Table& table = *sources_.table;
+    if (options_.tree) {
+      return grow([&](double /*chance*/) {
+        return interpolate(table.finish_lookup(table.begin_lookup(table.context_of(history_.tokens()))),
+                           drafting::most_followers);
+      });
+    }
+    detail::Context context = table.context_of(history_.tokens());
+    double product = 1;
+    while (const std::optional<detail::Prediction> next = table.predict(context)) {
+      product *= next->probability;
+      if (product < theta_ || !emit(next->token, static_cast<float>(next->probability))) return;
+      context.push(next->token);
+    }
   }
 
-  /// The draft joins the history while it grows, so that it can match and repeat itself.
   void draft_blend() {
-    const Rewind rewind(history_);
-    walk([&] { return predict_blend(history_, table_, candidates_); },
-         [&](std::int32_t token) {
-           history_.reserve_more(1);
-           history_.push(token);
-         });
+    grow([&](double chance) {
+      const bool wide = options_.tree && chance >= least_chance_to_look_wide;
+      return predict_blend(history_, sources_, wide ? drafting::Breadth::wide : drafting::Breadth::narrow,
+                           candidates_);
+    });
   }
 
   void draft_lookup() {
@@ -140,14 +151,13 @@ class Drafter::State {
   }
 
   DrafterOptions options_;
-  const drafting::Table* table_;
+  drafting::Sources sources_;
   double theta_;
   std::size_t draft_room_;
   History history_;
   drafting::Candidates candidates_;
   std::size_t limit_ = 0;
-  std::vector<std::int32_t> tokens_;
-  std::vector<float> probabilities_;
+  drafting::Tree tree_;
 };
 
 Result<Drafter> Drafter::create(DrafterOptions options) {

@@ -1,7 +1,5 @@
 #include "llmcore/draft/replay.hpp"
 
-#include <algorithm>
-
 #include "base/error.hpp"
 
 namespace llmcore {
@@ -16,10 +14,10 @@ Result<ReplayCounts> replay(Drafter& drafter, std::span<const std::int32_t> prom
     take(drafter.append(output.front()));
     for (std::span rest = output.subspan(1); !rest.empty();) {
       // The pass yields one token of the model's own, so a guess at the very last one would be no use.
-      const std::span guess = take(drafter.draft(rest.size() - 1)).tokens;
-      const auto accepted = static_cast<std::size_t>(
-          std::mismatch(guess.begin(), guess.end(), rest.begin()).first - guess.begin());
-      counts += {.tokens = accepted + 1, .passes = 1, .drafted = guess.size(), .accepted = accepted};
+      const Draft draft = take(drafter.draft(rest.size() - 1));
+      std::size_t accepted = 0;
+      for (auto node = draft.child(-1, rest[0]); node; node = draft.child(*node, rest[accepted])) ++accepted;
+      counts += {.tokens = accepted + 1, .passes = 1, .drafted = draft.tokens.size(), .accepted = accepted};
       take(drafter.append(rest.first(accepted + 1)));
       rest = rest.subspan(accepted + 1);
     }

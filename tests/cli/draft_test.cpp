@@ -3,6 +3,7 @@
 #include "draft/helpers.hpp"
 #include "support/expect.hpp"
 #include "support/run_cli.hpp"
+#include "support/tokenizer_files.hpp"
 
 namespace llmcore::test {
 namespace {
@@ -52,6 +53,25 @@ TEST_F(DraftCommand, LearnsOnlyTheRepliesOfAPairedStream) {
   const DraftTable built = take(DraftTable::open(table));
   EXPECT_EQ(built.entries(), 3U);
   EXPECT_EQ(table_draft(built, {0}, 3, 0), (Tokens{3, 4, 0}));
+}
+
+TEST_F(DraftCommand, BuildsFromTextAsFromItsIds) {
+  const std::string model = tokenizer_path("qwen"), ids = folder.path("ids.u32");
+  const std::string text = folder.write("text.txt", "the cat sat on the mat, and the cat sat on the hat.\n");
+  ASSERT_EQ(run_cli({"tokenize", model, "--text", text, "-o", ids}).status, 0);
+  ASSERT_EQ(build({text, "--model", model}).status, 0);
+  const std::string from_text = contents_of(table);
+  const DraftTable built = take(DraftTable::from_bytes(bytes_of(from_text)));
+  EXPECT_GT(built.entries(), 5U);
+  for (const Words& words :
+       {Words{ids, "--model", model}, Words{ids, "--vocab", formatted("{}", built.vocab_size())}}) {
+    ASSERT_EQ(build(words).status, 0);
+    EXPECT_TRUE(contents_of(table) == from_text);
+  }
+  EXPECT_TRUE(is_refused(build({text, "--model", model, "--vocab", "9"}), 1, "--vocab is 9"));
+  const std::string copy = folder.write("tokenizer.json", contents_of(model));
+  EXPECT_NE(run_cli({"draft", "build", text, "--model", copy, "-o", copy}).status, 0);
+  EXPECT_TRUE(contents_of(copy) == contents_of(model));
 }
 
 TEST_F(DraftCommand, AFailedBuildOrMergeLeavesNothing) {
@@ -157,6 +177,37 @@ TEST(DraftNext, BlendsWithoutATableAndStops) {
   const CliRun run =
       run_cli({"draft", "next", "--json", "--stop", "8", "1,2,3,4,5,6,7,8,9", "1", "2", "3", "4", "5", "6"});
   EXPECT_EQ(draft_in(run.json_lines().at(0)), (Tokens{7, 8}));
+}
+
+TEST(DraftNext, GivesATreeItsParents) {
+  const Words words{"draft",  "next", "--table", draft_fixture("native-v2.bin"), "--mode", "table",
+                    "--tree", "-k",   "3"};
+  const auto run = [&](Words more, const std::string& input = "") {
+    more.insert(more.begin(), words.begin(), words.end());
+    return run_cli(more, input);
+  };
+  for (const CliRun& each : {run({"--json", "70000"}), run({"--batch", "-"}, "{\"history\": [70000]}")}) {
+    const Json line = each.json_lines().at(0);
+    EXPECT_EQ(draft_in(line), (Tokens{199999, 70000, 199999}));
+    EXPECT_EQ(line["parents"].integers<std::int32_t>(), (Tokens{-1, 0, 1}));
+  }
+  const Json stopped = run({"--json", "--stop", "199999", "--stop", "3", "70000"}).json_lines().at(0);
+  EXPECT_EQ(stopped["parents"].integers<std::int32_t>(), (Tokens{-1, -1, -1}));
+  EXPECT_TRUE(contains(run({"70000"}).out, "parent"));
+  EXPECT_TRUE(is_refused(run_cli({"draft", "next", "--tree", "-k", "5000", "1"}), 2, "4096"));
+}
+
+TEST(DraftEval, RemembersOnlyWhenAsked) {
+  const std::string documents = json_text(repeated(counting(1, 60) + Tokens{0}, 2));
+  const auto accepted = [&](const Words& more) {
+    Words words{"draft", "eval", "-", "--separator", "0", "--json"};
+    words.insert(words.end(), more.begin(), more.end());
+    return run_cli(words, documents).json_lines().at(0)["accepted"].number();
+  };
+  EXPECT_EQ(accepted({"--tree"}), 0);
+  EXPECT_GT(accepted({"--remember", "--memory", "1M"}), 40);
+  EXPECT_TRUE(is_refused(
+      run_cli({"draft", "eval", "-", "--separator", "0", "--remember", "--mode", "lookup"}), 2, "blend"));
 }
 
 TEST(DraftNext, RefusesWrongUsageAndBadTables) {

@@ -19,6 +19,7 @@ TEST(StoredFiles, DraftTablesStillDraft) {
         .integers<int>();
   };
   EXPECT_EQ(draft("draft/native-v1.bin", "70000"), (std::vector{1, 199999, 1, 131072, 0, 70000}));
+  EXPECT_EQ(draft("draft/native-v2.bin", "4,199999").at(1), 199999);
   EXPECT_EQ(draft("draft/ember-v1.bin", "50000"), (std::vector{1, 40000, 1, 300, 0, 50000}));
 }
 

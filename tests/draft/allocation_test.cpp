@@ -56,5 +56,15 @@ TEST_P(DraftAllocations, ADrafterMakesNoneOnceItHasHeldAsLongAHistory) {
   }
 }
 
+TEST_P(DraftAllocations, NorDoTreesAndAMemory) {
+  DraftMemory memory = take(DraftMemory::create({.vocab_size = vocabulary, .memory_limit = 1 << 18}));
+  Drafter drafter = drafter_after(text, {.table = table, .theta = 0, .tree = true, .memory = memory});
+  const std::size_t warm = allocations;
+  take(memory.remember({}, text));
+  const ReplayCounts counts = take(replay(drafter, {}, std::span(text).first(300)));
+  EXPECT_EQ(allocations - warm, 0U);
+  EXPECT_GT(counts.drafted, 0U);
+}
+
 }  // namespace
 }  // namespace llmcore::test

@@ -87,18 +87,29 @@ TEST(DraftBuilder, NativeEntriesAreThoseOfCountingInAMap) {
       std::map<Tokens, std::map<std::int32_t, int>> followers;
       for (std::size_t i = order; i < corpus.size(); ++i)
         ++followers[Tokens(&corpus[i - order], &corpus[i])][corpus[i]];
-      std::map<std::tuple<int, int, int>, int> unmatched;
+      // The number of observations, and then each follower and its confidence.
+      std::map<std::vector<std::int64_t>, int> unmatched;
       for (const auto& [context, counts] : followers) {
         int total = 0;
         for (const auto& count : counts) total += count.second;
-        const auto best = std::max_element(counts.begin(), counts.end(),
-                                           [](auto a, auto b) { return a.second < b.second; });
-        const double share = static_cast<double>(best->second) / total;
-        if (total >= 2 && share >= 0.2) ++unmatched[{best->first, std::lrint(share * 255), total}];
+        std::vector<std::pair<std::int32_t, double>> ranked(counts.begin(), counts.end());
+        std::stable_sort(ranked.begin(), ranked.end(), [](auto a, auto b) { return a.second > b.second; });
+        ranked.resize(std::min<std::size_t>(ranked.size(), 4));
+        std::vector<std::int64_t> expected{total};
+        for (const auto& [token, count] : ranked) {
+          if (const long confidence = std::lrint(count / total * 255))
+            expected.insert(expected.end(), {token, confidence});
+        }
+        if (total >= 2 && ranked[0].second / total >= 0.2) ++unmatched[expected];
       }
+      const drafting::Table& stored = drafting::Table::behind(table);
       for (std::size_t i = 0; i < table.entries(order); ++i) {
-        const drafting::Entry entry = drafting::Table::behind(table).entry(order, i);
-        --unmatched[{entry.token, entry.confidence(), entry.observations()}];
+        const drafting::Entry entry = stored.entry(order, i);
+        const drafting::RunnersUp others = drafting::runners_up(stored.layout().block(order), i);
+        std::vector<std::int64_t> actual{entry.observations(), entry.token, entry.confidence()};
+        for (std::size_t rank = 0; rank < others.count; ++rank)
+          actual.insert(actual.end(), {others.tokens[rank], others.confidences[rank]});
+        --unmatched[actual];
       }
       EXPECT_TRUE(
           std::all_of(unmatched.begin(), unmatched.end(), [](const auto& left) { return left.second == 0; }));
@@ -291,6 +302,22 @@ TEST_F(DraftMerge, KeepsTheEarliestEntryUnlessCountsAreAdded) {
   EXPECT_EQ(table_draft(weighed, {2}, 2), (Tokens{1, 3}));
   Drafter drafter = drafter_after(Tokens{1}, {.table = weighed, .mode = DraftMode::table});
   EXPECT_NEAR(take(drafter.draft()).probabilities[0], (30 - 0.85) / 40, 0.003);
+}
+
+TEST_F(DraftMerge, CountsRunnersUpAndKeepsTheLatestVersion) {
+  // 4 comes second in each table, and first in both together.
+  const Tokens first = repeated({1, 2, 1, 2, 1, 2, 1, 4, 1, 4}, 10),
+               second = repeated({1, 3, 1, 3, 1, 3, 1, 4, 1, 4}, 9);
+  const DraftTable both = take(merged({native_table(first), native_table(second)}, {.add_counts = true}));
+  EXPECT_EQ(
+      draft_after({1}, {.table = both, .mode = DraftMode::table, .stop_tokens = {2, 3, 4}, .tree = true}),
+      (Tokens{4, 2, 3}));
+
+  const DraftTable old = table_from(first, {.vocab_size = 9, .orders = 1, .one_follower = true});
+  EXPECT_TRUE(has_bytes(take(merged({old, old})), as_text(old.bytes())));
+  const DraftTable mixed = take(merged({old, native_table(second)}));
+  EXPECT_EQ(mixed.version(), 2U);
+  EXPECT_EQ(table_draft(mixed, {3}, 2), (Tokens{1, 2}));
 }
 
 TEST_F(DraftMerge, RefusesTablesThatDoNotGoTogether) {

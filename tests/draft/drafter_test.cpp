@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <numeric>
 
 #include "draft/helpers.hpp"
 #include "llmcore/draft/replay.hpp"
@@ -21,30 +20,20 @@ const DraftTable& synthetic_table() {
   return table;
 }
 
-Tokens counting(std::int32_t first, std::size_t count) {
-  Tokens tokens(count);
-  std::iota(tokens.begin(), tokens.end(), first);
-  return tokens;
-}
-
-Tokens operator+(Tokens first, const Tokens& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
-ReplayCounts replay_stream(const DrafterOptions& options, const Tokens& stream, std::int32_t separator,
+ReplayCounts replay_stream(DrafterOptions options, const Tokens& stream, std::int32_t separator,
                            bool paired = false) {
   Drafter drafter = take(Drafter::create(options));
   ReplayCounts counts;
   for (const ReplayExchange& exchange : split_exchanges(stream, separator, paired)) {
     counts += take(replay(drafter, exchange.prompt, exchange.output));
+    if (options.memory) take(options.memory->remember(exchange.prompt, exchange.output));
   }
   return counts;
 }
 
 class EveryMode : public testing::TestWithParam<DraftMode> {
  protected:
-  DrafterOptions options() const { return {.table = synthetic_table(), .mode = GetParam()}; }
+  DrafterOptions options() const { return {.table = synthetic_table(), .mode = GetParam(), .max_tokens = 8}; }
 
   /// The tokens and probabilities are those of a drafter that has only ever seen this history.
   testing::AssertionResult drafts_like_new(Drafter& drafter) const {
@@ -108,11 +97,69 @@ TEST_P(EveryMode, KeepsToTheBudgetAndGivesProbabilities) {
 TEST_P(EveryMode, EndsAfterAStopToken) {
   constexpr std::int32_t end_of_text = 21;
   const Tokens passage = counting(10, 20);
-  DrafterOptions settings{.table = table_from(repeated(passage, 30), {.vocab_size = 30}), .mode = GetParam()};
+  DrafterOptions settings{
+      .table = table_from(repeated(passage, 30), {.vocab_size = 30}), .mode = GetParam(), .max_tokens = 8};
   const Tokens history = passage + counting(10, 10);
   EXPECT_EQ(draft_after(history, settings), counting(20, 8));
   settings.stop_tokens = {29, end_of_text, 5};
   EXPECT_EQ(draft_after(history, settings), (Tokens{20, end_of_text}));
+}
+
+TEST_P(EveryMode, ATreeIsWellFormedAndItsBestPartsComeFirst) {
+  DrafterOptions settings = options();
+  settings.tree = true;
+  settings.max_tokens = 40;
+  settings.theta = 0.001;
+  settings.stop_tokens = {0};
+  Drafter drafter = drafter_after(std::span(text).first(500), settings);
+  std::size_t branches = 0;
+  for (const std::int32_t token : std::span(text).subspan(500, 100)) {
+    take(drafter.append(token));
+    const Tokens small = next_draft(drafter, 7);
+    const Draft draft = take(drafter.draft());
+    ASSERT_EQ(copy_of(draft.first(7).tokens), small);
+    ASSERT_LE(draft.tokens.size(), 40U);
+    ASSERT_EQ(draft.parents.size(), draft.tokens.size());
+    std::vector<double> chances{1};
+    for (std::int32_t i = 0; i < std::ssize(draft.tokens); ++i) {
+      const std::int32_t parent = draft.parents[i];
+      ASSERT_TRUE(parent >= -1 && parent < i);
+      ASSERT_TRUE(parent == -1 || draft.tokens[parent] != 0);
+      ASSERT_EQ(draft.child(parent, draft.tokens[i]), i) << "siblings differ";
+      chances.push_back(chances[parent + 1] * draft.probabilities[i]);
+      branches += parent != i - 1;
+    }
+    ASSERT_TRUE(std::is_sorted(chances.rbegin(), chances.rend()));
+    if (GetParam() == DraftMode::blend || GetParam() == DraftMode::table) {
+      ASSERT_GE(chances.back(), 0.001);
+    }
+  }
+  EXPECT_EQ(branches == 0, GetParam() == DraftMode::lookup);
+  EXPECT_EQ(copy_of(drafter.history()), Tokens(text.begin(), text.begin() + 600));
+}
+
+TEST(Drafter, EachBranchContinuesItsOwnPath) {
+  const Tokens first = Tokens{1, 2} + counting(10, 12), second = Tokens{1, 2} + counting(30, 12);
+  const Tokens history = repeated(first + second + second + first, 2) + Tokens{49, 1, 2};
+  const DraftTable table = table_from(repeated(first + second, 9), {.vocab_size = 50, .orders = 2});
+  for (const DraftMode mode : {DraftMode::blend, DraftMode::table}) {
+    Drafter drafter =
+        drafter_after(history, {.table = table, .mode = mode, .max_tokens = 64, .theta = 0, .tree = true});
+    const Draft draft = take(drafter.draft());
+    for (const std::int32_t start : {10, 30}) {
+      std::optional<std::int32_t> node = -1;
+      for (std::int32_t token = start; node && token < start + 4; ++token) node = draft.child(*node, token);
+      EXPECT_TRUE(node) << start;
+    }
+  }
+}
+
+TEST(Drafter, OnlyBlendDraftsLongByDefault) {
+  const Tokens history = counting(1, 200) + counting(1, 100);
+  EXPECT_EQ(draft_after(history), counting(101, 32));
+  DrafterOptions options;
+  options.mode = DraftMode::lookup;
+  EXPECT_EQ(draft_after(history, options), counting(101, 8));
 }
 
 TEST(Drafter, LookupGivesTheGoldenDrafts) {
@@ -140,7 +187,7 @@ TEST(Drafter, ACopyEndsBeforeAnIdThatNoModelProduces) {
 }
 
 TEST(Drafter, BlendContinuesARepeatBeyondTheHistory) {
-  EXPECT_EQ(draft_after(Tokens(100'000, 7)), Tokens(8, 7));
+  EXPECT_EQ(draft_after(Tokens(100'000, 7)), Tokens(32, 7));
   EXPECT_EQ(draft_after(repeated({1, 2, 3}, 12), {.max_tokens = 900, .theta = 0}), repeated({1, 2, 3}, 300));
 }
 
@@ -156,8 +203,8 @@ TEST(Drafter, BlendNeverDraftsAnIdThatTheModelLacks) {
 }
 
 TEST(Drafter, EndsWhereTheProductFallsBelowTheta) {
-  Drafter drafter =
-      drafter_after(synthetic_text(500, vocabulary, 5), {.table = synthetic_table(), .theta = 0});
+  Drafter drafter = drafter_after(synthetic_text(500, vocabulary, 5),
+                                  {.table = synthetic_table(), .max_tokens = 8, .theta = 0});
   const Draft full = take(drafter.draft());
   ASSERT_EQ(full.tokens.size(), 8U);
   const double product = double{full.probabilities[0]} * full.probabilities[1] * full.probabilities[2];
@@ -187,6 +234,8 @@ TEST(Drafter, RefusesBadOptions) {
   EXPECT_TRUE(fails_with(Drafter::create({.mode = DraftMode::fill}), wrong, "need a table"));
   EXPECT_TRUE(fails_with(Drafter::create({.theta = NAN}), wrong, "NaN"));
   EXPECT_TRUE(fails_with(Drafter::create({.max_tokens = SIZE_MAX}), ErrorCode::limit_exceeded, "at most"));
+  EXPECT_TRUE(fails_with(Drafter::create({.max_tokens = 4097, .tree = true}), ErrorCode::limit_exceeded,
+                         "tree has at most 4096"));
   Drafter drafter = take(Drafter::create());
   EXPECT_TRUE(fails_with(drafter.set_theta(NAN), wrong, "NaN"));
   EXPECT_EQ(drafter.theta(), default_blend_theta);
@@ -219,17 +268,31 @@ TEST(Replay, ScoresOnlyTheRepliesOfAPairedStream) {
   EXPECT_EQ(counts.waste(), 0);
 }
 
+TEST(Replay, AcceptsTheLongestPathOfATree) {
+  const DraftTable table =
+      table_from(repeated({1, 2, 0, 1, 2, 0, 1, 3, 4, 5}, 20), {.vocab_size = 9, .orders = 1});
+  DrafterOptions options{
+      .table = table, .mode = DraftMode::table, .theta = 0.25, .stop_tokens = {0, 5}, .tree = true};
+  // After 1 come the branches 2, 0 and 3, 4, 5. Nothing is known after 8.
+  const Tokens document{1, 3, 4, 5, 8, 8, 8, 8, 8, 0};
+  const ReplayCounts counts = replay_stream(options, document, 0);
+  EXPECT_EQ(counts.drafted, 5U);
+  EXPECT_EQ(counts.accepted, 3U);
+  EXPECT_EQ(counts.passes, 6U);
+}
+
 struct Quality {
   double tokens_per_pass = 1;
   double waste = 0;
 };
 
 template <typename Id>
-Quality quality_on_test_streams(const DrafterOptions& options, const std::string& stem,
-                                std::int32_t separator) {
+Quality quality_on_test_streams(DrafterOptions options, const std::string& stem, std::int32_t separator,
+                                bool remember = false) {
   Quality quality;
   for (const std::string_view kind : {"chat", "prose", "code", "edit"}) {
     const Tokens stream = read_stream<Id>(formatted("{}.test-{}.u{}", stem, kind, 8 * sizeof(Id)));
+    if (remember) options.memory = take(DraftMemory::create({.vocab_size = 50257}));
     const ReplayCounts counts = replay_stream(options, stream, separator, kind == "edit");
     quality.tokens_per_pass *= std::pow(counts.tokens_per_pass(), 0.25);
     quality.waste += counts.waste() / 4;
@@ -241,13 +304,23 @@ TEST(BlendQuality, OnGpt2Text) {
   const auto stem = data_path("draft/corpus/gpt2");
   if (!stem) GTEST_SKIP() << needs_data;
   const DraftTable table = table_from(read_stream(*stem + ".train.u16"), {.vocab_size = 50257});
-  const Quality usual = quality_on_test_streams<std::uint16_t>({.table = table}, *stem, 50256);
+  const Quality usual =
+      quality_on_test_streams<std::uint16_t>({.table = table, .max_tokens = 8}, *stem, 50256);
   EXPECT_GE(usual.tokens_per_pass, 2.6);
   EXPECT_LE(usual.waste, 1.3);
   const Quality frugal =
-      quality_on_test_streams<std::uint16_t>({.table = table, .theta = 0.12}, *stem, 50256);
+      quality_on_test_streams<std::uint16_t>({.table = table, .max_tokens = 8, .theta = 0.12}, *stem, 50256);
   EXPECT_GE(frugal.tokens_per_pass, 2.5);
   EXPECT_LE(frugal.waste, 0.65);
+
+  const auto gain = [&](DrafterOptions options, bool remember = false) {
+    options.theta = 0;
+    return quality_on_test_streams<std::uint16_t>(options, *stem, 50256, remember).tokens_per_pass;
+  };
+  for (const auto& [nodes, least] : {std::pair{8U, 2.9}, {16, 3.45}, {32, 4.0}})
+    EXPECT_GE(gain({.table = table, .max_tokens = nodes, .tree = true}), least) << nodes;
+  EXPECT_GE(gain({.max_tokens = 8}, true), 2.4);
+  EXPECT_GE(gain({.table = table, .max_tokens = 8}, true), gain({.table = table, .max_tokens = 8}));
 }
 
 TEST(BlendQuality, OnO200kText) {
@@ -255,7 +328,9 @@ TEST(BlendQuality, OnO200kText) {
   if (!stem) GTEST_SKIP() << needs_data;
   const DraftTable table =
       table_from(read_stream<std::uint32_t>(*stem + ".train.u32"), {.vocab_size = 200019});
-  EXPECT_GE(quality_on_test_streams<std::uint32_t>({.table = table}, *stem, 199999).tokens_per_pass, 2.27);
+  EXPECT_GE(quality_on_test_streams<std::uint32_t>({.table = table, .max_tokens = 8}, *stem, 199999)
+                .tokens_per_pass,
+            2.27);
 }
 
 }  // namespace

@@ -2,7 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <chrono>
+
 #include "draft/helpers.hpp"
+#include "llmcore/draft/sizer.hpp"
 #include "support/expect.hpp"
 #include "support/synthetic_text.hpp"
 
@@ -25,6 +28,20 @@ class Model {
     return best;
   }
 
+  /// The choice after `newest`, and after each token of `draft`.
+  Tokens forward_tree(std::int32_t newest, const llmcore::Draft& draft) {
+    Tokens best = forward({&newest, 1});
+    const auto position = static_cast<std::ptrdiff_t>(cache_.size());
+    std::vector<std::ptrdiff_t> ends{position};  // 0 for a path that has gone astray.
+    for (std::size_t i = 0; i < draft.tokens.size(); ++i) {
+      const std::ptrdiff_t start = ends[draft.parents[i] + 1];
+      ends.push_back(start != 0 && text_.at(start) == draft.tokens[i] ? start + 1 : 0);
+      best.push_back(ends.back() == 0 ? 0 : text_.at(ends.back()));
+    }
+    return best;
+  }
+
+  void keep_in_cache(std::int32_t token) { cache_.push_back(token); }
   void keep_cache(std::size_t length) { cache_.resize(length); }
   std::size_t passes() const { return passes_; }
 
@@ -62,6 +79,27 @@ llmcore::Result<Tokens> generate(Model& model, llmcore::Drafter& drafter, const 
 }
 // [end]
 
+llmcore::Result<Tokens> tree_pass(Model& model, llmcore::Drafter& drafter, llmcore::DraftSizer& sizer,
+                                  std::size_t left) {
+  // [example draft-tree]
+  const auto offered = drafter.draft(left - 1);
+  if (!offered) return offered.error();
+  const llmcore::Draft draft = sizer.trim(*offered);
+
+  const auto start = std::chrono::steady_clock::now();
+  const Tokens best = model.forward_tree(drafter.history().back(), draft);  // Row i + 1 is token i.
+  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+
+  Tokens fresh{best[0]};
+  for (auto node = draft.child(-1, fresh.back()); node; node = draft.child(*node, fresh.back())) {
+    model.keep_in_cache(draft.tokens[*node]);
+    fresh.push_back(best[*node + 1]);
+  }
+  sizer.record(draft, fresh.size() - 1, time.count());
+  // [end]
+  return fresh;
+}
+
 llmcore::Result<void> build_table(const std::vector<Tokens>& documents, const std::string& path) {
   // [example draft-build]
   auto builder = llmcore::DraftBuilder::create({.vocab_size = 50257, .memory_limit = 256 << 20});
@@ -98,6 +136,20 @@ TEST(DraftingManual, SpeculationSavesPassesAndChangesNothing) {
     EXPECT_EQ(llmcore::take(generate(model, drafter, prompt, count, 50256)), expected);
     EXPECT_TRUE(count < 100 || model.passes() < expected.size() * 0.8) << model.passes();
   }
+}
+
+TEST(DraftingManual, TreesChangeNothingEither) {
+  using namespace llmcore::test;
+  const Tokens text = synthetic_text(400, 300, 2);
+  Model model(text);
+  llmcore::Drafter drafter = drafter_after(std::span(text).first(1), {.tree = true});
+  llmcore::DraftSizer sizer;
+  while (drafter.history().size() < text.size()) {
+    const Tokens fresh =
+        llmcore::take(tree_pass(model, drafter, sizer, text.size() - drafter.history().size()));
+    ASSERT_TRUE(succeeds(drafter.append(fresh)));
+  }
+  EXPECT_EQ(copy_of(drafter.history()), text);
 }
 
 }  // namespace

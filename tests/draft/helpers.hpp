@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <numeric>
 #include <span>
 #include <string>
 #include <string_view>
@@ -45,6 +46,19 @@ inline DraftTable table_from(const Tokens& corpus, DraftBuilderOptions options) 
   return take(builder.build());
 }
 
+inline Tokens counting(std::int32_t first, std::size_t count) {
+  Tokens tokens(count);
+  std::iota(tokens.begin(), tokens.end(), first);
+  return tokens;
+}
+
+inline Tokens operator+(Tokens first, const Tokens& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+inline Tokens copy_of(std::span<const std::int32_t> tokens) { return {tokens.begin(), tokens.end()}; }
+
 inline Tokens repeated(const Tokens& pattern, std::size_t times) {
   Tokens result;
   for (std::size_t i = 0; i < times; ++i) result.insert(result.end(), pattern.begin(), pattern.end());
@@ -66,8 +80,7 @@ inline Drafter drafter_after(std::span<const std::int32_t> history, DrafterOptio
 }
 
 inline Tokens next_draft(Drafter& drafter, std::size_t budget = SIZE_MAX) {
-  const Draft draft = take(drafter.draft(budget));
-  return {draft.tokens.begin(), draft.tokens.end()};
+  return copy_of(take(drafter.draft(budget)).tokens);
 }
 
 inline Tokens draft_after(const Tokens& history, DrafterOptions options = {}) {

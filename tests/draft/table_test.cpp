@@ -121,10 +121,50 @@ TEST(NativeTable, VersionOneAlwaysOpens) {
 }
 
 TEST(NativeTable, TheBuilderWritesTheDocumentedBytes) {
-  const DraftTable table =
-      table_from(repeated({70000, 1, 199999, 1, 131072, 0}, 20), {.vocab_size = 200000, .orders = 3});
+  const DraftTable table = table_from(repeated({70000, 1, 199999, 1, 131072, 0}, 20),
+                                      {.vocab_size = 200000, .orders = 3, .one_follower = true});
   EXPECT_EQ(as_text(table.bytes()).substr(0, 96), contents_of(draft_fixture("native-v1.bin")).substr(0, 96));
   EXPECT_TRUE(as_text(table.bytes()) == contents_of(draft_fixture("native-v1.bin")));
+
+  const Tokens branching = repeated({70000, 199999}, 8) + repeated({70000, 3}, 4) +
+                           repeated({70000, 131072}, 2) + repeated({70000, 5}, 2) +
+                           Tokens{70000, 9, 3, 4, 70000, 3, 4};
+  EXPECT_TRUE(as_text(table_from(branching, {.vocab_size = 200000, .orders = 2}).bytes()) ==
+              contents_of(draft_fixture("native-v2.bin")));
+}
+
+TEST(NativeTable, VersionTwoAlwaysOpens) {
+  const DraftTable table = fixture_table("native-v2.bin");
+  EXPECT_EQ(table.version(), 2U);
+  Drafter drafter = drafter_after(
+      Tokens{70000},
+      {.table = table, .mode = DraftMode::table, .stop_tokens = {199999, 3, 5, 131072}, .tree = true});
+  const Draft draft = take(drafter.draft());
+  ASSERT_EQ(draft.tokens.size(), 4U);
+  for (const auto& [token, count] : {std::pair{199999, 8}, {3, 5}, {5, 2}, {131072, 2}})
+    EXPECT_NEAR(draft.probabilities[draft.child(-1, token).value()], (count - 0.85) / 18, 0.002) << token;
+}
+
+TEST(NativeTable, BothVersionsGiveTheChainsOfTheFirstRelease) {
+  const DraftTable stored = fixture_table("native-v1-stream.bin");
+  const Tokens corpus = read_stream(draft_fixture("stream.u16"));
+  DraftBuilderOptions options{.vocab_size = golden_vocabulary, .orders = 3, .min_count = 3};
+  const DraftTable rebuilt = table_from(corpus, options);
+  EXPECT_LT(rebuilt.bytes().size(), 2 * stored.bytes().size());
+  options.one_follower = true;
+  EXPECT_TRUE(as_text(table_from(corpus, options).bytes()) == as_text(stored.bytes()));
+  const std::vector<Json> queries = fixture_lines("native-v1-stream.jsonl");
+  ASSERT_EQ(queries.size(), 40U);
+  for (const DraftTable& table : {stored, rebuilt}) {
+    for (const Json& query : queries) {
+      Drafter drafter = drafter_after(query["history"].integers<std::int32_t>(),
+                                      {.table = table, .mode = DraftMode::table});
+      const Draft draft = take(drafter.draft());
+      ASSERT_EQ(copy_of(draft.tokens), query["draft"].integers<std::int32_t>()) << query.text();
+      for (std::size_t i = 0; i < draft.tokens.size(); ++i)
+        EXPECT_EQ(draft.probabilities[i], static_cast<float>(query["probabilities"].at(i).number()));
+    }
+  }
 }
 
 TEST(NativeTable, NoticesAnyChangedOrMissingByte) {
@@ -138,7 +178,7 @@ TEST(NativeTable, NoticesAnyChangedOrMissingByte) {
 TEST(NativeTable, SaysWhyItRefuses) {
   const std::string good = contents_of(draft_fixture("native-v1.bin"));
   const auto load = [](const std::string& bytes) { return DraftTable::from_bytes(bytes_of(bytes)); };
-  EXPECT_TRUE(fails_with(load(patched(good, 8, 2U)), ErrorCode::unsupported, "version 2"));
+  EXPECT_TRUE(fails_with(load(patched(good, 8, 3U)), ErrorCode::unsupported, "version 3"));
   EXPECT_TRUE(fails_with(load(patched(good, 108, '\1')), invalid, "checksum"));
   EXPECT_TRUE(fails_with(load(good + "x"), invalid, "trailing"));
   EXPECT_TRUE(fails_with(load(patched(good, 32, std::uint64_t{1} << 60)), invalid, "truncated"));
@@ -146,6 +186,11 @@ TEST(NativeTable, SaysWhyItRefuses) {
   EXPECT_TRUE(fails_with(load(resealed(patched(good, 104, 200000U))), invalid, "out of range"));
   EXPECT_TRUE(fails_with(load(resealed(patched(good, 96, UINT64_MAX))), invalid, "out of order"));
   EXPECT_TRUE(fails_with(DraftTable::from_bytes(bytes_of(good), 5), invalid, "vocabulary size of 5"));
+
+  const std::string branching = contents_of(draft_fixture("native-v2.bin"));
+  EXPECT_TRUE(fails_with(load(resealed(patched(branching, 120, 200000U))), invalid, "out of range"));
+  EXPECT_TRUE(fails_with(load(resealed(patched(branching, 127, '\4'))), invalid, "4 runners-up"));
+  EXPECT_TRUE(fails_with(load(branching.substr(0, branching.size() - 24)), invalid, "truncated"));
 }
 
 TEST(NativeTable, IsSurerOfMoreObservations) {

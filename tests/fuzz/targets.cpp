@@ -240,8 +240,10 @@ bool run_ember_table(Bytes bytes) {
   attempt(EmberView::from_bytes(bytes));
   const auto table = DraftTable::from_bytes(bytes);
   if (!table) return false;
-  for (const DraftMode mode : {DraftMode::table, DraftMode::blend}) {
-    Drafter drafter = take(Drafter::create({.table = *table, .mode = mode, .theta = 0}));
+  for (const auto& [mode, tree] :
+       {std::pair{DraftMode::table, false}, {DraftMode::table, true}, {DraftMode::blend, true}}) {
+    Drafter drafter =
+        take(Drafter::create({.table = *table, .mode = mode, .max_tokens = 8, .theta = 0, .tree = tree}));
     for (std::int32_t token = 0; token < 24; ++token) {
       take(drafter.append(token * token % 7));
       take(drafter.draft());

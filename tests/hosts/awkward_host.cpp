@@ -60,7 +60,9 @@ void use_drafts(const std::shared_ptr<Executor>& executor, Results& results) {
   results.add(table.bytes());
   must(table.draft(tokens, walked));
   results.add(walked);
-  auto drafter = must(Drafter::create({.table = table}));
+  auto memory = must(DraftMemory::create({.vocab_size = 23, .memory_limit = 1 << 16}));
+  must(memory.remember({}, tokens));
+  auto drafter = must(Drafter::create({.table = table, .tree = true, .memory = memory}));
   must(drafter.append(tokens));
   results.add(must(drafter.draft()).probabilities);
 }

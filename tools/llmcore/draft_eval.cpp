@@ -10,14 +10,27 @@
 namespace llmcore::cli {
 namespace {
 
-ReplayCounts replay_all(Drafter& drafter, std::span<const ReplayExchange> exchanges) {
+ReplayCounts replay_all(DrafterOptions options, std::span<const ReplayExchange> exchanges) {
+  Drafter drafter = take(Drafter::create(options));
   Progress progress("Replaying");
   ReplayCounts counts;
   for (std::size_t i = 0; i < exchanges.size(); ++i) {
     counts += take(replay(drafter, exchanges[i].prompt, exchanges[i].output));
+    if (options.memory) take(options.memory->remember(exchanges[i].prompt, exchanges[i].output));
     progress.update(i + 1, exchanges.size());
   }
   return counts;
+}
+
+std::optional<DraftMemory> make_memory(const Arguments& arguments, const DrafterOptions& drafter) {
+  if (!arguments.has("--remember")) {
+    if (arguments.has("--memory")) wrong_usage("--memory needs --remember");
+    return std::nullopt;
+  }
+  if (drafter.mode != DraftMode::blend) wrong_usage("--remember needs the mode blend");
+  DraftMemoryOptions options{.vocab_size = drafter.table ? drafter.table->vocab_size() : INT32_MAX};
+  options.memory_limit = arguments.size("--memory").value_or(options.memory_limit);
+  return take(DraftMemory::create(options));
 }
 
 void print_json(const ReplayCounts& counts) {
@@ -51,7 +64,8 @@ int run_draft_eval(const Arguments& arguments) {
   const std::string& path = arguments.operands().front();
   if (path == "-" && arguments.text("--table") == "-")
     wrong_usage("--table and STREAM cannot both read standard input");
-  const DrafterOptions options = drafter_options(arguments);
+  DrafterOptions options = drafter_options(arguments, arguments.has("--tree"));
+  options.memory = make_memory(arguments, options);
 
   // An id beyond the table's vocabulary means another tokenizer, and figures without meaning.
   const auto& table = options.table;
@@ -67,8 +81,7 @@ int run_draft_eval(const Arguments& arguments) {
     note(formatted("{}: the last prompt has no reply, and is not scored", printable(name)));
   }
 
-  Drafter drafter = take(Drafter::create(options));
-  const ReplayCounts counts = replay_all(drafter, exchanges);
+  const ReplayCounts counts = replay_all(options, exchanges);
   arguments.has("--json") ? print_json(counts) : print_table(counts);
   return 0;
 }
@@ -90,6 +103,9 @@ const Registration draft_eval_command({
                 mode_option,
                 k_option,
                 theta_option,
+                tree_option,
+                {"--remember", "", "Let each document draw on the ones before it"},
+                {"--memory", "SIZE", "The size of that memory, at about 300 bytes a token (default: 64M)"},
                 json_option},
     .run = run_draft_eval,
 });

@@ -10,30 +10,47 @@
 namespace llmcore::cli {
 namespace {
 
-void print_draft_json(const Draft& draft) {
-  print(JsonObject().add("draft", draft.tokens).add("probabilities", draft.probabilities).text());
+void print_draft_json(const Draft& draft, bool tree) {
+  JsonObject object;
+  object.add("draft", draft.tokens).add("probabilities", draft.probabilities);
+  if (tree) object.add("parents", draft.parents);
+  print(object.text());
 }
 
-void print_draft_table(const Draft& draft) {
+void print_draft_table(const Draft& draft, bool tree) {
   if (draft.tokens.empty()) return print("No draft.");
-  Table table({{"token", Align::right}, {"probability", Align::right}, {"cumulative", Align::right}});
-  double product = 1;
+  Table table =
+      tree ? Table({{"index", Align::right},
+                    {"parent", Align::right},
+                    {"token", Align::right},
+                    {"probability", Align::right},
+                    {"cumulative", Align::right}})
+           : Table({{"token", Align::right}, {"probability", Align::right}, {"cumulative", Align::right}});
+  std::vector<double> products{1};  // Of the history, and then of each path.
   for (std::size_t i = 0; i < draft.tokens.size(); ++i) {
-    product *= draft.probabilities[i];
-    table.add({formatted("{}", draft.tokens[i]), formatted("{:.3f}", draft.probabilities[i]),
-               formatted("{:.3f}", product)});
+    products.push_back(products[static_cast<std::size_t>(draft.parents[i]) + 1] * draft.probabilities[i]);
+    std::vector<std::string> cells{formatted("{}", draft.tokens[i]),
+                                   formatted("{:.3f}", draft.probabilities[i]),
+                                   formatted("{:.3f}", products.back())};
+    if (tree) cells.insert(cells.begin(), {formatted("{}", i), formatted("{}", draft.parents[i])});
+    table.add(std::move(cells));
   }
   table.print();
 }
 
-void print_ids(const Draft& draft) { print(json_text(draft.tokens)); }
+/// Ids alone do not describe a tree.
+void print_ids(const Draft& draft, bool tree) {
+  tree ? print_draft_json(draft, tree) : print(json_text(draft.tokens));
+}
 
 /// Answers one history after another. A program that drives `--batch -` sends ever longer histories of one
 /// request, so the drafter keeps what a history shares with the one before.
 class Server {
  public:
   explicit Server(DrafterOptions options)
-      : default_limit_(std::exchange(options.max_tokens, max_draft_tokens)),
+      : largest_limit_(options.tree ? max_draft_tree_tokens : max_draft_tokens),
+        default_limit_(
+            std::exchange(options.max_tokens, largest_limit_).value_or(default_draft_tokens(options.mode))),
         drafter_(take(Drafter::create(std::move(options)))),
         default_theta_(drafter_.theta()) {}
 
@@ -44,9 +61,9 @@ class Server {
   Draft answer(const Json& request) {
     const auto k = request.find("k");
     const auto theta = request.find("theta");
-    const auto limit_in = [](const Json& value) {
-      return static_cast<std::size_t>(
-          std::max<std::int64_t>(value.integer<std::int64_t>(INT64_MIN, max_draft_tokens), 0));
+    const auto limit_in = [this](const Json& value) {
+      return static_cast<std::size_t>(std::max<std::int64_t>(
+          value.integer<std::int64_t>(INT64_MIN, static_cast<std::int64_t>(largest_limit_)), 0));
     };
     return answer(request["history"].integers<std::int32_t>(), k ? limit_in(*k) : default_limit_,
                   theta ? theta->number() : default_theta_);
@@ -62,6 +79,7 @@ class Server {
     return take(drafter_.draft(limit));
   }
 
+  std::size_t largest_limit_;
   std::size_t default_limit_;
   Drafter drafter_;
   double default_theta_;
@@ -86,16 +104,17 @@ int run_draft_next(const Arguments& arguments) {
   if (arguments.text("--batch") == "-" && arguments.text("--table") == "-") {
     wrong_usage("--table and --batch cannot both read standard input");
   }
-  DrafterOptions options = drafter_options(arguments);
+  const bool tree = arguments.has("--tree");
+  DrafterOptions options = drafter_options(arguments, tree);
   if (batch && options.table) options.table = detached_from_file(*options.table);
   options.stop_tokens = stop_tokens(arguments);
   Server server(std::move(options));
   const auto show = arguments.has("--json") ? print_draft_json : batch ? print_ids : print_draft_table;
   if (batch) {
     return serve_batch(arguments, {"history", "k", "theta"},
-                       [&](const Json& request) { show(server.answer(request)); });
+                       [&](const Json& request) { show(server.answer(request), tree); });
   }
-  show(server.answer(parse_ids(arguments.operands())));
+  show(server.answer(parse_ids(arguments.operands())), tree);
   return 0;
 }
 
@@ -110,6 +129,7 @@ const Registration draft_next_command({
                 mode_option,
                 k_option,
                 theta_option,
+                tree_option,
                 {"--stop", "ID", "End a draft after this id; may be repeated", true},
                 {"--batch", "FILE", "Answer each line of FILE"},
                 json_option},

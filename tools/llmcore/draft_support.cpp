@@ -9,10 +9,10 @@ namespace llmcore::cli {
 namespace {
 
 /// As in a batch line, a negative limit asks for an empty draft.
-std::size_t draft_limit(const Arguments& arguments) {
+std::optional<std::size_t> draft_limit(const Arguments& arguments, bool tree) {
   const std::string text = arguments.text("-k").value_or("");
   if (text.starts_with('-') && parse_unsigned(text.substr(1))) return 0;
-  return arguments.integer("-k", 0, max_draft_tokens).value_or(DrafterOptions{}.max_tokens);
+  return arguments.integer("-k", 0, tree ? max_draft_tree_tokens : max_draft_tokens);
 }
 
 }  // namespace
@@ -28,10 +28,11 @@ DraftTable load_draft_table(const std::shared_ptr<InputBytes>& input) {
   return within(input->name(), [&] { return take(DraftTable::from_bytes(input->map(), 0, input)); });
 }
 
-DrafterOptions drafter_options(const Arguments& arguments) {
+DrafterOptions drafter_options(const Arguments& arguments, bool tree) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
-  DrafterOptions options{.max_tokens = draft_limit(arguments),
-                         .theta = arguments.number("--theta", -infinity, infinity)};
+  DrafterOptions options{.max_tokens = draft_limit(arguments, tree),
+                         .theta = arguments.number("--theta", -infinity, infinity),
+                         .tree = tree};
   options.mode = arguments
                      .choice<DraftMode>("--mode", {{"blend", DraftMode::blend},
                                                    {"table", DraftMode::table},
@@ -51,7 +52,7 @@ std::vector<Fact> describe_draft_table(const DraftTable& table) {
   for (std::size_t order = 1; order <= table.orders(); ++order) counts.push_back(table.entries(order));
   return {fact("format", to_string(table.format())),
           fact("magic", as_text(table.bytes().first(8))),
-          fact("version", 1),
+          fact("version", table.version()),
           fact("vocab_size", table.vocab_size()),
           fact("orders", table.orders()),
           fact("entries", table.entries()),

@@ -19,17 +19,20 @@ namespace llmcore::cli {
 
 inline constexpr Option table_option{"--table", "TABLE", "A table from `llmcore draft build`"};
 inline constexpr Option mode_option{"--mode", "MODE", "blend (the default), table, lookup or fill"};
-inline constexpr Option k_option{"-k", "N", "The most tokens in a draft (default: 8)"};
+inline constexpr Option k_option{"-k", "N",
+                                 "The most tokens in a draft (default: 32 for blend, otherwise 8)"};
 inline constexpr Option theta_option{"--theta", "P",
                                      "End a draft before its probability falls below P (default: 0.03 for "
                                      "blend, otherwise 0.02)"};
+inline constexpr Option tree_option{"--tree", "",
+                                    "Let drafts branch; -k then counts the tokens of all branches"};
 
 /// Checks the whole table.
 DraftTable load_draft_table(const std::string& path);
 DraftTable load_draft_table(const std::shared_ptr<InputBytes>& input);
 
-/// The drafter that the four options above ask for.
-DrafterOptions drafter_options(const Arguments& arguments);
+/// The drafter that the options above ask for.
+DrafterOptions drafter_options(const Arguments& arguments, bool tree = false);
 
 /// The ids that a corpus for such a table may hold.
 inline IdRange corpus_ids(std::size_t vocab_size, DraftTableFormat format) {

@@ -37,6 +37,9 @@ struct DraftBuilderOptions {
   /// Called with the finished part, 0 to 1, while a table is made: by one of the executor's threads at a
   /// time. Returning false ends the work with `ErrorCode::cancelled`.
   std::function<bool(double)> progress{};
+  /// A `native` table keeps only the commonest follower of a context, not four. That is version 1 of the
+  /// format: half the size, and worse for trees.
+  bool one_follower = false;
 };
 
 /// Makes a draft table from a corpus of any size. The bytes of the table depend neither on how the corpus is

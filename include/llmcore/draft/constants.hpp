@@ -9,6 +9,8 @@ namespace llmcore {
 inline constexpr std::size_t max_draft_orders = 8;
 /// The largest `DrafterOptions::max_tokens`.
 inline constexpr std::size_t max_draft_tokens = std::size_t{1} << 20;
+/// The same for a tree.
+inline constexpr std::size_t max_draft_tree_tokens = 4096;
 
 /// In the corpus of an `EMBERDT1` table this id is no token but a break between streams.
 inline constexpr std::int32_t ember_break_id = 65535;

@@ -24,7 +24,7 @@ struct DraftMergeOptions {
 
 /// Writes the union of `tables`, which must agree in format and vocabulary size and come in order of
 /// priority. The file appears whole or not at all; `-` is standard output. Takes little memory beyond the
-/// tables.
+/// tables. The result has the latest version among them.
 Result<void> merge_draft_tables(std::span<const DraftTable> tables, const std::string& path,
                                 const DraftMergeOptions& options = {});
 /// Gives the same bytes to `sink`.

@@ -62,7 +62,8 @@ inline std::vector<ReplayExchange> split_exchanges(std::span<const std::int32_t>
 }
 
 /// Clears `drafter` and runs it as if a model answered `prompt`, which may be empty, with `output`.
-/// Neither span may borrow from the drafter.
+/// A pass accepts the longest path of the draft that matches. Neither span may borrow from the drafter, and
+/// its memory, if it has one, learns nothing.
 Result<ReplayCounts> replay(Drafter& drafter, std::span<const std::int32_t> prompt,
                             std::span<const std::int32_t> output);
 

@@ -52,6 +52,8 @@ class DraftTable {
   DraftTable& operator=(const DraftTable&) = default;
 
   DraftTableFormat format() const noexcept;
+  /// Of the format: 1 or 2 for `native`, and 1 for `ember`.
+  std::uint32_t version() const noexcept;
   std::size_t vocab_size() const noexcept;
   /// The length in tokens of the longest context, 1 to 8.
   std::size_t orders() const noexcept;

@@ -1,20 +1,60 @@
 #pragma once
 
-// The tokens that the request and the table propose for the next position, with the evidence for each.
+// The tokens that the request, the table and the memory propose for the next position, with the evidence for
+// each.
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
 
 #include "draft/history.hpp"
+#include "draft/memory.hpp"
 #include "draft/table/table.hpp"
 
 namespace llmcore::drafting {
+
+/// What a drafter draws on beside the request. Either may be null.
+struct Sources {
+  const Table* table = nullptr;
+  const Memory* memory = nullptr;
+
+  /// One more than the largest id that the model may produce.
+  std::uint32_t id_limit() const {
+    if (table) return table->layout().vocab_size;
+    return memory ? memory->vocab_size() : native_id_limit + 1;
+  }
+};
+
+/// Whether to find only the likeliest token or two, or also those that a tree may branch to.
+enum class Breadth { narrow, wide };
+
+/// What the table or the memory says of a token.
+struct CountFeatures {
+  float probability = 0;
+  float log_probability = 0;  ///< The same, stretched near 0.
+  float certainty = 0;        ///< And near 1.
+  // The longest context that proposes the token.
+  float order = 0;
+  float share = 0;
+  float observations = 0;
+};
+
+/// What the table or the memory says of the context.
+struct CountContext {
+  float best_probability = 0;
+  // Its longest known suffix.
+  float order = 0;
+  float share = 0;
+  float observations = 0;
+  float last_token_rarity = 0;
+  float size = 0;  ///< Of all the text that was counted.
+};
 
 /// Evidence about one token. Counts, lengths and distances are on a logarithmic scale; all lie near 0 to 1.
 struct TokenFeatures {
   /// Its share of the recent followers of the request's suffix, level by level.
   std::array<float, History::levels> level_share{};
+  float log_vote = 0;  ///< Their sum, stretched near 0.
   // Its best match in the request: the longest, and of those the latest.
   float match_length = 0;
   float has_longest_match = 0;
@@ -29,13 +69,9 @@ struct TokenFeatures {
   // The token itself, anywhere in the request.
   float recency = 0;
   float repeats = 0;
-  // The table, and the longest context in it that proposes the token.
-  float table_probability = 0;
-  float table_certainty = 0;  ///< The same, stretched near 1.
-  float table_order = 0;
-  float table_share = 0;
-  float table_observations = 0;
-  float rarity = 0;  ///< Of the token in the corpus.
+  float rarity = 0;  ///< Of the token in the table's corpus.
+  CountFeatures table{};
+  CountFeatures memory{};
 };
 
 /// Evidence that all tokens share.
@@ -47,15 +83,14 @@ struct ContextFeatures {
   float best_request_vote = 0;
   float copy_length = 0;
   float copy_gap = 0;
-  float best_table_probability = 0;
-  float table_order = 0;
-  float table_share = 0;
-  float table_observations = 0;
-  float last_token_rarity = 0;
+  float is_wide = 0;
+  float has_runners_up = 0;  ///< The table, that is.
+  CountContext table{};
+  CountContext memory{};
 };
 
 struct Candidates {
-  static constexpr std::size_t most = 9;
+  static constexpr std::size_t most = 17;
 
   ContextFeatures context{};
   std::size_t count = 0;
@@ -63,7 +98,7 @@ struct Candidates {
   std::array<TokenFeatures, most> features{};
 };
 
-/// Fills `out` for the position after `history`, in a time that has a fixed bound. `table` may be null.
-void gather_candidates(const History& history, const Table* table, Candidates& out);
+/// Fills `out` for the position after `history`, in a time that has a fixed bound.
+void gather_candidates(const History& history, Sources sources, Breadth breadth, Candidates& out);
 
 }  // namespace llmcore::drafting

@@ -7,7 +7,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
+#include <span>
 
 #include "draft/blend/candidates.hpp"
 
@@ -41,11 +41,11 @@ struct Mixture {
   std::array<float, Candidates::most> probabilities;
 };
 
-/// Fills the first `candidates.count` places of `out`.
-void mix(const MixerWeights& weights, const Candidates& candidates, Mixture& out);
+/// Fills the first `tokens.size()` places of `out`.
+void mix(const MixerWeights& weights, const ContextFeatures& context, std::span<const TokenFeatures> tokens,
+         Mixture& out);
 
-/// The likeliest token after `history`, which must not be empty. `table` may be null.
-std::optional<detail::Prediction> predict_blend(const History& history, const Table* table,
-                                                Candidates& scratch);
+/// The likely tokens after `history`, which must not be empty.
+Guesses predict_blend(const History& history, Sources sources, Breadth breadth, Candidates& scratch);
 
 }  // namespace llmcore::drafting

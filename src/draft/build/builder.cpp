@@ -47,6 +47,7 @@ DraftBuilderOptions completed(DraftBuilderOptions options) {
   options.min_count = std::max<std::uint64_t>(min_count, 1);
   options.min_confidence = min_confidence;
   options.prune = options.prune && ember && orders <= most_pruned_orders;
+  options.one_follower = options.one_follower || ember;
   return options;
 }
 
@@ -66,8 +67,8 @@ class DraftBuilder::State {
   void write(const drafting::ByteSink& sink) const {
     // Each order passes every token twice: into a bucket, and out of it.
     drafting::ProgressMeter progress(options_.progress, 2 * *options_.orders * corpus_.size());
-    TableContents contents(options_.format, options_.vocab_size, *options_.orders, options_.memory_limit / 8,
-                           options_.temporary_directory);
+    TableContents contents(options_.format, !options_.one_follower, options_.vocab_size, *options_.orders,
+                           options_.memory_limit / 8, options_.temporary_directory);
     options_.format == DraftTableFormat::native ? count<drafting::NativeObservation>(contents, progress)
                                                 : count<drafting::EmberObservation>(contents, progress);
     if (options_.prune) prune_ember(contents, options_.memory_limit / 8, options_.temporary_directory);
@@ -82,7 +83,8 @@ class DraftBuilder::State {
     const std::size_t orders = contents.orders.size();
     const std::size_t workers = std::clamp<std::uint64_t>(
         memory / least_memory_per_worker, 1, std::min(orders, concurrency_of(options_.executor.get())));
-    const drafting::EntryRule rule{options_.vocab_size, *options_.min_count, *options_.min_confidence};
+    const drafting::EntryRule rule{options_.vocab_size, *options_.min_count, *options_.min_confidence,
+                                   contents.with_runners_up};
     std::atomic<std::size_t> taken = 0;
     parallel_for(options_.executor.get(), workers, [&](std::size_t) {
       drafting::OrderCounter<Observation> counter(rule, memory / workers, options_.temporary_directory,

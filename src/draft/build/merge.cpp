@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/error.hpp"
-#include "draft/build/observation.hpp"
+#include "draft/build/entry_rule.hpp"
 #include "draft/build/progress_meter.hpp"
 #include "draft/build/table_writer.hpp"
 #include "draft/table/table.hpp"
@@ -43,23 +43,33 @@ void check_inputs(std::span<const DraftTable> tables, const DraftMergeOptions& o
   }
 }
 
-/// The entry that the tables' entries for one key amount to. Each knows the count of its own token only, so a
-/// token gets no credit from a table in which it came second. The earliest table wins a tie.
-Entry with_counts_added(std::span<const Entry> same_key) {
+struct FullEntry {
+  Entry entry;
+  RunnersUp others;
+};
+
+/// The entry that the tables' entries for one key amount to. A token gets no credit from a table that left it
+/// out. The earliest table wins a tie.
+FullEntry with_counts_added(std::span<const FullEntry> same_key, std::vector<CountedToken>& votes) {
+  votes.clear();
   std::uint64_t observations = 0;
-  std::uint64_t best_votes = 0;
-  std::uint32_t best_token = same_key.front().token;
-  for (const Entry& entry : same_key) {
-    observations += entry.observations();
-    std::uint64_t votes = 0;
-    for (const Entry& other : same_key) {
-      if (other.token == entry.token) votes += std::uint64_t{other.confidence()} * other.observations();
-    }
-    if (votes > best_votes) best_votes = votes, best_token = entry.token;
+  for (const FullEntry& each : same_key) {
+    const auto vote = [&](std::uint32_t token, std::uint64_t confidence) {
+      auto found = std::find_if(votes.begin(), votes.end(), [&](auto other) { return other.token == token; });
+      (found == votes.end() ? votes.emplace_back(CountedToken{token, 0}) : *found).count +=
+          confidence * each.entry.observations();
+    };
+    observations += each.entry.observations();
+    vote(each.entry.token, each.entry.confidence());
+    for (std::size_t i = 0; i < each.others.count; ++i)
+      vote(each.others.tokens[i], each.others.confidences[i]);
   }
   if (observations == 0) return same_key.front();
-  const double share = static_cast<double>(best_votes) / static_cast<double>(255 * observations);
-  return Entry::of(same_key.front().key, best_token, EntryRule::confidence_of(share), observations);
+  std::stable_sort(votes.begin(), votes.end(), [](auto a, auto b) { return a.count > b.count; });
+  const std::uint64_t total = 255 * observations;
+  return {Entry::of(same_key.front().entry.key, votes[0].token, confidence_of(votes[0].count, total),
+                    observations),
+          runners_up_of(votes, total)};
 }
 
 /// The next entry of one table.
@@ -73,8 +83,8 @@ struct Cursor {
   }
 };
 
-void merge_order(std::span<const DraftTable> tables, std::size_t order, bool add_counts, Spool<Entry>& out,
-                 ProgressMeter& progress) {
+void merge_order(std::span<const DraftTable> tables, std::size_t order, bool add_counts,
+                 TableContents& contents, ProgressMeter& progress) {
   std::priority_queue<Cursor, std::vector<Cursor>, std::greater<>> cursors;
   const auto move_to = [&](std::size_t table, std::size_t position) {
     if (position == tables[table].entries(order)) return;
@@ -82,17 +92,21 @@ void merge_order(std::span<const DraftTable> tables, std::size_t order, bool add
     if ((position + 1) % entries_per_report == 0) progress.advance(entries_per_report);
   };
   for (std::size_t table = 0; table < tables.size(); ++table) move_to(table, 0);
-  std::vector<Entry> same_key;
+  std::vector<FullEntry> same_key;
+  std::vector<CountedToken> votes;
   while (!cursors.empty()) {
     same_key.clear();
     for (const std::uint64_t key = cursors.top().entry.key;
          !cursors.empty() && cursors.top().entry.key == key;) {
       const Cursor taken = cursors.top();
       cursors.pop();
-      same_key.push_back(taken.entry);
+      const detail::OrderBlock& block = Table::behind(tables[taken.table]).layout().block(order);
+      same_key.push_back({taken.entry, runners_up(block, taken.position)});
       move_to(taken.table, taken.position + 1);
     }
-    out.push(add_counts ? with_counts_added(same_key) : same_key.front());
+    const FullEntry merged =
+        add_counts && same_key.size() > 1 ? with_counts_added(same_key, votes) : same_key.front();
+    push_entry(contents.orders[order - 1], merged.entry, contents.with_runners_up ? &merged.others : nullptr);
   }
 }
 
@@ -100,14 +114,17 @@ void merge(std::span<const DraftTable> tables, const ByteSink& sink, const Draft
   check_inputs(tables, options);
   std::size_t orders = 0;
   std::uint64_t entries = 0;
+  bool with_runners_up = false;
   for (const DraftTable& table : tables) {
+    with_runners_up = with_runners_up || table.version() > 1;
     orders = std::max(orders, std::min(table.orders(), options.orders));
     for (std::size_t order = 1; order <= orders; ++order) entries += table.entries(order);
   }
   ProgressMeter progress(options.progress, entries);
-  TableContents contents(tables.front().format(), tables.front().vocab_size(), orders, merge_memory, "");
+  TableContents contents(tables.front().format(), with_runners_up, tables.front().vocab_size(), orders,
+                         merge_memory, "");
   for (std::size_t order = 1; order <= orders; ++order) {
-    merge_order(tables, order, options.add_counts, contents.orders[order - 1], progress);
+    merge_order(tables, order, options.add_counts, contents, progress);
   }
   write_table(contents, sink);
   progress.finish();

@@ -103,21 +103,28 @@ void ObservationSorter<Observation>::split_by_radix(Range observations, Range sp
 
 template <typename Observation>
 void ObservationSorter<Observation>::tally(Range same_key) {
-  std::uint64_t best = 0;
-  if (!follower_counts_.empty()) {
-    for (const Observation& each : same_key)
-      best = std::max(best, rank_of(each.token(), ++follower_counts_[each.token()]));
-    for (const Observation& each : same_key) follower_counts_[each.token()] = 0;
-  } else {
+  FollowerRanking ranking;
+  if (follower_counts_.empty()) {
     std::sort(same_key.begin(), same_key.end(),
               [](const auto& a, const auto& b) { return a.token() < b.token(); });
-    std::size_t run = 0;
-    for (std::size_t i = 0; i < same_key.size(); ++i) {
-      run = i > 0 && same_key[i].token() == same_key[i - 1].token() ? run + 1 : 1;
-      best = std::max(best, rank_of(same_key[i].token(), run));
+    for (std::size_t first = 0, end = 1; end <= same_key.size(); ++end) {
+      if (end < same_key.size() && same_key[end].token() == same_key[first].token()) continue;
+      ranking.offer(same_key[first].token(), end - first);
+      first = end;
+    }
+  } else {
+    std::uint64_t best = 0;
+    for (const Observation& each : same_key)
+      best = std::max(best, rank_of(each.token(), ++follower_counts_[each.token()]));
+    if (rule_.with_runners_up && best >> 32 < same_key.size()) {
+      for (const Observation& each : same_key)
+        ranking.offer(each.token(), std::exchange(follower_counts_[each.token()], 0));
+    } else {
+      ranking.offer(~static_cast<std::uint32_t>(best), best >> 32);
+      for (const Observation& each : same_key) follower_counts_[each.token()] = 0;
     }
   }
-  rule_.keep(same_key.front().key(), ~static_cast<std::uint32_t>(best), best >> 32, same_key.size(), *out_);
+  rule_.keep(same_key.front().key(), ranking, same_key.size(), *out_);
 }
 
 template class ObservationSorter<EmberObservation>;

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "draft/build/entry_rule.hpp"
 #include "draft/build/observation.hpp"
 
 namespace llmcore::drafting {

@@ -129,8 +129,7 @@ template <typename Observation>
 void OrderCounter<Observation>::reduce_single_key(const Bucket& bucket, std::uint64_t key,
                                                   Spool<Entry>& out) {
   std::vector<std::uint64_t> counts;
-  std::uint32_t best_token = 0;
-  std::uint64_t best_count = 0;
+  FollowerRanking ranking;
   for (std::uint32_t first = 0; first < rule_.vocab_size;) {
     counts.assign(std::min(rule_.vocab_size - first, most_counters), 0);
     std::uint32_t next_first = UINT32_MAX;
@@ -145,14 +144,10 @@ void OrderCounter<Observation>::reduce_single_key(const Bucket& bucket, std::uin
         }
       }
     });
-    const auto best = std::max_element(counts.begin(), counts.end());
-    if (*best > best_count) {
-      best_count = *best;
-      best_token = first + static_cast<std::uint32_t>(best - counts.begin());
-    }
+    for (std::uint32_t i = 0; i < counts.size(); ++i) ranking.offer(first + i, counts[i]);
     first = next_first;
   }
-  rule_.keep(key, best_token, best_count, bucket.size, out);
+  rule_.keep(key, ranking, bucket.size, out);
   progress_.advance(bucket.size);
 }
 

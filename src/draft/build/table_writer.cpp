@@ -42,10 +42,12 @@ void write_ember(const TableContents& contents, const ByteSink& sink) {
 }
 
 void write_native(const TableContents& contents, const ByteSink& sink) {
-  NativeHeader header{.vocab_size = contents.vocab_size,
+  NativeHeader header{.version = contents.with_runners_up ? native_version : 1,
+                      .vocab_size = contents.vocab_size,
                       .orders = static_cast<std::uint32_t>(contents.orders.size())};
   native_magic.copy(header.magic.data(), header.magic.size());
-  for (std::size_t i = 0; i < contents.orders.size(); ++i) header.counts[i] = contents.orders[i].size();
+  for (std::size_t i = 0; i < contents.orders.size(); ++i)
+    header.counts[i] = contents.orders[i].size() * sizeof(Entry) / native_entry_bytes(header.version);
 
   XXH64_state_t checksum;
   XXH64_reset(&checksum, 0);
@@ -62,9 +64,9 @@ void write_native(const TableContents& contents, const ByteSink& sink) {
 
 }  // namespace
 
-TableContents::TableContents(DraftTableFormat table_format, std::size_t vocabulary, std::size_t order_count,
-                             std::uint64_t memory, const std::string& directory)
-    : format(table_format), vocab_size(static_cast<std::uint32_t>(vocabulary)) {
+TableContents::TableContents(DraftTableFormat table_format, bool runners_up, std::size_t vocabulary,
+                             std::size_t order_count, std::uint64_t memory, const std::string& directory)
+    : format(table_format), with_runners_up(runners_up), vocab_size(static_cast<std::uint32_t>(vocabulary)) {
   for (std::size_t i = 0; i < order_count; ++i) orders.emplace_back(memory / order_count, directory);
 }
 

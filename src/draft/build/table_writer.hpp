@@ -16,12 +16,13 @@ namespace llmcore::drafting {
 /// A table before it is written.
 struct TableContents {
   /// Starts with no entries. All orders together keep up to `memory` bytes in memory.
-  TableContents(DraftTableFormat table_format, std::size_t vocabulary, std::size_t order_count,
-                std::uint64_t memory, const std::string& directory);
+  TableContents(DraftTableFormat table_format, bool runners_up, std::size_t vocabulary,
+                std::size_t order_count, std::uint64_t memory, const std::string& directory);
 
   DraftTableFormat format;
+  bool with_runners_up;
   std::uint32_t vocab_size;
-  /// The entries of each order, from order 1, by increasing key.
+  /// The entries of each order, from order 1, by increasing key, as `push_entry` leaves them.
   std::vector<Spool<Entry>> orders;
 };
 

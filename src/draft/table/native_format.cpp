@@ -10,9 +10,10 @@ namespace {
 NativeHeader read_header(std::span<const std::byte> bytes) {
   if (bytes.size() < sizeof(NativeHeader)) fail(detail::truncation_error(bytes.size(), "the header"));
   const auto header = detail::load_unaligned<NativeHeader>(bytes.data());
-  if (header.version != native_version) {
-    fail(ErrorCode::unsupported, "draft table: this release reads version {} of the format, found version {}",
-         native_version, header.version);
+  if (header.version < 1 || header.version > native_version) {
+    fail(ErrorCode::unsupported,
+         "draft table: this release reads versions 1 to {} of the format, found version {}", native_version,
+         header.version);
   }
   return header;
 }
@@ -46,15 +47,16 @@ detail::TableLayout read_native_layout(std::span<const std::byte> bytes, std::si
   take(detail::check_table_shape(layout, native_id_limit, expected_vocabulary));
   check_unused_fields(header);
 
+  const std::size_t entry_bytes = native_entry_bytes(header.version);
   std::size_t offset = sizeof header;
   for (std::size_t i = 0; i < layout.orders; ++i) {
     const std::uint64_t count = header.counts[i];
-    if (count > (bytes.size() - offset) / sizeof(Entry)) {
+    if (count > (bytes.size() - offset) / entry_bytes) {
       fail(detail::truncation_error(bytes.size(), formatted("the {} entries of order {}", count, i + 1)));
     }
     check_entry_count(count);
-    layout.blocks[i].keys = {bytes.data() + offset, sizeof(Entry), count};
-    offset += count * sizeof(Entry);
+    layout.blocks[i].keys = {bytes.data() + offset, entry_bytes, count};
+    offset += count * entry_bytes;
   }
   check_checksum(bytes, offset);
   return layout;
@@ -62,7 +64,15 @@ detail::TableLayout read_native_layout(std::span<const std::byte> bytes, std::si
 
 void check_native_order(const detail::TableLayout& layout, std::size_t order) {
   const detail::OrderBlock block = layout.block(order);
-  take(detail::check_entries(layout, order, [&](std::size_t i) { return native_entry(block, i).token; }));
+  take(detail::check_entries(layout, order, [&](std::size_t i) {
+    const RunnersUp others = runners_up(block, i);
+    if (others.count > others.tokens.size()) {
+      fail(detail::table_error(formatted("entry {} of order {} claims {} runners-up, but has room for {}", i,
+                                         order, others.count, others.tokens.size())));
+    }
+    return std::max(native_entry(block, i).token,
+                    *std::max_element(others.tokens.begin(), others.tokens.end()));
+  }));
 }
 
 }  // namespace llmcore::drafting

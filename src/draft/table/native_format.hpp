@@ -9,12 +9,14 @@
 #include <span>
 #include <string_view>
 
+#include "draft/hits.hpp"
 #include "llmcore/draft/detail/table_layout.hpp"
 
 namespace llmcore::drafting {
 
 inline constexpr std::string_view native_magic = "LLMDRAFT";
-inline constexpr std::uint32_t native_version = 1;
+/// Version 1 has one follower of each context. Version 2 adds its `RunnersUp`.
+inline constexpr std::uint32_t native_version = 2;
 inline constexpr std::uint32_t native_id_limit = INT32_MAX;
 
 struct NativeHeader {
@@ -48,6 +50,18 @@ struct Entry {
 };
 static_assert(sizeof(Entry) == 16);
 
+/// The next commonest followers of a context, which come after its `Entry`.
+struct RunnersUp {
+  std::array<std::uint32_t, most_followers - 1> tokens{};
+  std::array<std::uint8_t, most_followers - 1> confidences{};
+  std::uint8_t count = 0;
+};
+static_assert(sizeof(RunnersUp) == 16);
+
+constexpr std::size_t native_entry_bytes(std::uint32_t version) {
+  return sizeof(Entry) + (version == 1 ? 0 : sizeof(RunnersUp));
+}
+
 /// Turns tokens, given newest first, into the keys of ever longer contexts.
 class NativeHasher {
  public:
@@ -62,6 +76,14 @@ class NativeHasher {
 
 inline Entry native_entry(const detail::OrderBlock& block, std::size_t i) {
   return detail::load_unaligned<Entry>(block.keys.address(i));
+}
+
+inline bool has_runners_up(const detail::OrderBlock& block) { return block.keys.stride > sizeof(Entry); }
+
+/// None in a block of version 1 or of `EMBERDT1`.
+inline RunnersUp runners_up(const detail::OrderBlock& block, std::size_t i) {
+  if (!has_runners_up(block)) return {};
+  return detail::load_unaligned<RunnersUp>(block.keys.address(i) + sizeof(Entry));
 }
 
 /// Checks the header against the size of `bytes`, and the checksum.

@@ -10,8 +10,6 @@ namespace llmcore {
 namespace drafting {
 namespace {
 
-/// Taken from the count of every follower, so that 2 of 2 is less sure than 2000 of 2000.
-constexpr float discount = 0.85F;
 /// Up to this many entries the index is made for speed. Beyond, it takes a byte for each.
 constexpr std::uint64_t most_entries_of_small_table = 1 << 21;
 
@@ -27,6 +25,10 @@ std::uint32_t pop_longest(std::uint32_t& orders) {
   const auto order = static_cast<std::uint32_t>(std::bit_width(orders));
   orders ^= 1U << (order - 1);
   return order;
+}
+
+Hit::Follower follower_of(std::uint32_t token, std::uint8_t confidence) {
+  return {static_cast<std::int32_t>(token), static_cast<float>(detail::confidence_values[confidence])};
 }
 
 DraftTableFormat format_of(std::span<const std::byte> bytes) {
@@ -99,29 +101,20 @@ Lookup Table::begin_lookup(const detail::Context& context) const {
   return lookup;
 }
 
-TableHits Table::finish_lookup(const Lookup& lookup) const {
-  TableHits result;
-  float unclaimed = 1;
-  std::uint32_t longer_observations = 0;
+Hits Table::finish_lookup(const Lookup& lookup) const {
+  Hits hits;
   for (std::uint32_t left = lookup.possible; left != 0;) {
     const std::uint32_t order = pop_longest(left);
     const std::size_t i = indexes_[order - 1].resolve(lookup.probes[order - 1]);
     if (i == detail::no_entry) continue;
     const Entry found = entry(order, i);
-    const std::uint32_t observations = found.observations();
-    const auto share = static_cast<float>(detail::confidence_values[found.confidence()]);
-    float claim = share;
-    if (observations != 0) {
-      // A shorter context that was seen no more often than a longer one only repeats its evidence.
-      const bool repeats = observations == longer_observations;
-      claim = repeats ? 0 : std::max(0.0F, share - discount / static_cast<float>(observations));
-    }
-    result.hits[result.count++] = {static_cast<std::int32_t>(found.token), order, observations, share,
-                                   unclaimed * claim};
-    unclaimed *= 1 - claim;
-    longer_observations = observations;
+    const RunnersUp others = runners_up(layout_.block(order), i);
+    Hit& hit = hits.add(order, found.observations(), 1U + others.count);
+    hit.followers[0] = follower_of(found.token, found.confidence());
+    for (std::size_t rank = 1; rank < most_followers; ++rank)
+      hit.followers[rank] = follower_of(others.tokens[rank - 1], others.confidences[rank - 1]);
   }
-  return result;
+  return hits;
 }
 
 std::uint32_t Table::occurrences(std::int32_t token) const {
@@ -144,15 +137,9 @@ inline std::optional<detail::Prediction> Table::predict_ember(const detail::Cont
 }
 
 std::optional<detail::Prediction> Table::predict_native(const detail::Context& context) const {
-  const TableHits found = finish_lookup(begin_lookup(context));
-  std::optional<detail::Prediction> best;
-  for (const TableHit& hit : found) {
-    if (best && best->token == hit.token) continue;
-    float probability = 0;
-    for (const TableHit& other : found) probability += other.token == hit.token ? other.weight : 0;
-    if (!best || probability > best->probability) best = {hit.token, std::min(probability, 1.0F)};
-  }
-  return best;
+  const Guesses guesses = interpolate(finish_lookup(begin_lookup(context)), 1);
+  if (guesses.count == 0) return std::nullopt;
+  return detail::Prediction{guesses.best().token, guesses.best().probability};
 }
 
 std::optional<detail::Prediction> Table::predict(const detail::Context& context) const {
@@ -184,6 +171,7 @@ Result<DraftTableFormat> DraftTable::format_of(std::span<const std::byte> start)
 }
 
 DraftTableFormat DraftTable::format() const noexcept { return table_->format(); }
+std::uint32_t DraftTable::version() const noexcept { return table_->version(); }
 std::size_t DraftTable::vocab_size() const noexcept { return table_->layout().vocab_size; }
 std::size_t DraftTable::orders() const noexcept { return table_->layout().orders; }
 std::uint64_t DraftTable::entries() const noexcept { return table_->layout().entries(); }

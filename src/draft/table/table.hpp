@@ -14,25 +14,6 @@
 
 namespace llmcore::drafting {
 
-/// What one stored context says about the next token.
-struct TableHit {
-  std::int32_t token = 0;
-  std::uint32_t order = 0;
-  std::uint32_t observations = 0;  ///< 0 in `EMBERDT1`, which does not record them.
-  float share = 0;
-  /// This context's part of the token's probability. A token's probability is the sum over its hits.
-  float weight = 0;
-};
-
-/// The hits of a context, longest first.
-struct TableHits {
-  std::array<TableHit, max_draft_orders> hits{};
-  std::size_t count = 0;
-
-  const TableHit* begin() const { return hits.data(); }
-  const TableHit* end() const { return hits.data() + count; }
-};
-
 /// A lookup of one context in all orders, half done.
 struct Lookup {
   std::array<KeyIndex::Probe, max_draft_orders> probes;  // Only those in `possible` are initialised.
@@ -51,6 +32,7 @@ class Table {
   Table(std::span<const std::byte> bytes, std::shared_ptr<const void> owner, std::size_t expected_vocabulary);
 
   DraftTableFormat format() const { return format_; }
+  std::uint32_t version() const { return has_runners_up(layout_.block(1)) ? 2 : 1; }
   const detail::TableLayout& layout() const { return layout_; }
   std::span<const std::byte> bytes() const { return bytes_; }
   Entry entry(std::size_t order, std::size_t i) const;
@@ -59,7 +41,7 @@ class Table {
     return {history, format_ == DraftTableFormat::ember ? detail::ember_id_limit : native_id_limit};
   }
 
-  /// One step of the table's own walk.
+  /// One step of the table's own walk, which heeds only the commonest follower of each context.
   std::optional<detail::Prediction> predict(const detail::Context& context) const;
   std::size_t draft(std::span<const std::int32_t> history, std::span<std::int32_t> out, double theta) const;
 
@@ -67,7 +49,7 @@ class Table {
   /// first is optional, so that other work can fill the waits.
   void prefetch(const detail::Context& context) const;
   Lookup begin_lookup(const detail::Context& context) const;
-  TableHits finish_lookup(const Lookup& lookup) const;
+  Hits finish_lookup(const Lookup& lookup) const;
 
   /// How often the corpus had `token` before another one. 0 unless the table records it.
   std::uint32_t occurrences(std::int32_t token) const;
