@@ -100,7 +100,7 @@ TEST_F(Limits, AnOverlongBatchLineIsRefusedAndTheNextIsServed) {
 
 TEST_F(Limits, AnEndlessStreamOfSomethingElseIsRefusedByItsStart) {
   EXPECT_TRUE(refuses("llmcore info - < /dev/zero", "standard input: not a GGUF"));
-  EXPECT_TRUE(refuses("llmcore score --threads 1 --model - a < /dev/zero", "not a safetensors"));
+  EXPECT_TRUE(refuses("llmcore score --threads 1 --model - a < /dev/zero", "not a GGUF or safetensors"));
   EXPECT_TRUE(refuses("llmcore draft next --table - 1 < /dev/zero", "wrong magic"));
   EXPECT_TRUE(refuses("llmcore hash --tokens - < /dev/zero", "binary ids"));
   EXPECT_TRUE(refuses("llmcore hash --layout - 1 < /dev/zero", "over the limit"));

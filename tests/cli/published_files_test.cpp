@@ -163,7 +163,7 @@ TEST_F(PublishedFiles, ANeighbourIsCalledByItsName) {
       EXPECT_TRUE(is_refused(run(formatted("{} m.bin", command)), 1, name)) << command;
   }
   folder.write("index", R"({"metadata": {"total_size": 1}})");
-  EXPECT_TRUE(is_refused(run("score a --model index"), 1, "index of safetensors shards"));
+  EXPECT_TRUE(is_refused(run("draft next 1 --table index"), 1, "index of safetensors shards"));
   folder.write("fork.gguf", GgufBuilder().tensor("w", {256}, 139, "?").bytes());
   EXPECT_TRUE(contains(run("info fork.gguf").out, "ik_llama.cpp's IQ4_K"));
   EXPECT_TRUE(is_refused(run("dequant fork.gguf w"), 1, "ik_llama.cpp's IQ4_K"));

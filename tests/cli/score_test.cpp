@@ -139,7 +139,7 @@ TEST(Score, NotesATextThatIsCutButNotAContext) {
 TEST(Score, RefusesBadInputAndWrongUsage) {
   EXPECT_TRUE(is_refused(run_cli({"score", "ab\xff"}), 1, "byte offset 2"));
   EXPECT_TRUE(is_refused(run_cli({"score", "--model", checkpoint + "/model.safetensors", "a"}), 1,
-                         "not a sentence model"));
+                         "llmcore convert"));
   EXPECT_TRUE(is_refused(run_cli({"score"}), 2, "texts"));
   EXPECT_TRUE(is_refused(run_cli({"score", "a", "--batch", "-"}), 2, "--batch"));
 }

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/error.hpp"
 #include "io/json.hpp"
+#include "llmcore/io/gguf.hpp"
 #include "support/files.hpp"
 #include "support/locations.hpp"
 
@@ -40,6 +42,27 @@ GgufBuilder gguf_tokenizer(std::string_view name, std::string_view pre_tokenizer
   return file.key("tokenizer.ggml.model", "gpt2")
       .key("tokenizer.ggml.pre", pre_tokenizer)
       .key("tokenizer.ggml.merges", merges);
+}
+
+GgufBuilder llama_with_letters(std::string_view tokenizer_kind) {
+  const GgufFile model = take(GgufFile::open(fixture_path("scorer/families/llama.gguf")));
+  GgufBuilder file;
+  for (const GgufValue& value : model.metadata()) {
+    if (!value.key().starts_with("tokenizer."))
+      file.raw_key(value.key(), static_cast<std::uint32_t>(value.type()), as_text(value.encoded()));
+  }
+  for (const GgufTensor& tensor : model.tensors())
+    file.tensor(tensor.name, tensor.extents, tensor.ggml_id, as_text(take(model.matrix(tensor.name)).bytes));
+  std::vector<std::string> tokens{"<unk>", "<s>", "</s>", "\u2581"};
+  for (const char* space : {"", "\u2581"}) {
+    for (char letter = 'a'; letter <= 'z'; ++letter) tokens.push_back(formatted("{}{}", space, letter));
+  }
+  for (const int byte : {0x0A, 0x1B, 0x0D, 0x07, 0xC2, 0x9B, 0xE4, 0xB8, 0x96, 0xFF})
+    tokens.push_back(formatted("<0x{:02X}>", byte));
+  std::vector<std::int32_t> types(tokens.size(), 1);
+  std::fill_n(types.begin(), 3, 3);
+  file.key("tokenizer.ggml.model", tokenizer_kind).key("tokenizer.ggml.tokens", tokens);
+  return file.key("tokenizer.ggml.token_type", types);
 }
 
 }  // namespace llmcore::test

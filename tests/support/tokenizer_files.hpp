@@ -18,4 +18,9 @@ std::string tokenizer_path(std::string_view name);
 /// named, and otherwise for SentencePiece.
 GgufBuilder gguf_tokenizer(std::string_view name, std::string_view pre_tokenizer = {}, GgufBuilder file = {});
 
+/// The tiny Llama of tests/fixtures/scorer/families, with a SentencePiece vocabulary: `<unk>`, `<s>`, `</s>`,
+/// a space, the letters from id 4, each with a space before it from 30, and from 56 ten bytes that start with
+/// a newline and an escape.
+GgufBuilder llama_with_letters(std::string_view tokenizer_kind = "llama");
+
 }  // namespace llmcore::test

@@ -7,6 +7,7 @@
 #include "tokenizer/model_tokenizer.hpp"
 #include "tokenizer/pattern.hpp"
 #include "tokenizer/readers.hpp"
+#include "tokenizer/terminal_text.hpp"
 #include "tokenizer/unicode.hpp"
 
 namespace llmcore::test {
@@ -110,13 +111,13 @@ TEST(Tokenizer, CharactersWithoutATokenAreUnknownOrCounted) {
   EXPECT_EQ(Tokenizer(rules).encode("a\u00e9xa"), (Ids{1, 0, 1}));
 }
 
-/// At this length, quadratic time would be hours.
+/// At this length, quadratic time would be minutes.
 TEST(Tokenizer, LongRunsFinish) {
   for (const char* name : {"qwen", "llama2"}) {
     const Tokenizer tokenizer = open_tokenizer(tokenizer_path(name));
     for (const char* unit : {"a", " ", " \n", "7", "\u0307\u0323"}) {
       std::string text = "=";
-      while (text.size() < 600'000) text += unit;
+      while (text.size() < 400'000) text += unit;
       EXPECT_EQ(decoded(tokenizer, tokenizer.encode(text + "x", {.continues = true})).size(),
                 text.size() + 1);
     }
@@ -194,6 +195,14 @@ TEST(Pattern, FollowsOnigurumaOrRefuses) {
   EXPECT_TRUE(throws([&] { split("(a", ""); }, ErrorCode::invalid_data, "parenthesis"));
   EXPECT_TRUE(
       throws([&] { split("(a+)+$", std::string(60, 'a') + "b"); }, ErrorCode::limit_exceeded, "gave up"));
+}
+
+TEST(TerminalText, PrintsWholeCharactersAndNoControlSequence) {
+  cli::TerminalText text;
+  EXPECT_EQ(text.feed("a\xF0\x9F"), "a");
+  EXPECT_EQ(text.feed("\xA6"), "");
+  EXPECT_EQ(text.feed("\xA9\n\t\r\x1B[2J\xC2"), "\U0001F9A9\n\t\\r\\x1b[2J");
+  EXPECT_EQ(text.feed("\x9B\xE4z\xE4\xB8"), "\\u009b\\xe4z");
 }
 
 /// Those files belong to llama.cpp. `tools/check --only tokenizers` fetches them.

@@ -5,130 +5,172 @@
 #include "base/error.hpp"
 #include "draft_support.hpp"
 #include "io/json.hpp"
-#include "llmcore/scorer/scorer.hpp"
 #include "sentence_models.hpp"
 #include "support/console.hpp"
 #include "support/ids.hpp"
 #include "support/options.hpp"
+#include "text_ids.hpp"
+#include "token_generator.hpp"
+#include "tokenizer/model_tokenizer.hpp"
+#include "tokenizer/terminal_text.hpp"
 
 namespace llmcore::cli {
 namespace {
 
 constexpr std::size_t default_count = 64;
+constexpr double max_temperature = 1000;
 
-struct Generation {
-  std::vector<std::int32_t> ids{};  ///< The new ones.
-  std::size_t passes = 0;
-};
+GeneratorOptions generator_options(const Arguments& arguments) {
+  GeneratorOptions options{.count = arguments.integer("-n").value_or(default_count),
+                           .temperature = arguments.number("--temperature", 0, max_temperature).value_or(0),
+                           .seed = arguments.integer("--seed").value_or(std::random_device()()),
+                           .sizes_drafts = !arguments.has("-k") && !arguments.has("--theta")};
+  if (arguments.has("--draft") || arguments.has("--table"))
+    options.drafter = drafter_options(arguments, true);
+  for (const Option& option : {mode_option, k_option, theta_option}) {
+    if (!options.drafter && arguments.has(option.names))
+      wrong_usage("{} needs --draft or --table", option.names);
+  }
+  return options;
+}
 
-std::vector<std::int32_t> read_prompt(const Arguments& arguments, const SentenceModel& model) {
+/// Ids need none, so for them one that cannot be used is only noted.
+std::optional<Tokenizer> generation_tokenizer(const Arguments& arguments, const TensorFile& file) {
+  if (arguments.has("--prompt")) return tokenizer_of(file);
+  const auto tokenizer =
+      guarded("", [&] { return has_tokenizer(file) ? std::optional(tokenizer_of(file)) : std::nullopt; });
+  if (tokenizer) return *tokenizer;
+  note(formatted("llmcore: printing ids instead of text: {}", tokenizer.error().message));
+  return std::nullopt;
+}
+
+std::vector<std::int32_t> read_prompt(const Arguments& arguments, const std::optional<Tokenizer>& tokenizer) {
   if (const auto text = arguments.text("--prompt")) {
-    std::vector<std::int32_t> ids = within("--prompt", [&] { return take(model.encode(*text)); });
-    ids.insert(ids.begin(), SentenceModel::bos_id);
+    auto ids = within("--prompt", [&] { return prompt_ids(*tokenizer, *text, arguments.has("--special")); });
+    note_lost_bytes(*tokenizer);
     return ids;
   }
   return within("--ids", [&] {
     std::vector<std::int32_t> ids = parse_ids(arguments.required("--ids"));
     if (ids.empty()) fail(ErrorCode::invalid_argument, "expected at least one id");
-    const std::size_t vocabulary = model.config().vocab_size;
-    for (const std::int32_t id : ids) {
-      if (id >= 0 && static_cast<std::size_t>(id) < vocabulary) continue;
-      fail(ErrorCode::invalid_argument, "id {} is out of range: expected 0 to {}", id, vocabulary - 1);
-    }
     return ids;
   });
 }
 
-std::optional<Drafter> make_drafter(const Arguments& arguments, const SentenceModel& model) {
-  if (!arguments.has("--draft") && !arguments.has("--table")) {
-    for (const Option& option : {mode_option, k_option, theta_option}) {
-      if (arguments.has(option.names)) wrong_usage("{} needs --draft or --table", option.names);
-    }
-    return std::nullopt;
-  }
-  DrafterOptions options = drafter_options(arguments);
+void require_fit(const SentenceModel& model, std::span<const std::int32_t> prompt,
+                 const GeneratorOptions& options) {
   const std::size_t vocabulary = model.config().vocab_size;
-  if (options.table && options.table->vocab_size() != vocabulary) {
-    fail(ErrorCode::invalid_argument, "{}: the table's vocabulary has {} ids, but the model's has {}",
-         printable(arguments.required("--table")), options.table->vocab_size(), vocabulary);
+  for (const std::int32_t id : prompt) {
+    if (id >= 0 && static_cast<std::size_t>(id) < vocabulary) continue;
+    fail(ErrorCode::invalid_argument, "the prompt's id {} is out of range: expected 0 to {}", id,
+         vocabulary - 1);
   }
-  return take(Drafter::create(std::move(options)));
-}
-
-/// Extends `ids` greedily until there are `length`. A pass verifies a whole draft: the model's choices count
-/// up to and including the first that the draft missed, so they are those it would have made one at a time.
-Generation generate(const SentenceModel& model, std::vector<std::int32_t> ids, std::size_t length,
-                    std::optional<Drafter>& drafter) {
-  Scorer scorer = take(Scorer::create(model));
-  Progress progress("Generating");
-  Generation generation;
-  std::vector<std::int32_t> best;
-  while (ids.size() < length) {
-    const std::size_t known = ids.size();
-    std::span<const std::int32_t> draft;
-    if (drafter) {
-      take(drafter->append(std::span(ids).subspan(drafter->history().size())));
-      draft = take(drafter->draft(length - known - 1)).tokens;
-    }
-    ids.insert(ids.end(), draft.begin(), draft.end());
-    best.resize(draft.size() + 1);
-    take(scorer.best_next(ids, best));
-    ++generation.passes;
-
-    ids.resize(known);
-    best.erase(std::mismatch(draft.begin(), draft.end(), best.begin()).second + 1, best.end());
-    for (const std::int32_t id : best) {
-      if (model.has_vocabulary() && id < SentenceModel::reserved_ids) return generation;
-      ids.push_back(id);
-      generation.ids.push_back(id);
-    }
-    progress.update(ids.size(), length);
-  }
-  return generation;
-}
-
-int run_generate(const Arguments& arguments) {
-  if (arguments.has("--prompt") == arguments.has("--ids")) wrong_usage("expected either --prompt or --ids");
-  const std::size_t count = arguments.integer("-n").value_or(default_count);
-  const SentenceModel model = load_model(arguments);
-  const std::vector<std::int32_t> prompt = read_prompt(arguments, model);
   if (prompt.size() > model.context_length()) {
     fail(ErrorCode::invalid_argument, "the prompt takes {} positions, but the model's window has {}",
          prompt.size(), model.context_length());
   }
-  const std::size_t length = prompt.size() + std::min(count, model.context_length() - prompt.size());
-  std::optional<Drafter> drafter = make_drafter(arguments, model);
-
-  const auto start = std::chrono::steady_clock::now();
-  const Generation generation = generate(model, prompt, length, drafter);
-  const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-
-  std::string text;
-  for (const std::int32_t id : generation.ids) text += model.token(id);
-  if (arguments.has("--json")) {
-    JsonObject object;
-    object.add("text", text).add("ids", generation.ids).add("passes", generation.passes);
-    print(object.text());
-  } else {
-    print(model.has_vocabulary() ? printable(text) : json_text(generation.ids));
-    note(formatted("{} tokens in {} passes, {:.3f} s", generation.ids.size(), generation.passes, seconds));
+  if (options.drafter && options.drafter->table && options.drafter->table->vocab_size() != vocabulary) {
+    fail(ErrorCode::invalid_argument, "the table's vocabulary has {} ids, but the model's has {}",
+         options.drafter->table->vocab_size(), vocabulary);
   }
+}
+
+struct GenerationTimes {
+  double seconds = 0;
+  /// Of the first pass, which reads the prompt.
+  double prompt_seconds = 0;
+  std::size_t later_tokens = 0;
+
+  double tokens_per_second() const { return static_cast<double>(later_tokens) / (seconds - prompt_seconds); }
+};
+
+GenerationTimes run_to_end(TokenGenerator& generator,
+                           const std::function<void(std::span<const std::int32_t>)>& use) {
+  GenerationTimes times;
+  const auto start = std::chrono::steady_clock::now();
+  while (!generator.is_done()) {
+    const std::span<const std::int32_t> ids = generator.step();
+    use(ids);
+    times.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    if (generator.passes() == 1) {
+      times.prompt_seconds = times.seconds;
+    } else {
+      times.later_tokens += ids.size();
+    }
+  }
+  return times;
+}
+
+std::string text_of_ids(const std::optional<Tokenizer>& tokenizer, std::span<const std::int32_t> ids) {
+  std::string text;
+  for (const std::int32_t id : ids) text += tokenizer ? tokenizer->text_of(id) : "";
+  return text;
+}
+
+int run_generate(const Arguments& arguments) {
+  if (arguments.has("--prompt") == arguments.has("--ids")) wrong_usage("expected either --prompt or --ids");
+  const TensorFile file = open_model(arguments);
+  GeneratorOptions options = generator_options(arguments);
+  const std::optional<Tokenizer> tokenizer = generation_tokenizer(arguments, file);
+  const std::vector<std::int32_t> prompt = read_prompt(arguments, tokenizer);
+  options.end_ids =
+      tokenizer ? std::vector(tokenizer->end_ids().begin(), tokenizer->end_ids().end()) : end_ids_of(file);
+  const SentenceModel model = take(SentenceModel::load(file, model_options(arguments)));
+  require_fit(model, prompt, options);
+  const std::size_t room = model.context_length() - prompt.size();
+  const std::string_view limit = options.count > room ? "window" : "count";
+  options.count = std::min(options.count, room);
+
+  const bool json = arguments.has("--json");
+  TokenGenerator generator(model, prompt, options);
+  TerminalText terminal;
+  Progress progress("Generating");
+  const GenerationTimes times = run_to_end(generator, [&](std::span<const std::int32_t> ids) {
+    if (json || !tokenizer) return progress.update(generator.generated().size(), options.count);
+    print_part(terminal.feed(text_of_ids(tokenizer, ids)));
+    flush_output();
+  });
+
+  const std::span<const std::int32_t> ids = generator.generated();
+  if (json) {
+    JsonObject object;
+    object.add("text", text_of_ids(tokenizer, ids)).add("ids", ids).add("passes", generator.passes());
+    object.add("stop", generator.met_end() ? "end" : limit).add("prompt_tokens", prompt.size());
+    object.add("seconds", times.seconds).add("tokens_per_second", times.tokens_per_second());
+    if (options.temperature > 0) object.add("seed", options.seed);
+    print(object.text());
+    return 0;
+  }
+  print(tokenizer ? "" : json_text(ids));
+  flush_output();
+  std::string summary =
+      formatted("{} tokens in {} passes, {:.3f} s", ids.size(), generator.passes(), times.seconds);
+  if (times.later_tokens > 0) {
+    summary += formatted(": {:.1f} tokens a second, after {:.3f} s for the prompt's {}",
+                         times.tokens_per_second(), times.prompt_seconds, prompt.size());
+  }
+  if (options.temperature > 0) summary += formatted("; seed {}", options.seed);
+  if (!generator.met_end() && limit == "window") summary += "; the model's window is full";
+  note(summary);
   return 0;
 }
 
 const Registration generate_command({
     .name = "generate",
-    .summary = "Continue a prompt greedily, with or without speculation",
-    .usage = "[--model FILE] (--prompt TEXT | --ids LIST) [-n COUNT] [--draft | --table TABLE] [options]",
+    .summary = "Continue a prompt, with or without speculation",
+    .usage = "[--model MODEL] (--prompt TEXT | --ids LIST) [-n COUNT] [--draft | --table TABLE] [options]",
     .details =
-        "It prints the new tokens only, and stops when they fill the model's window or, in a model with\n"
-        "characters, before a reserved id. On the CPU, drafting changes the number of passes and nothing "
-        "else.",
+        "It prints the new text as it comes, and stops at the model's end token or when its window is full.\n"
+        "Drafts are sized to what a pass costs on this machine, unless -k or --theta is given. On the CPU\n"
+        "they change the speed and nothing else.",
     .example = R"(llmcore generate --prompt "I would like " -n 30 --draft)",
     .options = {model_option,
-                {"--prompt", "TEXT", "The text to continue, after <bos>"},
+                {"--prompt", "TEXT", "The text to continue, after the start token if the model has one"},
+                special_option,
                 {"--ids", "LIST", "The ids to continue, as given"},
                 {"-n", "COUNT", "The most tokens to generate (default: 64)"},
+                {"--temperature", "T", "Sample at this temperature (default: 0, the likeliest token)"},
+                {"--seed", "N", "For sampling (default: a new one, which is reported)"},
                 {"--draft", "", "Speculate from the text so far"},
                 {"--table", "TABLE", "Speculate from a draft table as well"},
                 mode_option,

@@ -9,6 +9,9 @@
 #include "support/console.hpp"
 #include "support/options.hpp"
 #include "support/table.hpp"
+#include "text_ids.hpp"
+#include "tokenizer/model_tokenizer.hpp"
+#include "tokenizer/unicode.hpp"
 
 namespace llmcore::cli {
 namespace {
@@ -32,11 +35,14 @@ class Service {
   Service(const Arguments& arguments, const ScorerOptions& options)
       : json_(arguments.has("--json")),
         per_character_(arguments.has("--per-character")),
+        special_(arguments.has("--special")),
         kept_part_(options.rules.keep_text_start ? "first" : "last"),
-        model_(load_model(arguments)),
+        file_(open_model(arguments)),
+        model_(take(SentenceModel::load(file_, model_options(arguments)))),
         scorer_(take(Scorer::create(model_, options))) {}
 
   void answer(std::string_view context, const std::vector<std::string>& texts) {
+    if (!model_.has_vocabulary()) return answer_in_tokens(context, texts);
     const std::vector<double> scores = take(scorer_.score(context, texts));
     std::vector<Ids> ids;
     for (const std::string& text : texts) ids.push_back(take(model_.encode(text)));
@@ -63,6 +69,34 @@ class Service {
     for (const Json& text : request["texts"].items()) texts.push_back(text.string());
     const auto context = request.find("context");
     answer(context ? context->string() : "", texts);
+  }
+
+  void answer_in_tokens(std::string_view context, const std::vector<std::string>& texts) {
+    if (!tokenizer_) tokenizer_ = tokenizer_of(file_);
+    const std::uint64_t lost = tokenizer_->lost_bytes();
+    // A space belongs to the token of the word after it.
+    const std::string_view words = find_invalid_utf8(context) ? context : without_trailing_space(context);
+    const std::string space(context.substr(words.size()));
+    Ids lead_in = within("context", [&] { return prompt_ids(*tokenizer_, words, special_); });
+    std::vector<Ids> ids;
+    std::size_t room = model_.context_length();
+    for (const std::string& text : texts) {
+      within(formatted("texts[{}]", ids.size()), [&] {
+        ids.push_back(tokenizer_->encode(space + text, {.special = special_, .continues = !words.empty()}));
+        if (ids.back().size() >= model_.context_length()) {
+          fail(ErrorCode::invalid_argument,
+               "its {} tokens do not fit the model's window, which has room for {}", ids.back().size(),
+               model_.context_length() - 1);
+        }
+      });
+      room = std::min(room, model_.context_length() - ids.back().size());
+    }
+    if (tokenizer_->wants_start() && lead_in.size() > room)
+      lead_in.erase(lead_in.begin() + 1, lead_in.end() - static_cast<std::ptrdiff_t>(room - 1));
+    std::vector<double> scores(texts.size());
+    take(scorer_.score_ids(lead_in, ids, scores));
+    note_lost_bytes(*tokenizer_, lost);
+    reply(scores, {}, [&](std::size_t i) { return texts[i]; });
   }
 
   void note_cuts(const std::vector<Ids>& texts, std::string_view list, std::string_view units) const {
@@ -97,7 +131,7 @@ class Service {
     const bool any_unknown =
         std::any_of(unknown.begin(), unknown.end(), [](auto count) { return count > 0; });
     if (any_unknown) columns.push_back({"unknown", Align::right});
-    if (per_character_) columns.push_back({"per character"});
+    if (per_character_) columns.push_back({model_.has_vocabulary() ? "per character" : "per token"});
     Table table(columns);
     for (std::size_t rank = 0; rank < order.size(); ++rank) {
       const std::size_t i = order[rank];
@@ -130,10 +164,14 @@ class Service {
 
   bool json_;
   bool per_character_;
+  bool special_;
   bool has_replied_ = false;
   std::string_view kept_part_;
+  TensorFile file_;
   SentenceModel model_;
   Scorer scorer_;
+  /// Read for the first text, so that ids work whatever kind it is.
+  std::optional<Tokenizer> tokenizer_;
 };
 
 int run_score(const Arguments& arguments) {
@@ -152,10 +190,10 @@ int run_score(const Arguments& arguments) {
 const Registration score_command({
     .name = "score",
     .summary = "Rank texts by their log-probability after a context",
-    .usage = "[--model FILE] [--context TEXT] TEXT... [options]\n"
-             "[--model FILE] --batch FILE [options]",
+    .usage = "[--model MODEL] [--context TEXT] TEXT... [options]\n"
+             "[--model MODEL] --batch FILE [options]",
     .details =
-        "A score is a sum of natural logarithms, one for each character: higher is likelier.\n"
+        "A score is a sum of natural logarithms, one for each token or character: higher is likelier.\n"
         R"(A line of --batch is {"context": "...", "texts": [...]} or {"context_ids": [...], "ids": [[...], ...]}.)"
         "\nEach is answered at once, and reuses the work of the lines before it.",
     .example = R"(llmcore score --context "It is hard to " "recognize speech" "wreck a nice beach")",
@@ -164,11 +202,12 @@ const Registration score_command({
                 {"--context", "TEXT", "What comes before each text"},
                 {"--batch", "FILE", "Requests, one JSON object a line; - is standard input"},
                 {"--typing", "", "Trim a long context in steps, for reuse, and mark down unknown characters"},
-                {"--mean", "", "Give the mean per character instead of the sum"},
+                {"--mean", "", "Give the mean per token or character instead of the sum"},
                 {"--keep-bos", "", "Keep <bos> before a context that has to be cut"},
                 {"--keep-start", "", "Cut an overlong text to its start instead of its end"},
                 {"--empty-last", "", "Score an empty text as -inf (null in JSON) instead of 0"},
-                {"--per-character", "", "Also give the log-probability of each character"},
+                {"--per-character,--per-token", "", "Also give each term of the sum"},
+                special_option,
                 {"--memory", "SIZE", "Memory for cached positions (default: 5M, or what a call needs)"},
                 backend_option,
                 threads_option,

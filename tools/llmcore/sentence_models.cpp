@@ -1,8 +1,6 @@
 #include "sentence_models.hpp"
 
 #include "base/error.hpp"
-#include "io/file_kind.hpp"
-#include "io/system/input_bytes.hpp"
 #include "support/options.hpp"
 
 namespace llmcore::embedded {
@@ -15,16 +13,17 @@ SentenceModel load_demo_model(const SentenceModelOptions& options) {
   return take(SentenceModel::load(embedded::demo_model(), options));
 }
 
-SentenceModel load_model(const Arguments& arguments) {
-  const Precision precision = precision_of(arguments);
-  const SentenceModelOptions options{.backend = open_backend(arguments), .precision = precision};
+TensorFile open_model(const Arguments& arguments) {
   const auto path = arguments.text("--model");
-  if (!path) return load_demo_model(options);
+  if (!path) return take(TensorFile::from_bytes(embedded::demo_model(), "the built-in model"));
   if (*path == "-" && (arguments.text("--batch") == "-" || arguments.text("--table") == "-"))
     wrong_usage("--model and another input cannot both read standard input");
-  InputBytes input(*path, [](auto start) { require_kind(start, {FileKind::safetensors}); });
-  if (input.can_be_reopened()) return take(SentenceModel::load_file(*path, options));
-  return within(input.name(), [&] { return take(SentenceModel::load(input.map(), options)); });
+  return take(TensorFile::open(*path));
+}
+
+SentenceModelOptions model_options(const Arguments& arguments) {
+  const Precision precision = precision_of(arguments);
+  return {.backend = open_backend(arguments), .precision = precision};
 }
 
 std::vector<Fact> describe_sentence_model(const SentenceModelSummary& model) {

@@ -10,14 +10,18 @@
 
 namespace llmcore::cli {
 
-inline constexpr Option model_option{"--model", "FILE",
-                                     "A sentence model (default: the built-in demo model)"};
+inline constexpr Option model_option{
+    "--model", "MODEL",
+    "A GGUF file, a Hugging Face folder or a sentence model (default: the built-in demo)"};
 
 /// The small English and Chinese model that is built into the program.
 SentenceModel load_demo_model(const SentenceModelOptions& options);
 
-/// The model that `--model`, `--backend`, `--threads` and `--precision` ask for.
-SentenceModel load_model(const Arguments& arguments);
+/// The files of `--model`.
+TensorFile open_model(const Arguments& arguments);
+
+/// What `--backend`, `--threads` and `--precision` ask for.
+SentenceModelOptions model_options(const Arguments& arguments);
 
 std::vector<Fact> describe_sentence_model(const SentenceModelSummary& model);
 

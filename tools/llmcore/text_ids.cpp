@@ -13,20 +13,22 @@ namespace {
 
 constexpr std::size_t text_piece_bytes = std::size_t{1} << 17;
 
-std::string printable_lines(std::string_view text) {
-  std::string out;
-  for (std::size_t end = 0; (end = text.find_first_of("\n\t")) != std::string_view::npos;
-       text.remove_prefix(end + 1))
-    out.append(printable(text.substr(0, end))).push_back(text[end]);
-  return out.append(printable(text));
-}
-
 }  // namespace
 
 void note_lost_bytes(const Tokenizer& tokenizer, std::uint64_t known) {
   if (tokenizer.lost_bytes() == known) return;
   note(formatted("llmcore: the vocabulary has no token for {} of the text's bytes, which are left out",
                  tokenizer.lost_bytes() - known));
+}
+
+std::vector<std::int32_t> prompt_ids(const Tokenizer& tokenizer, std::string_view text, bool special) {
+  std::vector<std::int32_t> ids = tokenizer.encode(text, {.special = special});
+  // A prompt in a chat format may spell out its start token.
+  if (!ids.empty() && (!tokenizer.wants_start() || ids[0] == tokenizer.start_id())) return ids;
+  if (!tokenizer.start_id() && tokenizer.end_ids().empty())
+    fail(ErrorCode::invalid_argument, "it is empty, and the model names no start token");
+  ids.insert(ids.begin(), tokenizer.start_id() ? *tokenizer.start_id() : tokenizer.end_ids()[0]);
+  return ids;
 }
 
 TextIdReader::TextIdReader(const Tokenizer& tokenizer, const std::string& path, bool special)
@@ -79,15 +81,5 @@ std::span<const std::int32_t> TextIdReader::next_piece() {
   if (ids_.empty()) note_lost_bytes(tokenizer_, std::exchange(lost_before_, tokenizer_.lost_bytes()));
   return ids_;
 }
-
-std::string TerminalText::feed(std::string_view bytes) {
-  held_ += bytes;
-  const std::size_t whole = whole_characters_length(held_);
-  std::string text = printable_lines(std::string_view(held_).substr(0, whole));
-  held_.erase(0, whole);
-  return text;
-}
-
-std::string TerminalText::finish() { return printable(std::exchange(held_, {})); }
 
 }  // namespace llmcore::cli

@@ -1,6 +1,6 @@
 #pragma once
 
-// Text as ids, and ids as text, a piece at a time.
+// A user's text as ids.
 
 #include <cstdint>
 #include <span>
@@ -19,6 +19,10 @@ inline constexpr Option special_option{"--special", "", "Take text such as <|im_
 
 /// Says so if `tokenizer` has left out more than the `known` bytes of text.
 void note_lost_bytes(const Tokenizer& tokenizer, std::uint64_t known = 0);
+
+/// The ids of a text that a model is to continue. The start token goes first if the model asks for it, or if
+/// there is nothing else.
+std::vector<std::int32_t> prompt_ids(const Tokenizer& tokenizer, std::string_view text, bool special);
 
 /// Tokenizes a text file in bounded memory, to the ids that it would have as one text.
 class TextIdReader {
@@ -51,18 +55,6 @@ class TextIdReader {
   std::uint64_t bytes_encoded_ = 0;
   std::uint64_t lost_before_ = tokenizer_.lost_bytes();
   bool ended_ = false;
-};
-
-/// Makes text that arrives in pieces fit for a terminal. It holds back half a character until the rest has
-/// come, and escapes invalid bytes and every control character but newline and tab.
-class TerminalText {
- public:
-  std::string feed(std::string_view bytes);
-  /// What is still held back.
-  std::string finish();
-
- private:
-  std::string held_;
 };
 
 }  // namespace llmcore::cli

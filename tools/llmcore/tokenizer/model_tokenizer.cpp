@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "llmcore/scorer/sentence_model.hpp"
 #include "tokenizer/readers.hpp"
 
 namespace llmcore::cli {
@@ -99,10 +100,8 @@ Tokenizer read_tokenizer_in(const Path& folder) {
   fail(ErrorCode::unsupported, "{}: it has no tokenizer.json, so it takes only ids", printable(name));
 }
 
-}  // namespace
-
-Tokenizer tokenizer_of(const SentenceModel& model) {
-  if (!model.has_vocabulary()) take(model.encode(""));
+Tokenizer character_tokenizer(const SentenceModel& model) {
+  if (!model.has_vocabulary()) fail(ErrorCode::unsupported, "it has no vocabulary, so it takes only ids");
   TokenizerRules rules{
       .unknown = SentenceModel::unknown_id, .start = SentenceModel::bos_id, .wants_start = true};
   for (std::int32_t id = 0; static_cast<std::size_t>(id) < model.config().vocab_size; ++id) {
@@ -114,11 +113,13 @@ Tokenizer tokenizer_of(const SentenceModel& model) {
   return Tokenizer(std::move(rules));
 }
 
+}  // namespace
+
 Tokenizer tokenizer_of(const TensorFile& model) {
   if (model.gguf()) return within(model.name(), [&] { return Tokenizer(rules_from_gguf(*model.gguf())); });
   if (const auto folder = checkpoint_folder(model)) return read_tokenizer_in(*folder);
-  const SentenceModel loaded = take(SentenceModel::load_file(model.name()));
-  return within(model.name(), [&] { return tokenizer_of(loaded); });
+  const SentenceModel loaded = take(SentenceModel::load(model));
+  return within(model.name(), [&] { return character_tokenizer(loaded); });
 }
 
 Tokenizer open_tokenizer(const std::string& model) {
@@ -143,8 +144,9 @@ std::vector<std::string> model_paths(const std::string& model) {
 
 bool has_tokenizer(const TensorFile& model) {
   if (model.gguf()) return has_tokenizer(*model.gguf());
-  const auto folder = checkpoint_folder(model);
-  return folder && is_present(*folder / "tokenizer.json");
+  if (const auto folder = checkpoint_folder(model)) return is_present(*folder / "tokenizer.json");
+  const auto summary = take(SentenceModel::summarize(model.safetensors()[0]));
+  return summary && summary->has_vocabulary;
 }
 
 std::vector<std::int32_t> end_ids_of(const TensorFile& model) {

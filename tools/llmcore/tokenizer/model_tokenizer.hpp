@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "llmcore/io/tensor_file.hpp"
-#include "llmcore/scorer/sentence_model.hpp"
 #include "tokenizer/tokenizer.hpp"
 
 namespace llmcore::cli {
@@ -20,10 +19,7 @@ std::vector<std::string> model_paths(const std::string& model);
 
 Tokenizer tokenizer_of(const TensorFile& model);
 
-/// For a model with a token for each character.
-Tokenizer tokenizer_of(const SentenceModel& model);
-
-/// Whether `tokenizer_of` has anything to read for a GGUF file or a checkpoint.
+/// Whether there is anything for `tokenizer_of` to read, even if it is of a kind that it refuses.
 bool has_tokenizer(const TensorFile& model);
 
 /// The end tokens that a model gives by number, whatever its tokenizer.
