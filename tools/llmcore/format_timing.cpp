@@ -7,7 +7,6 @@
 #include <random>
 
 #include "base/error.hpp"
-#include "llmcore/backend/backend.hpp"
 #include "llmcore/quant/encode.hpp"
 #include "support/console.hpp"
 #include "support/options.hpp"
@@ -90,12 +89,11 @@ double seconds_of(const std::function<void()>& work) {
   return times[(times.size() - 1) / 2];
 }
 
-std::string product_time(const Backend& backend, const Matrix& matrix, std::size_t batch, Precision precision,
-                         Random& random) {
+double product_seconds(const Backend& backend, const Matrix& matrix, std::size_t batch, Precision precision,
+                       Random& random) {
   const std::vector<float> input = random_values(batch * matrix.columns(), random);
   std::vector<float> output(batch * matrix.rows());
-  return formatted("{:.3f}",
-                   1e3 * seconds_of([&] { take(backend.matmul(matrix, input, output, precision)); }));
+  return seconds_of([&] { take(backend.matmul(matrix, input, output, precision)); });
 }
 
 std::vector<std::string> time_format(const Backend& backend, const Format& format, Precision precision) {
@@ -110,13 +108,20 @@ std::vector<std::string> time_format(const Backend& backend, const Format& forma
       std::string(format.name()), formatted("{}x{}", view.rows, view.columns),
       formatted("{:.2f}", static_cast<double>(values.size()) / decoding / 1e9),
       formatted("{:.2f}", static_cast<double>(view.bytes.size()) / preparing / 1e9),
-      product_time(backend, take(backend.in_place(view)), 1, precision, random)};
+      formatted("{:.3f}",
+                1e3 * product_seconds(backend, take(backend.in_place(view)), 1, precision, random))};
   for (const std::size_t batch : batches)
-    cells.push_back(product_time(backend, prepared, batch, precision, random));
+    cells.push_back(formatted("{:.3f}", 1e3 * product_seconds(backend, prepared, batch, precision, random)));
   return cells;
 }
 
 }  // namespace
+
+double time_one_product(const Backend& backend, const Format& format, Precision precision) {
+  Random random(1);
+  const Sample sample(format, random);
+  return product_seconds(backend, take(backend.prepare(sample.view())), 1, precision, random);
+}
 
 void print_timings(std::span<const Format> formats, const Arguments& arguments) {
   const Precision precision = precision_of(arguments);
