@@ -7,9 +7,8 @@ from pathlib import Path
 
 from harness import gguf
 from harness.context import call
-from harness.peers import python_with
+from harness.peers import download_smollm2
 
-REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NAMES = {
     "model.embed_tokens": "token_embd",
     "model.norm": "output_norm",
@@ -20,15 +19,6 @@ NAMES = {
     **{f"self_attn.{part}_proj": f"attn_{part}" for part in "qkv"},
     **{f"mlp.{part}_proj": f"ffn_{part}" for part in ("gate", "up", "down")},
 }
-
-
-def download(peers: Path) -> Path:
-    python = python_with(peers, "huggingface", "huggingface_hub")
-    files = ["config.json", "tokenizer.json", "model.safetensors"]
-    script = (
-        f"import huggingface_hub as hub; print(hub.snapshot_download({REPOSITORY!r}, allow_patterns={files}))"
-    )
-    return Path(call(python, "-c", script).splitlines()[-1])
 
 
 def metadata(folder: Path) -> dict[str, gguf.Value]:
@@ -90,7 +80,7 @@ def model(peers: Path, quantize: Path, *steps: str) -> Path:
     """The file that the program `quantize` makes in `steps`, such as "Q4_0" and then "F32"."""
     path = peers / "models" / f"{'-'.join(('smollm2', *steps))}.gguf"
     if not path.exists() and not steps:
-        folder = download(peers)
+        folder = download_smollm2(peers)
         gguf.write(path, metadata(folder), list(tensors(folder)))
     elif not path.exists():
         partial = path.with_suffix(".partial")
