@@ -27,3 +27,9 @@ function(leave_untimed_code_unoptimized)
   endif()
 endfunction()
 cmake_language(DEFER CALL leave_untimed_code_unoptimized)
+
+# ik's source package lacks the script that fills in its build's number and compiler, which only label results.
+set(script ${CMAKE_SOURCE_DIR}/common/cmake/build-info-gen-cpp.cmake)
+if(EXISTS ${CMAKE_SOURCE_DIR}/ggml/src/iqk AND NOT EXISTS ${script})
+  file(WRITE ${script} "set(BUILD_NUMBER 0)\nconfigure_file(common/build-info.cpp.in common/build-info.cpp)\n")
+endif()
