@@ -35,12 +35,13 @@ std::optional<Product> product_of(const ggml_tensor& node) {
   const ggml_tensor& input = *node.src[1];
   const Weight* weight = weight_of(&weights);
   if (weight == nullptr || weights.view_src) return std::nullopt;
-  // `fast` is ggml's own precision, except that it may round F16 weights to BF16.
+  // `fast` is ggml's own precision for these types. It multiplies F16 and FP8 more finely.
+  const bool is_coarse = ggml_is_quantized(weights.type) || weights.type == GGML_TYPE_BF16;
   Product product{.matrix = weight->matrix(),
                   .input = floats_of(input),
                   .output = floats_of(node),
                   .count = static_cast<std::size_t>(ggml_nrows(&input)),
-                  .precision = weights.type == GGML_TYPE_F16 ? Precision::high : Precision::fast};
+                  .precision = is_coarse ? Precision::fast : Precision::high};
   if (node.op == GGML_OP_MUL_MAT) return ggml_is_matrix(&weights) ? std::optional(product) : std::nullopt;
   const ggml_tensor& ids = *node.src[2];
   if (input.ne[1] != 1 && input.ne[1] != ids.ne[0]) return std::nullopt;

@@ -35,7 +35,7 @@ const Backend& backend() {
 
 /// By name, since forks of ggml number their types differently. ggml's products of F32 are as fast as ours.
 std::optional<Format> format_of(ggml_type type) {
-  if (!ggml_is_quantized(type) && type != GGML_TYPE_F16 && type != GGML_TYPE_BF16) return std::nullopt;
+  if (type == GGML_TYPE_F32 || ggml_get_type_traits(type)->to_float == nullptr) return std::nullopt;
   const Result<Format> format = Format::from_name(ggml_type_name(type));
   if (!format || format->block_bytes() != ggml_type_size(type) ||
       std::cmp_not_equal(format->block_elements(), ggml_blck_size(type))) {
