@@ -27,7 +27,8 @@ constexpr std::size_t most_positions = 100'000;  // Of one kind in one fold.
 void print(const std::string& text) { std::fputs(text.c_str(), stdout); }
 
 /// Adds about `count` examples, from positions spread over `requests`. Half of them see a memory of the
-/// requests before.
+/// requests before. Some prompts of edits are only in that memory, like an earlier reply that is now
+/// repeated.
 void sample(std::span<const Request> requests, const std::optional<DraftTable>& table, std::size_t vocab_size,
             std::size_t count, std::mt19937& random, Examples& examples) {
   std::size_t positions = 0;
@@ -39,11 +40,18 @@ void sample(std::span<const Request> requests, const std::optional<DraftTable>& 
   for (const Request& request : requests.first(used)) {
     history.truncate(0);
     history.reserve_more(request.prompt.size() + request.output.size());
-    for (const std::int32_t token : request.prompt) history.push(token);
+    const bool repeats_reply = !request.prompt.empty() && random() % 5 == 0;
+    if (repeats_reply) {
+      take(memory.remember({}, request.prompt));
+    } else {
+      for (const std::int32_t token : request.prompt) history.push(token);
+    }
+    const std::size_t start = history.size();
     for (const std::int32_t token : request.output) {
-      if (history.size() > request.prompt.size() && random() % positions < count) {
-        const drafting::Sources sources{table ? &drafting::Table::behind(*table) : nullptr,
-                                        random() % 2 ? &drafting::Memory::behind(memory) : nullptr};
+      if (history.size() > start && random() % positions < count) {
+        const drafting::Sources sources{
+            table ? &drafting::Table::behind(*table) : nullptr,
+            repeats_reply || random() % 2 ? &drafting::Memory::behind(memory) : nullptr};
         gather_candidates(history, sources,
                           random() % 2 ? drafting::Breadth::wide : drafting::Breadth::narrow, candidates);
         examples.add(candidates, token);

@@ -32,7 +32,7 @@ class Memory {
   void add_to(DraftBuilder& builder) const;
 
  private:
-  static constexpr std::array<std::uint32_t, 7> context_lengths{1, 2, 3, 4, 6, 9, 16};
+  static constexpr std::array<std::uint32_t, 8> context_lengths{1, 2, 3, 4, 6, 9, 16, 32};
   static constexpr std::size_t longest_context = context_lengths.back();
   /// Each token may bring a new context of every length, and a quarter of the slots stay empty.
   static constexpr std::size_t slots_for(std::size_t tokens) {

@@ -18,7 +18,7 @@ DraftMemory small_memory(std::size_t bytes = 1 << 18) {
 
 TEST(DraftMemory, LetsEveryDrafterDrawOnOutputsButNotOnPrompts) {
   DraftMemory memory = small_memory();
-  Drafter drafter = drafter_after(counting(100, 20), {.max_tokens = 8, .theta = 0, .memory = memory});
+  Drafter drafter = drafter_after(counting(100, 20), {.max_tokens = 8, .memory = memory});
   EXPECT_EQ(next_draft(drafter), Tokens{});
   take(memory.remember(counting(1, 50), counting(100, 50)));
   EXPECT_EQ(next_draft(drafter), counting(120, 8));
@@ -28,15 +28,21 @@ TEST(DraftMemory, LetsEveryDrafterDrawOnOutputsButNotOnPrompts) {
   EXPECT_EQ(draft_after(counting(100, 20)), Tokens{});
 }
 
+TEST(DraftMemory, AReplyThatRepeatsAnEarlierOneDraftsInFull) {
+  DraftMemory memory = small_memory();
+  take(memory.remember({}, counting(100, 200)));
+  EXPECT_EQ(draft_after(counting(100, 50), {.memory = memory}), counting(150, 32));
+}
+
 TEST(DraftMemory, ForgetsTheOldestFirst) {
   DraftMemory memory = small_memory();
-  ASSERT_TRUE(memory.capacity() > 800 && memory.capacity() < 900);
+  ASSERT_TRUE(memory.capacity() > 730 && memory.capacity() < 780);
   for (std::int32_t request = 0; request < 40; ++request)
     take(memory.remember({}, counting(100 * request, 100)));
   EXPECT_EQ(memory.size(), memory.capacity());
   for (std::int32_t request = 0; request < 40; ++request) {
     const Tokens draft = draft_after(counting(100 * request, 20), {.max_tokens = 1, .memory = memory});
-    EXPECT_EQ(draft, request < 32 ? Tokens{} : Tokens{100 * request + 20}) << request;
+    EXPECT_EQ(draft, request < 33 ? Tokens{} : Tokens{100 * request + 20}) << request;
   }
 }
 

@@ -105,7 +105,7 @@ const Registration draft_eval_command({
                 theta_option,
                 tree_option,
                 {"--remember", "", "Let each document draw on the ones before it"},
-                {"--memory", "SIZE", "The size of that memory, at about 300 bytes a token (default: 64M)"},
+                {"--memory", "SIZE", "The size of that memory, at about 350 bytes a token (default: 64M)"},
                 json_option},
     .run = run_draft_eval,
 });

@@ -20,7 +20,7 @@ class Memory;
 struct DraftMemoryOptions {
   /// Required. Ids run from 0 to one less than this, which is at most 2^31 - 1.
   std::size_t vocab_size = 0;
-  /// At least 16 KiB, and taken at once. A token takes about 300 bytes, and at most 2^24 - 1 are kept.
+  /// At least 16 KiB, and taken at once. A token takes about 350 bytes, and at most 2^24 - 1 are kept.
   std::size_t memory_limit = std::size_t{64} << 20;
 };
 
@@ -36,7 +36,7 @@ class DraftMemory {
   DraftMemory& operator=(const DraftMemory&) = default;
 
   /// Learns to predict `output`, and forgets the oldest tokens to make room. Of `prompt`, which may be empty,
-  /// only the last 16 tokens are kept, as context. Ids outside the vocabulary are gaps in the text. Does not
+  /// only the last 32 tokens are kept, as context. Ids outside the vocabulary are gaps in the text. Does not
   /// allocate.
   Result<void> remember(std::span<const std::int32_t> prompt, std::span<const std::int32_t> output);
 
