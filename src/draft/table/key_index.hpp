@@ -41,9 +41,7 @@ class KeyIndex {
   KeyIndex& operator=(KeyIndex&&) = default;
 
   /// Starts to fetch what `probe` will read.
-  void prefetch(std::uint64_t key) const {
-    __builtin_prefetch(&buckets_[cell_of(key * multiplier_) / cells_per_bucket]);
-  }
+  void prefetch(std::uint64_t key) const { fetch(&buckets_[cell_of(key * multiplier_) / cells_per_bucket]); }
 
   Probe probe(std::uint64_t key) const {
     key *= multiplier_;
@@ -52,7 +50,7 @@ class KeyIndex {
   }
 
   /// Starts to fetch what `resolve` will read.
-  void prefetch(const Probe& probe) const { __builtin_prefetch(keys_.address(first_position(probe))); }
+  void prefetch(const Probe& probe) const { fetch(keys_.address(first_position(probe))); }
 
   /// The position of the probe's key in the column, or `detail::no_entry`. Requires `probe.may_hit()`.
   std::size_t resolve(const Probe& probe) const {
@@ -81,6 +79,13 @@ class KeyIndex {
     std::uint64_t key;
     std::uint64_t position;
   };
+
+  /// Without the empty statement, GCC takes a caller that only prefetches for one without effect, and drops
+  /// it.
+  static void fetch(const void* address) {
+    __builtin_prefetch(address);
+    asm volatile("");
+  }
 
   /// `std::popcount` is a library call unless the compiler may assume an instruction for it.
   static std::uint32_t count_bits(std::uint32_t bits) {
