@@ -69,6 +69,7 @@ TEST_F(DraftCommand, BuildsFromTextAsFromItsIds) {
     EXPECT_TRUE(contents_of(table) == from_text);
   }
   EXPECT_TRUE(is_refused(build({text, "--model", model, "--vocab", "9"}), 1, "--vocab is 9"));
+  EXPECT_TRUE(contains(build({folder.write("list", "12 7 300\n"), "--model", model}).err, "read as text"));
   const std::string copy = folder.write("tokenizer.json", contents_of(model));
   EXPECT_NE(run_cli({"draft", "build", text, "--model", copy, "-o", copy}).status, 0);
   EXPECT_TRUE(contents_of(copy) == contents_of(model));

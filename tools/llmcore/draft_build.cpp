@@ -63,13 +63,27 @@ class StreamFeeder {
   bool in_prompt_;
 };
 
-/// `Reader` is an `IdReader` or a `TextIdReader`. Returns the number of tokens.
+/// Whether a text that starts with `ids` is more likely a list of ids, as `tokenize -o` writes.
+bool spells_numbers(std::span<const std::int32_t> ids, const Tokenizer& tokenizer) {
+  return std::all_of(ids.begin(), ids.end(), [&](std::int32_t id) {
+    return tokenizer.text_of(id).find_first_not_of("0123456789,[] \t\r\n") == std::string_view::npos;
+  });
+}
+
+/// `Reader` is an `IdReader`, or a `TextIdReader` of `tokenizer`. Returns the number of tokens.
 template <typename Reader>
-std::uint64_t add_stream(DraftBuilder& builder, Reader&& reader, std::optional<std::int32_t> separator) {
+std::uint64_t add_stream(DraftBuilder& builder, Reader&& reader, std::optional<std::int32_t> separator,
+                         const Tokenizer* tokenizer = nullptr) {
   Progress progress(formatted("Reading {}", printable(reader.name())));
   StreamFeeder feeder(builder, separator);
   std::uint64_t count = 0;
   for (auto piece = reader.next_piece(); !piece.empty(); piece = reader.next_piece()) {
+    if (count == 0 && tokenizer && spells_numbers(piece, *tokenizer)) {
+      note(
+          formatted("{} starts with nothing but numbers, and is read as text; for a list of ids, give "
+                    "--vocab instead of --model",
+                    printable(reader.name())));
+    }
     within(reader.name(), [&] { feeder.feed(piece); });
     count += piece.size();
     progress.update(reader.bytes_read(), reader.total_bytes());
@@ -126,7 +140,7 @@ int run_draft_build(const Arguments& arguments) {
     DraftBuilder builder = take(DraftBuilder::create(std::move(options)));
     for (const std::string& path : arguments.operands()) {
       tokens += tokenizer && !holds_binary_ids(path)
-                    ? add_stream(builder, TextIdReader(*tokenizer, path, special), separator)
+                    ? add_stream(builder, TextIdReader(*tokenizer, path, special), separator, &*tokenizer)
                     : add_stream(builder, IdReader(path, range), separator);
     }
     take(builder.write(table.sink()));
