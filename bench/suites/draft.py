@@ -16,7 +16,11 @@ from harness.context import ROOT, CompareError, Context, call, cmake_build, note
 from harness.measurement import Headline, Measurement, Timing
 from harness.peers import download_smollm2
 
-CHAT = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
+#: What the model's chat template makes of one message.
+CHAT = (
+    "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>\n"
+    "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
+)
 HEADLINES = (
     Headline("Generating with drafts", r"\w+/(reply|edit)", ("no-draft",)),
     Headline("Editing with drafts", r"\w+/edit", ("no-draft",)),
@@ -69,6 +73,6 @@ def race(context: Context, model: Path, case: str, prompt: str) -> Measurement |
     def per_token(replies: list[Any]) -> Timing:
         return Timing(median(reply["seconds"] / max(len(reply["ids"]), 1) for reply in replies))
 
-    tokens = len(drafted[0]["ids"])
-    figures = {"tokens": tokens, "tokens_per_pass": tokens / drafted[0]["passes"]}
+    tokens, passes, guesses = len(drafted[0]["ids"]), drafted[0]["passes"], drafted[0]["drafted"]
+    figures = {"tokens": tokens, "tokens_per_pass": tokens / passes, "rows_per_pass": 1 + guesses / passes}
     return Measurement(case, per_token(drafted), {"no-draft": per_token(plain)}, figures)

@@ -135,6 +135,7 @@ int run_generate(const Arguments& arguments) {
   if (json) {
     JsonObject object;
     object.add("text", text_of_ids(tokenizer, ids)).add("ids", ids).add("passes", generator.passes());
+    object.add("drafted", generator.drafted());
     object.add("stop", generator.met_end() ? "end" : limit).add("prompt_tokens", prompt.size());
     object.add("seconds", times.seconds).add("tokens_per_second", times.tokens_per_second());
     if (options.temperature > 0) object.add("seed", options.seed);

@@ -95,6 +95,7 @@ std::span<const std::int32_t> TokenGenerator::step() {
   if (drafter_ && passes_ > 0) sizer_.record(draft, accepted, time.count());
   in_opening_ &= accepted == draft.tokens.size() && (accepted > 0 || passes_ == 0);
   ++passes_;
+  drafted_ += draft.tokens.size();
   return std::span(ids_).subspan(known);
 }
 

@@ -38,6 +38,8 @@ class TokenGenerator {
 
   std::span<const std::int32_t> generated() const { return std::span(ids_).subspan(prompt_length_); }
   std::size_t passes() const { return passes_; }
+  /// The guesses that all passes verified, right or wrong.
+  std::size_t drafted() const { return drafted_; }
   bool met_end() const { return met_end_; }
 
  private:
@@ -59,6 +61,7 @@ class TokenGenerator {
   std::vector<std::int32_t> best_;
   std::vector<float> logits_;
   std::size_t passes_ = 0;
+  std::size_t drafted_ = 0;
   bool met_end_ = false;
 };
 
