@@ -28,7 +28,7 @@ std::shared_ptr<compute::Device> open_device(std::string_view name, const Backen
       return cpu::open_device(isa, options.executor);
     }
   }
-  return gpu::open_device(name, options.executor);
+  return gpu::open_device(name, options.executor, options.pipeline_cache);
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace llmcore::gpu {
 
@@ -34,8 +35,9 @@ struct Capabilities {
   bool software = false;              ///< Runs on the CPU, so that compiling costs more than running.
   bool unified_memory = false;        ///< Whether `MemoryKind::device` is mapped too.
   bool integer_dot = false;           ///< Whether the shader `product_dot` can run.
-  /// The shader that multiplies 16 x 16 cooperative matrices on subgroups of 32. Empty if none can run.
-  std::string_view matrix_shader{};
+  /// "khr" or "nv" if the shaders for 16 x 16 cooperative matrices on subgroups of 32 can run, and else
+  /// empty.
+  std::string_view matrix_extension{};
 };
 
 enum class MemoryKind {
@@ -85,6 +87,7 @@ class Commands {
   virtual void copy(const Extent& from, const Extent& to) = 0;
   /// Later commands start after earlier ones have ended, and see what they wrote.
   virtual void barrier() = 0;
+  /// Ends the recording. After its wait, it may be submitted again.
   virtual void submit() = 0;
   /// Blocks until the submission has ended and the host can read what it wrote.
   virtual void wait() = 0;
@@ -97,11 +100,17 @@ class Api {
 
   virtual const Capabilities& capabilities() const = 0;
   virtual std::unique_ptr<Memory> allocate(std::uint64_t bytes, MemoryKind kind) = 0;
-  /// `shader` is a name from tools/cmake/gpu.cmake. `constants[i]` is the `uint` constant of id `i`, and
-  /// constant 0 is the number of threads in a workgroup. A shader need not use every id.
+  /// `shader` is a name from tools/cmake/gpu.cmake, without that of `matrix_extension`. `constants[i]` is the
+  /// `uint` constant of id `i`, and constant 0 is the number of threads in a workgroup. A shader need not use
+  /// every id.
   virtual std::unique_ptr<Pipeline> compile(std::string_view shader,
                                             std::span<const std::uint32_t> constants) = 0;
   virtual std::unique_ptr<Commands> make_commands() = 0;
+
+  /// All that has been compiled or restored, if the API leaves it to the program to keep.
+  virtual std::vector<std::uint8_t> saved_pipelines() { return {}; }
+  /// Takes what any device has saved, intact, before anything is compiled.
+  virtual void restore_pipelines(std::span<const std::byte> /*saved*/) {}
 };
 
 }  // namespace llmcore::gpu

@@ -18,11 +18,12 @@ constexpr std::uint64_t addressable_bytes = std::uint64_t{1} << 31;
 
 }  // namespace
 
-Context::Context(std::shared_ptr<Api> api)
+Context::Context(std::shared_ptr<Api> api, const std::string& pipeline_file)
     : api_(std::move(api)),
       // A binding is widened to the alignment at both ends.
       binding_limit_(std::min(capabilities().max_binding_bytes, addressable_bytes) - 2 * binding_alignment),
-      heap_(*api_) {}
+      heap_(*api_),
+      pipeline_file_(*api_, pipeline_file) {}
 
 const Pipeline& Context::pipeline(std::string_view shader, const Constants& constants) {
   const auto words = std::bit_cast<std::array<std::uint32_t, sizeof(Constants) / 4>>(constants);
@@ -32,6 +33,7 @@ const Pipeline& Context::pipeline(std::string_view shader, const Constants& cons
   if (const auto known = variants.find(key); known != variants.end()) return *known->second;
   lock.unlock();  // Compiling is slow, and other threads may need only what is already here.
   std::unique_ptr<Pipeline> compiled = api_->compile(shader, words);
+  has_new_pipelines_ = true;
   lock.lock();
   return *variants.emplace(key, std::move(compiled)).first->second;
 }

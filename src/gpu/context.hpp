@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -11,6 +12,7 @@
 
 #include "gpu/api.hpp"
 #include "gpu/heap.hpp"
+#include "gpu/pipeline_file.hpp"
 #include "gpu/shader_interface.hpp"
 
 namespace llmcore::gpu {
@@ -18,7 +20,7 @@ namespace llmcore::gpu {
 /// What all work on one device shares. Safe to call from any thread.
 class Context {
  public:
-  explicit Context(std::shared_ptr<Api> api);
+  Context(std::shared_ptr<Api> api, const std::string& pipeline_file);
 
   Api& api() const { return *api_; }
   const Capabilities& capabilities() const { return api_->capabilities(); }
@@ -29,6 +31,10 @@ class Context {
 
   /// Built on first use, and kept. `shader` is a string literal.
   const Pipeline& pipeline(std::string_view shader, const Constants& constants);
+  /// Writes the pipeline file, if any have been built since the last call.
+  void save_pipelines() {
+    if (has_new_pipelines_.exchange(false)) pipeline_file_.update();
+  }
 
   /// Transfers that wait for their end, for memory that no submission is writing. They start at a multiple
   /// of 4, and may touch the bytes up to the next one.
@@ -47,6 +53,8 @@ class Context {
   std::mutex pipelines_mutex_;
   /// By shader, then by the bytes of the constants.
   std::map<std::string_view, std::map<std::string, std::unique_ptr<Pipeline>, std::less<>>> pipelines_;
+  std::atomic<bool> has_new_pipelines_ = false;
+  PipelineFile pipeline_file_;
 
   std::mutex transfer_mutex_;
   std::unique_ptr<Memory> staging_;

@@ -49,20 +49,25 @@ class GpuQueue final : public compute::Queue {
   void submit(std::span<const compute::Operation> operations, const std::atomic<bool>* cancel) override {
     operations_ = operations;
     if (operations.empty()) return;
-    encoder_.release();
     reserve_staging();
     encoder_.begin();
     for (const compute::Operation& operation : operations) {
       if (cancel && *cancel) fail(ErrorCode::cancelled, "the call was cancelled");
       std::visit([this](const auto& each) { record(each); }, operation);
     }
-    encoder_.submit();
+    send();
+    context_.save_pipelines();
+  }
+
+  void submit_again(std::span<const compute::Operation> operations,
+                    const std::atomic<bool>* cancel) override {
+    if (cancel && *cancel) fail(ErrorCode::cancelled, "the call was cancelled");
+    if (!operations.empty()) send();
   }
 
   void wait() override {
     if (operations_.empty()) return;
     encoder_.wait();
-    encoder_.release();
     std::size_t offset = 0;
     for (const compute::Operation& operation : operations_) {
       if (const auto* download = std::get_if<compute::Download>(&operation)) {
@@ -73,6 +78,17 @@ class GpuQueue final : public compute::Queue {
   }
 
  private:
+  void send() {
+    std::size_t offset = 0;
+    for (const compute::Operation& operation : operations_) {
+      if (const auto* upload = std::get_if<compute::Upload>(&operation)) {
+        std::memcpy(uploads_.data() + offset, upload->source.data(), upload->source.size());
+        offset += upload->source.size();
+      }
+    }
+    encoder_.submit();
+  }
+
   void reserve_staging() {
     std::size_t up = 0;
     std::size_t down = 0;
@@ -86,7 +102,6 @@ class GpuQueue final : public compute::Queue {
 
   void record(const compute::Upload& upload) {
     const Extent staged = uploads_.take(upload.source.size());
-    std::memcpy(uploads_.data() + staged.offset, upload.source.data(), staged.bytes);
     encoder_.copy(staged, first_bytes(upload.target, staged.bytes));
   }
 
@@ -109,8 +124,9 @@ class GpuQueue final : public compute::Queue {
 
 class GpuDevice final : public compute::Device {
  public:
-  GpuDevice(std::string name, std::shared_ptr<Api> api, std::shared_ptr<Executor> executor)
-      : context_(std::move(api)),
+  GpuDevice(std::string name, std::shared_ptr<Api> api, std::shared_ptr<Executor> executor,
+            const std::string& pipeline_file)
+      : context_(std::move(api), pipeline_file),
         info_{std::move(name), context_.capabilities().description},
         executor_(std::move(executor)) {}
 
@@ -143,8 +159,9 @@ class GpuDevice final : public compute::Device {
 }  // namespace
 
 std::shared_ptr<compute::Device> make_device(std::string name, std::shared_ptr<Api> api,
-                                             std::shared_ptr<Executor> executor) {
-  return std::make_shared<GpuDevice>(std::move(name), std::move(api), std::move(executor));
+                                             std::shared_ptr<Executor> executor,
+                                             const std::string& pipeline_file) {
+  return std::make_shared<GpuDevice>(std::move(name), std::move(api), std::move(executor), pipeline_file);
 }
 
 }  // namespace llmcore::gpu

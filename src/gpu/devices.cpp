@@ -66,14 +66,15 @@ std::vector<DeviceInfo> list_devices() {
   return devices;
 }
 
-std::shared_ptr<compute::Device> open_device(std::string_view name, std::shared_ptr<Executor> executor) {
+std::shared_ptr<compute::Device> open_device(std::string_view name, std::shared_ptr<Executor> executor,
+                                             const std::string& pipeline_file) {
   for (const Driver& driver : drivers) {
     if (!equal_ignoring_case(name.substr(0, driver.name.size()), driver.name)) continue;
     const std::optional<Choice> choice = parse_choice(name.substr(driver.name.size()));
     if (!choice) return nullptr;
     if (!driver.open) fail(ErrorCode::unsupported, "this build has no {} backend", driver.name);
     return make_device(formatted("{}:{}{}", driver.name, choice->index, choice->plain ? ":plain" : ""),
-                       driver.open(choice->index, choice->plain), std::move(executor));
+                       driver.open(choice->index, choice->plain), std::move(executor), pipeline_file);
   }
   return nullptr;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -14,6 +15,7 @@ std::vector<DeviceInfo> list_devices();
 
 /// Opens a listed name, or the best device of an API ("vulkan", "metal"), in any letter case. Returns null
 /// if the name is no GPU API's, and fails with the cause if it is one but cannot be opened.
-std::shared_ptr<compute::Device> open_device(std::string_view name, std::shared_ptr<Executor> executor);
+std::shared_ptr<compute::Device> open_device(std::string_view name, std::shared_ptr<Executor> executor,
+                                             const std::string& pipeline_file);
 
 }  // namespace llmcore::gpu

@@ -17,8 +17,7 @@ constexpr std::size_t max_stride = (shader::no_view >> shader::view_offset_bits)
 static_assert(binding_alignment / 4 == 1U << shader::view_offset_bits);
 
 bool conflict(const Binding& a, const Binding& b) {
-  return a.range.memory == b.range.memory && (a.access == Access::write || b.access == Access::write) &&
-         a.range.offset < b.range.offset + b.range.bytes && b.range.offset < a.range.offset + a.range.bytes;
+  return (a.access == Access::write || b.access == Access::write) && overlap(a.range, b.range);
 }
 
 bool is_tracked(const Binding& binding) { return binding.range.memory && binding.access != Access::constant; }
@@ -31,6 +30,9 @@ Encoder::Encoder(Context& context) : context_(context) {
 
 void Encoder::begin() {
   recorded_ = 0;
+  outgrown_.clear();
+  normed_ = {};
+  converted_ = {};
   begin_submission();
 }
 
@@ -109,6 +111,11 @@ Commands& Encoder::commands_for(std::initializer_list<Binding> uses, std::size_t
     unordered_.clear();
   }
   std::copy_if(uses.begin(), uses.end(), std::back_inserter(unordered_), is_tracked);
+  for (const Binding& use : uses) {
+    if (use.access != Access::write) continue;
+    if (normed_.depends_on(use.range)) normed_ = {};
+    if (converted_.depends_on(use.range)) converted_ = {};
+  }
   return commands;
 }
 
@@ -119,9 +126,10 @@ void Encoder::dispatch(const Pipeline& pipeline, std::initializer_list<Binding> 
   std::size_t word_count = arguments.size() / 4;
   std::array<Extent, max_bindings> ranges;
   std::size_t range_count = 0;
+  // An output stands in for unused buffers: whatever they are declared as, it is already ordered.
+  const Extent& output = std::find_if(bindings.begin(), bindings.end(), is_tracked)->range;
   for (const Binding& binding : bindings) {
-    // The output stands in for unused buffers: whatever they are declared as, it is already ordered.
-    ranges.at(range_count++) = binding.range.memory ? binding.range : bindings.begin()->range;
+    ranges.at(range_count++) = binding.range.memory ? binding.range : output;
     if (binding.access != Access::constant)
       words.at(word_count++) = binding.range.memory ? binding.view : shader::no_view;
   }

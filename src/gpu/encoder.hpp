@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -42,6 +43,13 @@ struct Vectors {
   }
 
   explicit operator bool() const { return memory != nullptr; }
+
+  bool operator==(const Vectors&) const = default;
+
+  /// The bytes from the first of `count` vectors to the last.
+  Extent extent(std::size_t count, std::size_t width) const {
+    return memory ? Extent{memory, 4 * start, 4 * ((count - 1) * stride + width)} : Extent{};
+  }
 
   /// Whether both begin at one element. An input that does so with an output is that output.
   bool starts_with(const Vectors& other) const { return memory == other.memory && start == other.start; }
@@ -91,31 +99,68 @@ void for_each_chunk(std::size_t total, std::size_t step, const Body& body) {
   for (std::size_t first = 0; first < total; first += step) body(first, std::min(step, total - first));
 }
 
+/// Every device allows workgroups of this size.
+inline constexpr std::size_t usual_threads = 128;
+
+inline bool overlap(const Extent& a, const Extent& b) {
+  return a.memory == b.memory && a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes;
+}
+
+/// Something that an earlier command of the list has left in memory. It is forgotten when a later one writes
+/// to any of `ranges`.
+template <typename Fact>
+struct Known {
+  std::optional<Fact> fact{};
+  std::array<Extent, 3> ranges{};
+
+  bool depends_on(const Extent& range) const {
+    return std::any_of(ranges.begin(), ranges.end(), [&](const Extent& own) { return overlap(own, range); });
+  }
+};
+
+/// `output` holds the RMS norm of `input`.
+struct NormedVectors {
+  Vectors input{}, output{}, gain{};
+  std::size_t count = 0;
+  std::size_t width = 0;
+  float epsilon = 0;
+};
+
+/// The scratch memory for F16 holds these vectors.
+struct ConvertedVectors {
+  Vectors input{}, gain{};
+  float epsilon = 0;
+  std::size_t count = 0;
+  Range columns{};
+  std::size_t parts = 0;
+
+  bool operator==(const ConvertedVectors&) const = default;
+};
+
 /// Records one list of commands at a time, with barriers only where one command depends on another. A list
 /// goes to the device in as many submissions as keep each of them short.
 class Encoder {
  public:
   /// Memory that lasts from the command that writes it to the commands that read it.
-  enum class Scratch { gate, sums, routes, halves, vector_scales, logits };
+  enum class Scratch { gate, sums, routes, halves, vector_scales, logits, summaries, splits };
 
   explicit Encoder(Context& context);
 
   const Capabilities& capabilities() const { return context_.capabilities(); }
 
+  /// Drops the last list, which has ended or never started.
   void begin();
-  /// If either fails, nothing is left running.
+  /// If either fails, nothing is left running. Else the list may be submitted again.
   void submit();
   void wait();
-  /// Lets go of what the last list needed. It has ended, or never started.
-  void release() { outgrown_.clear(); }
 
   /// Binds `count` vectors of `width`.
   Binding bind(const Vectors& vectors, std::size_t count, std::size_t width, Access access) const {
     return bind_elements(vectors, (count - 1) * vectors.stride + width, access);
   }
-  /// Binds up to the end of the buffer, for vectors that are found through indices.
-  Binding bind_all(const Vectors& vectors, Access access) const {
-    return bind_elements(vectors, vectors.size, access);
+  /// Binds consecutive elements.
+  Binding read_run(const Vectors& run, std::size_t first, std::size_t length) const {
+    return bind(run.from(0, first), 1, length, Access::read);
   }
 
   /// How many vectors, but at least one, fit a binding at any of these strides and a submission at `work`
@@ -124,7 +169,8 @@ class Encoder {
   /// Refuses `operation`, over `length` values, if the device would cut its loops short.
   void require_loop_turns(std::size_t turns, std::string_view operation, std::size_t length) const;
 
-  /// The first binding is one that the shader writes. `arguments` is a struct of shaders/arguments.inc.
+  /// The first binding that has memory is one that the shader writes. `arguments` is a struct of
+  /// shaders/arguments.inc.
   template <typename Arguments>
   void dispatch(std::string_view shader, const Constants& constants, std::initializer_list<Binding> bindings,
                 const Arguments& arguments, Grid grid) {
@@ -133,6 +179,9 @@ class Encoder {
   void copy(const Extent& from, const Extent& to);
 
   Extent scratch(Scratch purpose, std::size_t bytes);
+
+  Known<NormedVectors>& normed() { return normed_; }
+  Known<ConvertedVectors>& converted() { return converted_; }
 
  private:
   Binding bind_elements(const Vectors& vectors, std::size_t elements, Access access) const;
@@ -143,8 +192,10 @@ class Encoder {
   Commands& commands_for(std::initializer_list<Binding> uses, std::size_t work);
 
   Context& context_;
-  std::array<Allocation, 6> scratch_;
+  std::array<Allocation, 8> scratch_;
   std::vector<Allocation> outgrown_;
+  Known<NormedVectors> normed_;
+  Known<ConvertedVectors> converted_;
   /// What has been read and written since the last barrier.
   std::vector<Binding> unordered_;
   std::vector<std::unique_ptr<Commands>> submissions_;

@@ -82,6 +82,15 @@ struct PlanarForm {
   bool is_row_scaled() const { return number_type == ItemType::none && !scale.present(); }
   /// Whether F16 holds the weights exactly, but for their range and the scales of rows and columns.
   bool fits_halves() const { return !scale.present() && number_type != ItemType::f32; }
+  /// Whether an unscaled weight is its code less a small bias.
+  bool has_plain_codes() const {
+    return number_type == ItemType::none && codebook.empty() && !float8 && multiplier == 1 && bias >= 0 &&
+           bias < 1024;
+  }
+  /// Whether a weight is that times at most one F16, so that arithmetic in F16 rounds it only once.
+  bool has_half_scales_only() const {
+    return (!scale.present() || scale.type == ItemType::f16) && !sub_scale.present() && !minimum.present();
+  }
   /// Whether a unit fits the registers that planar.glsl sets aside for one.
   bool can_preload() const { return code_vectors() <= 8 && scale_words <= 16; }
 

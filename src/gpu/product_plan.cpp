@@ -12,10 +12,10 @@ namespace {
 
 /// Converting the input for cooperative matrices takes a dispatch of its own, which fewer vectors do not
 /// repay.
-constexpr std::size_t least_matrix_batch = 9;
+constexpr std::size_t least_matrix_batch = 5;
 
 bool suits_matrices(const Capabilities& device, const PlanarForm& form, const ProductShape& shape) {
-  if (device.matrix_shader.empty() || !shape.allows_matrices || shape.count < least_matrix_batch)
+  if (device.matrix_extension.empty() || !shape.allows_matrices || shape.count < least_matrix_batch)
     return false;
   return shape.precision == Precision::fast ||
          (shape.precision == Precision::high && form.number_type != ItemType::f32);
@@ -25,28 +25,35 @@ ProductPlan plan_matrices(const Capabilities& device, const PlanarForm& form, co
   ProductPlan plan{.arithmetic = Arithmetic::matrices, .preload = form.can_preload()};
   // A second half of the input is worth its time only if F16 holds the weights exactly.
   plan.input_parts = shape.precision == Precision::high && form.fits_halves() ? 2 : 1;
-  const std::size_t tiles = divide_up(shape.rows, tile_rows);
-  const auto tasks = [&] { return tiles * divide_up(shape.count, plan.batch_size); };
-  // Each batch decodes the weights again, so they are as large as keeps the device busy.
-  plan.batch_size =
-      std::clamp<std::size_t>(std::bit_ceil(shape.count), 16, max_batch_size / plan.input_parts);
-  while (plan.batch_size > 32 && 2 * tasks() < device.compute_units) plan.batch_size /= 2;
-  // The sums of more vectors leave registers for fewer subgroups.
-  const std::size_t subgroups =
-      std::min<std::size_t>(plan.batch_size <= 32 ? 16 : 8, device.max_threads / tile_rows);
-  while (2 * plan.row_threads <= subgroups && plan.row_threads < shape.units &&
-         2 * tasks() * plan.row_threads <= subgroups * device.compute_units) {
-    plan.row_threads *= 2;
+  const std::size_t threads = device.max_threads >= 256 ? 256 : 128;
+  plan.batch_size = std::clamp<std::size_t>(std::bit_ceil(shape.count), 16, threads / 2 / plan.input_parts);
+  plan.workgroup_rows = threads / 2;
+  const auto lines = [&] { return plan.batch_size * plan.input_parts; };
+  const auto workgroups = [&] {
+    return divide_up(shape.rows, plan.workgroup_rows) * divide_up(shape.count, plan.batch_size);
+  };
+  // Each batch decodes the weights again, and each workgroup loads the vectors again. So both are as large as
+  // keeps the device busy.
+  while (4 * workgroups() < 3 * device.compute_units && lines() > 32) {
+    (lines() < plan.workgroup_rows ? plan.workgroup_rows : plan.batch_size) /= 2;
   }
-  plan.workgroup_rows =
-      tile_rows * std::max<std::size_t>(1, std::min<std::size_t>(4, subgroups) / plan.row_threads);
+  plan.steps_ahead = 2;
+  if (lines() <= 32) {
+    // Few vectors are not worth sharing, and subgroups that share nothing need not wait for each other.
+    plan.workgroup_rows = tile_rows;
+    const std::size_t most =
+        std::min<std::size_t>(shape.units >= 64 ? 16 : 8, device.max_threads / tile_rows);
+    plan.row_threads =
+        std::bit_floor(std::clamp<std::size_t>(16 * device.compute_units / workgroups(), 4, most));
+  } else if (plan.batch_size == 128 && workgroups() >= 2 * device.compute_units) {
+    plan.steps_ahead = 1;  // Two such workgroups fit a compute unit.
+  } else {
+    plan.row_threads = threads / plan.workgroup_rows;
+  }
+  plan.row_threads = std::min(plan.row_threads, std::max<std::size_t>(2, std::bit_ceil(shape.units)));
+  plan.subgroup_rows = plan.batch_size == 128 ? 64 : tile_rows;
+  plan.subgroup_vectors = std::min<std::size_t>(plan.batch_size, 64);
   return plan;
-}
-
-/// Fewer rows to a workgroup make more workgroups, but each stages the whole input.
-std::size_t rows_for_one_vector(const Capabilities& device, const ProductShape& shape) {
-  const std::size_t rows_per_unit = shape.rows / device.compute_units;
-  return rows_per_unit < 16 ? 8 : rows_per_unit < 64 ? 16 : 32;
 }
 
 ProductPlan plan_rows(const Capabilities& device, const PlanarForm& form, const ProductShape& shape) {
@@ -66,15 +73,20 @@ ProductPlan plan_rows(const Capabilities& device, const PlanarForm& form, const 
       std::min({std::bit_ceil(shape.count), std::size_t{dot ? 4U : 16U}, most_threads / 8 / sides});
   plan.preload = form.can_preload() && plan.batch_size <= 4;
   const bool light = plan.batch_size == 1 && plan.preload;
-  plan.workgroup_rows = light ? rows_for_one_vector(device, shape) : std::max(tile_rows, 8 * plan.batch_size);
+  // Fewer rows to a workgroup make more workgroups, but each stages the whole input.
+  const std::size_t light_rows = shape.rows < 16 * device.compute_units ? 8 : 16;
+  plan.workgroup_rows = light ? light_rows : std::max(tile_rows, 8 * plan.batch_size);
 
-  const std::size_t threads = std::min<std::size_t>(most_threads, light ? 256 : 512);
+  // It is best if the device has room for all of them at once.
+  const std::size_t room = std::bit_floor(std::size_t{1024} * device.compute_units / shape.rows);
+  const std::size_t threads =
+      std::min<std::size_t>(most_threads, light ? light_rows * std::clamp<std::size_t>(room, 8, 32) : 512);
   const std::size_t staged_units = (dot ? 64 : 32) / plan.batch_size;
   const std::size_t units = sides * std::bit_ceil(shape.units);
   plan.row_threads = std::min({threads / plan.workgroup_rows, staged_units, units});
-  if (plan.preload && 2 * plan.row_threads <= std::min(staged_units, units) &&
-      16 * plan.batch_size <= plan.workgroup_rows) {
+  if (plan.preload && 16 * plan.batch_size <= plan.workgroup_rows && units >= 2 * sides) {
     plan.thread_units = 2;
+    plan.row_threads = std::min({plan.row_threads, staged_units / 2, units / 2});
   }
   return plan;
 }
@@ -89,9 +101,21 @@ void ProductPlan::add_to(Constants& constants) const {
   constants.batch_size = batch_size;
   constants.input_parts = input_parts;
   constants.preload = preload;
-  // The quantized input, and later the sums.
-  constants.stage_size = std::max(input_parts * shader::unit_groups * row_threads * thread_units * batch_size,
-                                  threads() * divide_up(batch_size, 4));
+  constants.steps_ahead = steps_ahead;
+  constants.subgroup_rows = subgroup_rows;
+  constants.subgroup_vectors = subgroup_vectors;
+  constants.stage_size = stage_size();
+}
+
+std::size_t ProductPlan::stage_size() const {
+  if (arithmetic == Arithmetic::matrices) {
+    const std::size_t sum_lines = 16 * row_threads * subgroup_rows / tile_rows;
+    const std::size_t sides = workgroup_rows == tile_rows && subgroup_vectors == batch_size ? 1 : 2;
+    return std::max((workgroup_rows + batch_size * input_parts) * (2 * sides * row_threads + 1),
+                    sum_lines * (workgroup_rows / 4 + 1));
+  }
+  return std::max(input_parts * shader::unit_groups * row_threads * thread_units * batch_size,
+                  threads() * divide_up(batch_size, 4));
 }
 
 ProductPlan plan_product(const Capabilities& device, const PlanarForm& form, const ProductShape& shape) {

@@ -34,8 +34,14 @@ struct ProductPlan {
   /// The bytes, or the halves, that stand for one value of the input.
   std::size_t input_parts = 1;
   bool preload = false;
+  /// For cooperative matrices; shaders/product_matrix.comp explains them.
+  std::size_t steps_ahead = 0;
+  std::size_t subgroup_rows = 0;
+  std::size_t subgroup_vectors = 0;
 
   std::size_t threads() const { return workgroup_rows * row_threads; }
+  /// The shared memory for the operands and later the sums, in units of 16 bytes.
+  std::size_t stage_size() const;
   void add_to(Constants& constants) const;
 };
 

@@ -22,14 +22,8 @@ constexpr std::size_t max_dispatch_columns = std::size_t{1} << 17;
 constexpr std::size_t least_cut = 128;
 /// The most output vectors that are sorted by expert at once.
 constexpr std::size_t max_routed = std::size_t{1} << 16;
-constexpr std::size_t routing_threads = 128;
 /// Loading a weight takes as long as this many multiply-adds.
 constexpr std::size_t load_work = 8;
-
-struct Copy {
-  Vectors output{};
-  Vectors scales{};
-};
 
 /// A `Product` in the GPU's terms. Without experts, a token is one input and one output vector.
 struct Job {
@@ -46,8 +40,10 @@ struct Job {
   std::size_t experts = 0;
   std::size_t outputs_per_token = 1;
   std::size_t outputs_per_input = 1;
-  std::array<Copy, 4> copies{};
-  std::size_t copy_count = 0;
+  Copies copies{};
+  /// If there is one, the input is still to be normalised, with `epsilon`.
+  Vectors norm_gain{};
+  float epsilon = 0;
 
   std::size_t outputs() const { return tokens * outputs_per_token; }
   std::size_t inputs() const { return outputs() / outputs_per_input; }
@@ -66,8 +62,8 @@ struct Job {
 
   /// The most elements that a token takes in any buffer.
   std::size_t token_stride() const {
-    std::size_t stride = std::max({output.stride, residual.stride, gate.stride, resumes ? bias.stride : 0});
-    for (const Copy& copy : copies) stride = std::max(stride, copy.output.stride);
+    const std::size_t stride =
+        std::max({output.stride, residual.stride, gate.stride, resumes ? bias.stride : 0, copies.stride()});
     return std::max(
         {stride * outputs_per_token, input.stride * outputs_per_token / outputs_per_input, ids.stride});
   }
@@ -83,14 +79,14 @@ struct Job {
     job.input = input.from(vector / outputs_per_input);
     job.bias = bias.from(resumes ? vector : 0, row);
     for (Vectors* each : {&job.output, &job.residual, &job.gate}) *each = each->from(vector, row);
-    for (Copy& copy : job.copies) copy = {copy.output.from(vector, row), copy.scales.from(0, row)};
+    for (auto& copy : job.copies.each) copy = {copy.output.from(vector, row), copy.scales.from(0, row)};
     return job;
   }
 };
 
 Job job_of(const Product& product) {
   const auto& matrix = compute::weights_of<GpuMatrix>(product.matrix);
-  Job job{.matrix = &matrix,
+  return {.matrix = &matrix,
           .rows = product.rows,
           .columns = product.columns,
           .tokens = product.count,
@@ -104,15 +100,35 @@ Job job_of(const Product& product) {
           .ids = product.experts.ids,
           .experts = product.experts.count,
           .outputs_per_token = product.experts.used,
-          .outputs_per_input = product.experts.input_per_expert ? 1 : product.experts.used};
-  for (const FoldedCopy& copy : product.folded_copies) {
-    if (copy.reader)
-      job.copies[job.copy_count++] = {copy.output, column_scales(copy.reader).from(0, job.rows.begin)};
-  }
-  return job;
+          .outputs_per_input = product.experts.input_per_expert ? 1 : product.experts.used,
+          .copies = {product.folded_copies, product.rows.begin}};
 }
 
-/// How many batches route_experts.comp makes room for.
+/// If `job` reads the output of a norm, makes it read that norm's input and normalise that itself. The two
+/// then run side by side.
+Job with_norm(const Known<NormedVectors>& known, const Job& job) {
+  if (!known.fact) return job;
+  const NormedVectors& norm = *known.fact;
+  if (!job.input.starts_with(norm.output) || job.input.stride != norm.output.stride ||
+      job.inputs() > norm.count || job.columns != Range{0, norm.width} ||
+      (norm.gain.start | norm.input.start | norm.input.stride) % 4 != 0) {
+    return job;
+  }
+  const auto overwrites = [&](const Vectors& output) {
+    return known.depends_on(output.extent(job.outputs(), job.rows.size()));
+  };
+  if (overwrites(job.output)) return job;
+  for (const auto& copy : job.copies.each) {
+    if (overwrites(copy.output)) return job;
+  }
+  Job fused = job;
+  fused.input = norm.input;
+  fused.norm_gain = norm.gain;
+  fused.epsilon = norm.epsilon;
+  return fused;
+}
+
+/// How many batches batch_experts.comp makes room for.
 std::size_t routed_batches(const Job& job, const ProductPlan& plan) {
   return job.outputs() / plan.batch_size + job.experts + 1;
 }
@@ -126,7 +142,7 @@ ProductPlan plan_for(const Encoder& encoder, const Job& job, bool paired) {
     if (job.outputs_per_token > max_routed) shape.count = 1;
   }
   // Each expert's last batch is padded, in F16 that has to fit beside that of the vectors.
-  const std::size_t padding = (job.experts + 1) * max_batch_size * job.units() * unit_columns;
+  const std::size_t padding = (job.experts + 1) * max_batch_size * (job.units() + 1) * unit_columns;
   shape.allows_matrices = job.experts == 0 || encoder.most_vectors({padding}) > 1;
   return plan_product(encoder.capabilities(), job.matrix->form(), shape);
 }
@@ -141,7 +157,7 @@ class Pass {
       convert_input();
     } else {
       input_ = bind_input(job);
-      if (is_fused()) other_input_ = bind_input(other);
+      other_input_ = is_fused() && !job.norm_gain ? bind_input(other) : bind_gain();
     }
   }
 
@@ -168,6 +184,8 @@ class Pass {
     return encoder_.bind(job.input, job.inputs(), job.columns.size(), Access::read);
   }
 
+  Binding bind_gain() const { return encoder_.read_run(job_.norm_gain, 0, job_.columns.size()); }
+
   void route() {
     routes_ = encoder_.bind(job_.ids, job_.tokens, job_.outputs_per_token, Access::read);
     routing_ = plan_.batch_size == 1 ? shader::by_ids : shader::by_batches;
@@ -175,7 +193,7 @@ class Pass {
     const std::size_t batches = routed_batches(job_, plan_);
     const std::size_t stride = shader::batch_header + plan_.batch_size;
     const Vectors routes(encoder_.scratch(Encoder::Scratch::routes, 4 * batches * stride), stride);
-    encoder_.dispatch("route_experts", {.threads = routing_threads, .batch_size = plan_.batch_size},
+    encoder_.dispatch("batch_experts", {.threads = usual_threads, .batch_size = plan_.batch_size},
                       {encoder_.bind(routes, batches, stride, Access::write), routes_},
                       shader::RouteArguments{job_.outputs(), job_.outputs_per_token, job_.experts},
                       {job_.experts + 1, load_work * job_.experts * job_.outputs()});
@@ -183,27 +201,36 @@ class Pass {
     places_ = batches * plan_.batch_size;
   }
 
-  /// Into the form of shaders/halves.glsl.
+  /// Into the form of shaders/halves.glsl, unless the last product has left it so.
   void convert_input() {
     const std::size_t columns = job_.units() * unit_columns;
-    const std::size_t bytes = round_up(places_, plan_.batch_size) * columns * plan_.input_parts * 2;
+    const std::size_t bytes = round_up(places_, 16) * (columns + unit_columns) * plan_.input_parts * 2;
     input_ = {encoder_.scratch(Encoder::Scratch::halves, bytes)};
     other_input_ = {encoder_.scratch(Encoder::Scratch::vector_scales, 4 * places_)};
-    const Constants constants{.threads = std::min<std::size_t>(
-                                  {std::bit_ceil(columns / 8), 512, encoder_.capabilities().max_threads}),
-                              .batch_size = plan_.batch_size,
-                              .input_parts = plan_.input_parts,
-                              .aligned_input = job_.has_aligned_input(),
-                              .scaled_inputs = job_.scales_input,
-                              .routing = routing_};
+    const bool is_plain = job_.experts == 0 && !job_.scales_input;
+    const ConvertedVectors vectors{job_.input, job_.norm_gain, job_.epsilon,
+                                   places_,    job_.columns,   plan_.input_parts};
+    if (is_plain && encoder_.converted().fact == vectors) return;
+    const Constants constants{
+        .threads = std::min<std::size_t>({std::bit_ceil(columns / 8), places_ > 64 ? 512U : 1024U,
+                                          std::bit_floor(encoder_.capabilities().max_threads)}),
+        .batch_size = plan_.batch_size,
+        .input_parts = plan_.input_parts,
+        .aligned_input = job_.has_aligned_input(),
+        .scaled_inputs = job_.scales_input,
+        .routing = routing_,
+        .normalizes = bool(job_.norm_gain)};
     const RowChunk& chunk = job_.matrix->row_chunks().front();
     encoder_.dispatch("to_halves", constants,
                       {{input_.range, Access::write},
                        {other_input_.range, Access::write},
                        routes_,
                        bind_input(job_),
+                       bind_gain(),
                        constant(chunk.codes)},
                       arguments(job_, chunk), {places_, value_work * job_.outputs() * columns});
+    encoder_.converted() = {is_plain ? std::optional(vectors) : std::nullopt,
+                            {bind_input(job_).range, bind_gain().range}};
   }
 
   Constants constants() const {
@@ -215,13 +242,20 @@ class Pass {
     constants.partner = partner_;
     constants.routing = routing_;
     constants.resumes = job_.resumes;
-    constants.copies = job_.copy_count;
-    for (std::size_t i = 0; i < job_.copy_count; ++i) {
-      if (job_.copies[i].scales) constants.scaled_copies.bits |= 1U << i;
-    }
+    job_.copies.add_to(constants);
+    constants.in_place = job_.residual.starts_with(job_.output);
+    // A software device takes longer to compile another kernel than to run a general one.
+    const bool general = encoder_.capabilities().software;
+    constants.may_add = general || (job_.residual && !job_.residual.starts_with(job_.output));
+    constants.activations =
+        general ? ~0U : 1U << static_cast<int>(job_.activation) | 1U << static_cast<int>(other_.activation);
     if (plan_.arithmetic == Arithmetic::matrices) {
-      constants.rounds_weights = !encoder_.capabilities().packs_nearest_halves && !form.fits_halves();
+      const bool rounds = encoder_.capabilities().packs_nearest_halves;
+      constants.rounds_weights = !rounds && !form.fits_halves();
+      constants.half_arithmetic = rounds && !job_.cuts_units() && form.has_plain_codes() &&
+                                  (job_.precision == Precision::fast || form.has_half_scales_only());
     } else {
+      constants.normalizes = bool(job_.norm_gain);
       constants.aligned_input = job_.has_aligned_input() && other_.has_aligned_input();
       constants.scaled_inputs = job_.scales_input + 2 * other_.scales_input;
     }
@@ -239,11 +273,11 @@ class Pass {
             .count = places_,
             .activation = job.activation,
             .other_activation = other_.activation,
-            .adds_to_output = job.residual.starts_with(job.output),
             .experts = job.experts,
             .expert_rows = job.expert_rows(),
             .outputs_per_token = job.outputs_per_token,
-            .outputs_per_input = job.outputs_per_input};
+            .outputs_per_input = job.outputs_per_input,
+            .epsilon = job.epsilon};
   }
 
   /// How many workgroups a batch needs for those of its rows that lie in `chunk`.
@@ -271,11 +305,10 @@ class Pass {
     const auto writes = [&](const Vectors& vectors) {
       return encoder_.bind(vectors, job.outputs(), rows, Access::write);
     };
-    const auto& [copy0, copy1, copy2, copy3] = job.copies;
-    const std::string_view name = plan_.arithmetic == Arithmetic::matrices
-                                      ? encoder_.capabilities().matrix_shader
-                                  : plan_.arithmetic == Arithmetic::f32 ? "product"
-                                                                        : "product_dot";
+    const auto& [copy0, copy1, copy2, copy3] = job.copies.each;
+    const std::string_view name = plan_.arithmetic == Arithmetic::matrices ? "product_matrix"
+                                  : plan_.arithmetic == Arithmetic::f32    ? "product"
+                                                                           : "product_dot";
     encoder_.dispatch(
         name, constants(),
         {writes(job.output),
@@ -304,11 +337,19 @@ class Pass {
 };
 
 /// Cuts the tokens to fit the bindings and a submission.
-void encode_passes(Encoder& encoder, const Job& job, const Job& other, std::uint32_t partner) {
-  const ProductPlan plan = plan_for(encoder, job, partner >= shader::fused_gate);
+void encode_passes(Encoder& encoder, const Job& given, const Job& given_other, std::uint32_t partner) {
+  const ProductPlan plan = plan_for(encoder, given, partner >= shader::fused_gate);
+  Job job = with_norm(encoder.normed(), given);
+  Job other = with_norm(encoder.normed(), given_other);
+  if (plan.arithmetic == Arithmetic::f32 || !job.norm_gain || !other.norm_gain) {
+    job = given;
+    other = given_other;
+  }
   const std::size_t token_values = job.outputs_per_token * job.units() * unit_columns;
   // Twice the size of the halves leaves room for their padding to whole batches.
-  const std::size_t halves = plan.arithmetic == Arithmetic::matrices ? token_values * plan.input_parts : 0;
+  const std::size_t halves = plan.arithmetic == Arithmetic::matrices
+                                 ? (token_values + job.outputs_per_token * unit_columns) * plan.input_parts
+                                 : 0;
   const std::size_t quick = encoder.most_vectors({}, token_values * job.rows.size());
   const std::size_t step =
       std::min({encoder.most_vectors({job.token_stride(), other.token_stride(), halves}),
@@ -351,7 +392,6 @@ void encode_alone(Encoder& encoder, const Job& job) {
           if (skipped > 0) part.bias = {};
           part.gate = {};
           part.copies = {};
-          part.copy_count = 0;
           encode_passes(encoder, part, part, shader::alone);
         });
       });
@@ -383,7 +423,7 @@ void encode_gated(Encoder& encoder, const Job& gate, const Job& job) {
 
 void encode_pair(Encoder& encoder, const Job& first, const Job& second) {
   // A fused partner's output takes the place of a copy, and it has no room for more.
-  if (!first.residual && first.copy_count + second.copy_count == 0 && can_fuse(encoder, first, second)) {
+  if (!first.residual && first.copies.count + second.copies.count == 0 && can_fuse(encoder, first, second)) {
     return encode_passes(encoder, second, first, shader::fused_product);
   }
   encode_alone(encoder, first);
@@ -396,6 +436,25 @@ Vectors column_scales(const Matrix& matrix) {
   const RowScaledLayout* layout = matrix.format().row_scaled();
   if (!layout || !layout->column_field || matrix.rows() == 0) return {};
   return {compute::weights_of<GpuMatrix>(matrix).row_chunks().front().codes.range(), 0};
+}
+
+Copies::Copies(std::span<const FoldedCopy, 4> copies, std::size_t first_column) {
+  for (const FoldedCopy& copy : copies) {
+    if (copy.reader) each[count++] = {copy.output, column_scales(copy.reader).from(0, first_column)};
+  }
+}
+
+std::size_t Copies::stride() const {
+  std::size_t greatest = 0;
+  for (const Copy& copy : each) greatest = std::max(greatest, copy.output.stride);
+  return greatest;
+}
+
+void Copies::add_to(Constants& constants) const {
+  constants.copies = count;
+  for (std::size_t i = 0; i < count; ++i) {
+    if (each[i].scales) constants.scaled_copies.bits |= 1U << i;
+  }
 }
 
 void encode(Encoder& encoder, const compute::Multiply& operation) {

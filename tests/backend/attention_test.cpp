@@ -47,7 +47,6 @@ Doubles rotated(Doubles head, const Doubles& frequencies, RopePairing pairing, d
 }
 
 TEST_P(OnEveryBackend, HeadsAreNormalisedRotatedAndStored) {
-  if (!on_cpu()) GTEST_SKIP() << not_ported;
   const Ids positions = {0, 1, 4097, 10'000'019, 7, 8};
   const Ids slots = {3, 0, 4, 1, -1, 5};
   constexpr std::size_t count = 6, cache_slots = 5;
@@ -118,7 +117,6 @@ TEST_P(OnEveryBackend, HeadsAreNormalisedRotatedAndStored) {
 }
 
 TEST_P(OnEveryBackend, AnF16CacheRoundsToTheNearestEvenNumber) {
-  if (!on_cpu()) GTEST_SKIP() << not_ported;
   const float infinity = HUGE_VALF, nan = std::nanf("");
   const Floats values = {1 + 0x1p-11f, 1 + 0x3p-11f, -65519, 65520, 0x1p-25f, -0x3p-25f, 0x7FFp-25f, nan};
   const Floats rounded = {1, 1 + 0x1p-9f, -65504, infinity, 0, -0x1p-23f, 0x1p-14f, nan};
@@ -227,7 +225,6 @@ Attention attention_of(const Scene& scene, const OnEveryBackend& test) {
 }
 
 TEST_P(OnEveryBackend, AttentionFollowsEachQuerysPath) {
-  if (!on_cpu()) GTEST_SKIP() << not_ported;
   constexpr CacheType f32 = CacheType::f32, f16 = CacheType::f16;
   const Scene scenes[] = {
       tree_scene({3, 3, 1}, f32, 1, 5),
@@ -264,7 +261,6 @@ TEST_P(OnEveryBackend, AttentionTakesScoresBeyondTheRangeOfExp) {
 }
 
 TEST_P(OnEveryBackend, APathThatLeavesTheListOrTheCacheGivesNaN) {
-  if (!on_cpu()) GTEST_SKIP() << not_ported;
   Ids list(200);
   std::iota(list.begin(), list.end(), 0);
   list[150] = Scene::slots;

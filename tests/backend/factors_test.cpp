@@ -20,32 +20,35 @@ TEST_P(OnEveryBackend, DecodingAppliesFactorsExactly) {
     for (const Floats& factors : factor_sets) {
       StoredMatrix stored = random_bits_matrix(format, 57, 256, 1);
       Floats expected = reference_values(stored.view());
-      for (std::size_t i = 0; i < expected.size(); ++i)
+      // A GPU may flush a value that is subnormal before its factor or after it.
+      std::vector<bool> may_vanish(expected.size());
+      for (std::size_t i = 0; i < expected.size(); ++i) {
+        const float unscaled = expected[i];
         expected[i] *= factors[i * factors.size() / expected.size()];
-      // A GPU may flush subnormal products.
-      const auto flushed = [](Floats values) {
-        for (float& value : values) value = std::abs(value) < 0x1p-126f ? 0 : value;
-        return values;
-      };
-      const auto agrees = [&](const Floats& actual, const Floats& wanted) {
-        return on_cpu() ? same_bits(actual, wanted) : same_bits(flushed(actual), flushed(wanted));
+        may_vanish[i] = !on_cpu() && std::min(std::abs(unscaled), std::abs(expected[i])) < 0x1p-126f;
+      }
+      const auto agrees = [&](Floats actual, std::size_t first) {
+        for (std::size_t i = 0; i < actual.size(); ++i) {
+          if (actual[i] == 0 && may_vanish[first + i]) actual[i] = expected[first + i];
+        }
+        return same_bits(actual, std::span(expected).subspan(first, actual.size()));
       };
       stored.factors = factors;
       EXPECT_TRUE(same_bits(reference_values(stored.view()), expected)) << format.name();
 
       Floats some(25 * 256);
       take(backend_.decode(stored.view(), some, {17, 42}));
-      EXPECT_TRUE(agrees(some, Floats(&expected[17 * 256], &expected[42 * 256]))) << format.name();
+      EXPECT_TRUE(agrees(some, 17 * 256)) << format.name();
       Ids all(57);
       std::iota(all.begin(), all.end(), 0);
       for (const Placement placement : placements) {
         const Matrix weights = matrix(stored, placement);
         Floats decoded(expected.size());
         take(backend_.decode(weights, decoded));
-        EXPECT_TRUE(agrees(decoded, expected)) << format.name();
+        EXPECT_TRUE(agrees(decoded, 0)) << format.name();
         const Buffer<float> gathered = zeros(expected.size());
         run(compute::Gather{weights, ids(all), all.size(), gathered});
-        EXPECT_TRUE(agrees(read(gathered), expected)) << format.name();
+        EXPECT_TRUE(agrees(read(gathered), 0)) << format.name();
       }
     }
   }

@@ -20,8 +20,6 @@ using Ids = std::vector<std::int32_t>;
 
 inline constexpr Precision precisions[] = {Precision::exact, Precision::high, Precision::fast};
 
-inline constexpr const char* not_ported = "a GPU cannot run this yet";
-
 enum class Placement { prepared, in_place };
 inline constexpr Placement placements[] = {Placement::prepared, Placement::in_place};
 

@@ -97,7 +97,6 @@ TEST_P(OnEveryBackend, RowsAreCopiedFromAndToAnySlots) {
 }
 
 TEST_P(OnEveryBackend, ACopyKeepsEveryBitAndStaysWithinItsRows) {
-  if (!on_cpu()) GTEST_SKIP() << not_ported;
   // As pairs of F16 may be: a signalling NaN and a subnormal.
   const Floats source = {std::bit_cast<float>(0x7F800001), std::bit_cast<float>(1), 3, 4, 5, 6};
   const Spaced output = spaced(Floats(10, 9), 2);

@@ -57,7 +57,6 @@ TEST_P(OnEveryBackend, LogSoftmaxTakesLogitsOfAnySize) {
 }
 
 TEST_P(OnEveryBackend, AnRmsNormWritesFoldedCopies) {
-  if (!on_cpu()) GTEST_SKIP() << not_ported;
   for (const std::size_t width : {1, 7, 64, 4100}) {
     Floats input = gaussian_values(3 * width, 1, 0.1f);
     for (float& value : input) value += 0.1f;
@@ -88,7 +87,6 @@ TEST_P(OnEveryBackend, AnRmsNormWritesFoldedCopies) {
 }
 
 TEST_P(OnEveryBackend, RoutingTakesTheBestExpertsAndTheirSoftmax) {
-  if (!on_cpu()) GTEST_SKIP() << not_ported;
   for (const auto& [experts, used] :
        {std::pair<std::size_t, std::size_t>{1, 1}, {5, 5}, {128, 8}, {1024, 3}}) {
     Floats logits = gaussian_values(3 * experts, 1, 2);
@@ -117,7 +115,6 @@ TEST_P(OnEveryBackend, RoutingTakesTheBestExpertsAndTheirSoftmax) {
 }
 
 TEST_P(OnEveryBackend, RoutingNaNGivesRealExpertsAndNoWeights) {
-  if (!on_cpu()) GTEST_SKIP() << not_ported;
   const float nan = std::nanf("");
   const Buffer<std::int32_t> chosen = ids(Ids(4, -1));
   const Buffer<float> weights = zeros(4);
@@ -129,7 +126,6 @@ TEST_P(OnEveryBackend, RoutingNaNGivesRealExpertsAndNoWeights) {
 }
 
 TEST_P(OnEveryBackend, ExpertsOutputsAreSummedByTheirWeights) {
-  if (!on_cpu()) GTEST_SKIP() << not_ported;
   constexpr std::size_t count = 2, used = 3, width = 203;
   const Floats input = gaussian_values(count * used * width, 1);
   const Floats weights = gaussian_values(count * used, 2);
@@ -256,7 +252,6 @@ TEST_P(OnEveryBackend, TargetsAreScoredFromTheirSlots) {
 }
 
 TEST_P(OnEveryBackend, ATargetOrItsIndexOutOfRangeGivesNaN) {
-  if (!on_cpu()) GTEST_SKIP() << not_ported;
   const float nan = std::nanf("");
   const Buffer<float> output = zeros(5);
   run(TargetLogProbabilities{.head = matrix(plain_matrix(Floats{2, 3}, 1)),

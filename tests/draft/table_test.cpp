@@ -5,9 +5,9 @@
 #include <cmath>
 #include <map>
 
+#include "base/xxhash.hpp"
 #include "draft/helpers.hpp"
 #include "draft/table/key_index.hpp"
-#include "draft/table/xxhash.hpp"
 #include "llmcore/draft/ember_view.hpp"
 #include "support/expect.hpp"
 #include "support/random_matrix.hpp"

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "base/error.hpp"
-#include "draft/table/xxhash.hpp"
+#include "base/xxhash.hpp"
 #include "engram/owned_layout.hpp"
 #include "llmcore/llmcore.hpp"
 #include "support/files.hpp"

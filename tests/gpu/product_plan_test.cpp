@@ -22,7 +22,11 @@ void expect_runnable(const ProductPlan& plan, const Capabilities& device, const 
   if (plan.arithmetic == Arithmetic::matrices) {
     EXPECT_EQ(plan.workgroup_rows % tile_rows, 0U);
     EXPECT_EQ(plan.batch_size % 16, 0U);
-    EXPECT_LE(plan.threads(), 512U) << "the staged weights exceed 48 KiB";
+    EXPECT_LE(16 * plan.stage_size(), 48U * 1024);
+    const std::size_t tiles =
+        plan.workgroup_rows / plan.subgroup_rows * (plan.batch_size / plan.subgroup_vectors);
+    EXPECT_EQ(plan.threads() / 32 % tiles, 0U);
+    EXPECT_EQ(plan.row_threads % (plan.threads() / 32 / tiles), 0U);
     return;
   }
   const std::size_t groups = 8 * plan.row_threads * plan.thread_units * plan.batch_size;
@@ -42,8 +46,8 @@ TEST(ProductPlan, FitsTheShadersOnAnyDevice) {
       {.max_threads = 128},
       {.max_threads = 384, .integer_dot = true},
       {.max_threads = 1024, .software = true, .integer_dot = true},
-      {.max_threads = 256, .compute_units = 8, .integer_dot = true, .matrix_shader = "matrices"},
-      {.max_threads = 1024, .compute_units = 132, .integer_dot = true, .matrix_shader = "matrices"}};
+      {.max_threads = 256, .compute_units = 8, .integer_dot = true, .matrix_extension = "khr"},
+      {.max_threads = 1024, .compute_units = 132, .integer_dot = true, .matrix_extension = "khr"}};
   const PlanarForm forms[] = {form_of(layouts::q4_K), form_of(layouts::q8_2f), form_of(numbers::f32)};
   test::Random random(1);
   const auto extent = [&](int bits) {
@@ -60,7 +64,7 @@ TEST(ProductPlan, FitsTheShadersOnAnyDevice) {
 }
 
 TEST(ProductPlan, UsesWhatTheDeviceHasUnlessExact) {
-  const Capabilities device{.max_threads = 1024, .integer_dot = true, .matrix_shader = "matrices"};
+  const Capabilities device{.max_threads = 1024, .integer_dot = true, .matrix_extension = "khr"};
   const PlanarForm form = form_of(layouts::q4_0);
   const auto arithmetic = [&](const Capabilities& on, std::size_t count, Precision precision) {
     return plan_product(on, form, {4096, 32, count, precision}).arithmetic;

@@ -15,7 +15,7 @@ namespace {
 constexpr std::string_view to_opencl = R"(
 s/^#include .*//
 s/\[\[function_constant\([0-9]+\)\]\]/= 1/
-s/\b(uint[234]|float[24]|float4x4)\(/made<\1>(/g
+s/\b(uint[234]|float[24]|half2|int4|float4x4)\(/made<\1>(/g
 )";
 
 /// What Clang says against `source`.
@@ -73,7 +73,7 @@ kernel void main0(device const uchar* block, device float* values) {
 }
 
 TEST_F(AddressSpaces, AMismatchShows) {
-  const std::string kernel(as_text(gpu::metal::msl("layer_norm")));
+  const std::string kernel(as_text(gpu::metal::msl("norm")));
   for (std::string source : {kernel, with_array_templates(kernel)}) {
     EXPECT_EQ(errors_in(source), "");
     source.replace(source.find("threadgroup ", source.find("float reduce(")), 11, "thread");

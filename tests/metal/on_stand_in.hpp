@@ -15,15 +15,15 @@ namespace llmcore::test {
 inline constexpr std::size_t backward_device = 0;
 inline constexpr std::size_t forward_device = 1;
 
-/// The layer norm as spirv-cross writes it from 2024 on, with its shared array in a template.
+/// The norm as spirv-cross writes it from 2024 on, with a shared array in a template.
 inline std::string with_array_templates(std::string source) {
   if (source.find("spvUnsafeArray") != std::string::npos) return source;
   const auto replace_all = [&](std::string_view old, std::string_view text) {
     for (std::size_t at = 0; (at = source.find(old, at)) != std::string::npos; at += text.size())
       source.replace(at, old.size(), text);
   };
-  replace_all("threadgroup float (&reduced)[256]", "threadgroup spvUnsafeArray<float, 256>& reduced");
-  replace_all("threadgroup float reduced[256]", "threadgroup spvUnsafeArray<float, 256> reduced");
+  replace_all("threadgroup float (&reduced)[1024]", "threadgroup spvUnsafeArray<float, 1024>& reduced");
+  replace_all("threadgroup float reduced[1024]", "threadgroup spvUnsafeArray<float, 1024> reduced");
   // The product kernel has the template's definition with any version.
   const std::string_view product = as_text(gpu::metal::msl("product"));
   const std::size_t start = product.rfind("template", product.find("struct spvUnsafeArray"));

@@ -22,7 +22,7 @@ std::string with_last_replaced(std::string text, std::string_view old, std::stri
   return text.replace(text.rfind(old), old.size(), replacement);
 }
 
-std::string layer_norm_source() { return std::string(as_text(metal::msl("layer_norm"))); }
+std::string norm_source() { return std::string(as_text(metal::msl("norm"))); }
 
 /// Writes the sum of its SIMD group's thread numbers, plus what the output held, at `step` times its number.
 constexpr const char* small_kernel = R"(
@@ -102,16 +102,16 @@ using StandInDeathTest = StandIn;
 
 TEST_F(StandIn, ShowsABarrierMissingFromAKernel) {
   const std::string broken =
-      with_last_replaced(layer_norm_source(), "threadgroup_barrier(mem_flags::mem_threadgroup);", "");
-  EXPECT_TRUE(normalizes(layer_norm_source(), backward_device));
-  EXPECT_TRUE(normalizes(layer_norm_source(), forward_device));
+      with_last_replaced(norm_source(), "threadgroup_barrier(mem_flags::mem_threadgroup);", "");
+  EXPECT_TRUE(normalizes(norm_source(), backward_device));
+  EXPECT_TRUE(normalizes(norm_source(), forward_device));
   EXPECT_FALSE(normalizes(broken, backward_device));
 }
 
 TEST_F(StandIn, SharesTheArraysOfAnyVersionOfSpirvCross) {
-  const std::string source = with_array_templates(layer_norm_source());
+  const std::string source = with_array_templates(norm_source());
   EXPECT_TRUE(normalizes(source, backward_device));
-  const std::string unknown = with_last_replaced(source, "256> reduced;", "256> reduced = {};");
+  const std::string unknown = with_last_replaced(source, "1024> reduced;", "1024> reduced = {};");
   EXPECT_THROW(normalizes(unknown, backward_device), std::exception);
 }
 
@@ -122,16 +122,16 @@ TEST_F(StandIn, ShowsABarrierMissingBetweenDispatches) {
 }
 
 TEST_F(StandIn, ShowsSwappedBindings) {
-  std::string swapped = with_last_replaced(layer_norm_source(), "[[buffer(4)]]", "[[buffer(3)]]");
+  std::string swapped = with_last_replaced(norm_source(), "[[buffer(4)]]", "[[buffer(3)]]");
   swapped.replace(swapped.find("[[buffer(3)]]"), 13, "[[buffer(4)]]");
   EXPECT_FALSE(normalizes(swapped, forward_device));
 }
 
 TEST_F(StandIn, ShowsAValueThatIsReadThroughAnotherArgument) {
-  const std::string reads_input = with_last_replaced(layer_norm_source(), "(in_place != 0u)", "false");
+  const std::string reads_input = with_last_replaced(norm_source(), "(in_place != 0u)", "false");
   EXPECT_TRUE(normalizes(reads_input, forward_device, true));
   stand_in::faults.separate_arguments = true;
-  EXPECT_TRUE(normalizes(layer_norm_source(), forward_device, true));
+  EXPECT_TRUE(normalizes(norm_source(), forward_device, true));
   EXPECT_FALSE(normalizes(reads_input, forward_device, true));
 }
 
@@ -142,8 +142,8 @@ TEST_F(StandIn, RunsSimdGroupsOf32) {
 }
 
 TEST_F(StandInDeathTest, RejectsAnUnboundBuffer) {
-  const std::string moved = with_last_replaced(layer_norm_source(), "[[buffer(4)]]", "[[buffer(5)]]");
-  EXPECT_DEATH(normalizes(moved, forward_device), R"(buffer\(5\) is not bound)");
+  const std::string moved = with_last_replaced(norm_source(), "[[buffer(4)]]", "[[buffer(13)]]");
+  EXPECT_DEATH(normalizes(moved, forward_device), R"(buffer\(13\) is not bound)");
 }
 
 TEST_F(StandInDeathTest, RejectsAnAccessPastABuffer) {

@@ -139,7 +139,6 @@ std::vector<float> distribution_after(const SentenceModel& model, const Ids& ids
 
 TEST(Families, GiveTheScoresOfLlamaCppOnEveryBackend) {
   for (const DeviceInfo& device : take(Backend::list())) {
-    if (!device.name.starts_with("cpu")) continue;  // not_ported
     SCOPED_TRACE(device.name);
     const Backend backend = take(Backend::open(device.name));
     for (const std::string name : family_names) {

@@ -10,12 +10,15 @@ set(LLMCORE_SHADER_OUTPUT ${PROJECT_BINARY_DIR}/shaders)
 
 # The shaders that need no optional feature, which every GPU API builds.
 set(LLMCORE_PLAIN_SHADERS
-  attention copy_rows gather layer_norm product route_experts score_targets softmax)
+  attention attention_inputs batch_experts choose_experts copy_rows gather merge_attention norm product
+  score_targets softmax sum_experts summarize_logits)
 
 # A shader is NAME.comp, unless it is listed here as a variant of another source.
 set(LLMCORE_VARIANT_product_dot product -DINTEGER_DOT)
-set(LLMCORE_VARIANT_product_matrix_khr product_matrix)
-set(LLMCORE_VARIANT_product_matrix_nv product_matrix -DNV_MATRICES)
+foreach(name attention_matrix product_matrix)
+  set(LLMCORE_VARIANT_${name}_khr ${name})
+  set(LLMCORE_VARIANT_${name}_nv ${name} -DNV_MATRICES)
+endforeach()
 
 # Sets VARIABLE to the command that compiles shader NAME, but for its output.
 function(llmcore_shader_command variable name)
@@ -38,16 +41,16 @@ function(llmcore_add_shader name)
     DEPENDS ${sources} COMMENT "Compiling the shader ${name}" VERBATIM)
 endfunction()
 
-# Appends NAME to the list VARIABLE if this glslc knows the GLSL extension that it needs.
-function(llmcore_optional_shader variable name extension)
+# Appends the names after EXTENSION to the list VARIABLE if this glslc knows that GLSL extension.
+function(llmcore_optional_shaders variable extension)
   set(probe ${PROJECT_BINARY_DIR}/CMakeFiles/${extension}.comp)
   file(WRITE ${probe} "#version 460\n#extension ${extension} : require\nvoid main() {}\n")
   execute_process(COMMAND ${LLMCORE_GLSLC} --target-env=vulkan1.2 ${probe} -o ${probe}.spv
                   RESULT_VARIABLE status OUTPUT_QUIET ERROR_QUIET)
   if(status EQUAL 0)
-    set(${variable} ${${variable}} ${name} PARENT_SCOPE)
+    set(${variable} ${${variable}} ${ARGN} PARENT_SCOPE)
   else()
-    message(STATUS "llmcore: glslc lacks ${extension}, so the shader ${name} is left out")
+    message(STATUS "llmcore: glslc lacks ${extension}, so these shaders are left out: ${ARGN}")
   endif()
 endfunction()
 
@@ -87,9 +90,9 @@ function(llmcore_add_vulkan)
   endif()
 
   set(shaders ${LLMCORE_PLAIN_SHADERS} to_halves)
-  llmcore_optional_shader(shaders product_dot GL_EXT_spirv_intrinsics)
-  llmcore_optional_shader(shaders product_matrix_khr GL_KHR_cooperative_matrix)
-  llmcore_optional_shader(shaders product_matrix_nv GL_NV_cooperative_matrix)
+  llmcore_optional_shaders(shaders GL_EXT_spirv_intrinsics product_dot)
+  llmcore_optional_shaders(shaders GL_KHR_cooperative_matrix attention_matrix_khr product_matrix_khr)
+  llmcore_optional_shaders(shaders GL_NV_cooperative_matrix attention_matrix_nv product_matrix_nv)
   foreach(name ${shaders})
     llmcore_add_shader(${name})
   endforeach()

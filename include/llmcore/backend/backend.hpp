@@ -24,6 +24,9 @@ struct BackendState;
 struct BackendOptions {
   /// The threads that the CPU computes on, and that any backend prepares matrices on. Null: the caller's.
   std::shared_ptr<Executor> executor{};
+  /// A file of its own in which a GPU keeps its compiled pipelines, so that the next run starts at once. It
+  /// and its folders are made as needed. One that is damaged, or cannot be written, only costs time.
+  std::string pipeline_cache{};
 };
 
 /// A device that decodes and multiplies matrices. Copies share the device, which lives as long as anything

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "base/error.hpp"
-#include "draft/table/xxhash.hpp"
+#include "base/xxhash.hpp"
 #include "io/system/output_file.hpp"
 #include "llmcore/draft/detail/ember_format.hpp"
 

@@ -1,8 +1,8 @@
 #include "draft/table/native_format.hpp"
 
 #include "base/error.hpp"
+#include "base/xxhash.hpp"
 #include "draft/table/key_index.hpp"
-#include "draft/table/xxhash.hpp"
 
 namespace llmcore::drafting {
 namespace {

@@ -17,11 +17,14 @@ const uint top_ieee = 0u, top_last_is_nan = 2u, top_minus_zero_is_nan = 4u;
 const uint no_activation = 0u, gelu = 1u, gelu_tanh = 2u, silu = 3u;
 /// What goes with a product: nothing; a gate's finished values; a gate, or a second product, to compute too.
 const uint alone = 0u, finished_gate = 1u, fused_gate = 2u, fused_product = 3u;
-/// How a product finds its experts: it has none; each vector has an id; or route_experts.comp has made batches.
+/// How a product finds its experts: it has none; each vector has an id; or batch_experts.comp has made batches.
 const uint unrouted = 0u, by_ids = 1u, by_batches = 2u;
 /// Such a batch is its expert, its size, and then `batch_size` places for the indices of its output vectors.
 const uint batch_header = 2u;
-const uint log_softmax = 0u, log_normalizer = 1u, best_index = 2u;
+/// A softmax is cut into parts with this many values for each thread, and summarize_logits.comp describes each.
+const uint thread_logits = 16u, summary_words = 3u;
+/// The words before the sums that a split of an attention leaves for a head.
+const uint split_header = 2u;
 
 struct ProductArguments {
   Word row_begin, row_end;      // Of one expert, if there are any.
@@ -30,9 +33,9 @@ struct ProductArguments {
   Word row_units;
   Word count;  // Output vectors, or with `by_batches` the places for them.
   Word activation, other_activation;
-  Word adds_to_output;
   Word experts, expert_rows;
   Word outputs_per_token, outputs_per_input;
+  float epsilon;  // With `normalizes`.
 };
 
 struct RouteArguments {
@@ -47,19 +50,45 @@ struct GatherArguments {
 };
 
 struct TargetArguments {
-  Word count, columns, chunk_begin, chunk_end;
+  Word count, columns, input_count, matrix_rows, chunk_begin, chunk_end;
 };
 
 struct VectorArguments {
   Word count, width;
 };
 
+struct CopyArguments {
+  Word count, width, input_count, output_count;
+};
+
+struct SoftmaxArguments {
+  Word count, width, parts;
+};
+
 struct NormArguments {
-  Word count, width;
+  Word count, width, subtracts_mean;
+  float epsilon;
+};
+
+struct ChoiceArguments {
+  Word count, experts, used;
+  Word summed;  // How many of the best the softmax is over.
+};
+
+struct ExpertSumArguments {
+  Word count, used, width;
+};
+
+struct AttentionInputArguments {
+  Word count, query_heads, key_heads;
+  Word pairs, pairs_halves;
+  Word cache_slots;
   float epsilon;
 };
 
 struct AttentionArguments {
-  Word count, heads, head_width;
+  Word count, key_heads;
+  Word group;  // The query heads of each.
+  Word list_length, cache_slots, max_length;
   float scale;
 };

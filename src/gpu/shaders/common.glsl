@@ -53,3 +53,10 @@ uint peak_bits(vec4 values) {
 
 const uint nan_bits = 0x7FC00000u;
 const uint infinity_bits = 0x7F800000u;
+const float lowest_float = -3.4028234e38;
+
+float minus_infinity() { return uintBitsToFloat(infinity_bits | 0x80000000u); }
+bool is_nan(float value) { return (floatBitsToUint(value) & 0x7FFFFFFFu) > infinity_bits; }
+
+// A device need not give NaN for 0 / 0.
+float weighted_mean(float sum, float total) { return total == 0.0 ? uintBitsToFloat(nan_bits) : sum / total; }

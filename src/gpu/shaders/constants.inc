@@ -41,4 +41,14 @@ CONSTANT(stage_size)
 CONSTANT(level_count)
 CONSTANT(rounds_weights)  // Whether weights need rounding before they are packed as F16.
 CONSTANT(in_place)
-CONSTANT(softmax_result)
+CONSTANT(subgroup_rows)
+CONSTANT(subgroup_vectors)
+CONSTANT(steps_ahead)
+CONSTANT(half_arithmetic)  // Whether codes become weights by arithmetic in F16.
+CONSTANT(normalizes)
+CONSTANT(activations)  // A bit for each kind that the arguments may name,
+CONSTANT(may_add)  // and whether they may have a residual. Code that cannot run still costs time.
+CONSTANT(head_width)
+CONSTANT(half_cache)
+CONSTANT(tile_keys)
+CONSTANT(splits)

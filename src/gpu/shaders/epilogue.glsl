@@ -3,25 +3,15 @@
 BUFFER(1, buffer, float, outputs)
 BUFFER(2, readonly buffer, float, residuals)
 BUFFER(3, read_early, float, biases)
-BUFFER(4, read_early, float, partners)  // The finished gate, or else the other product's bias.
+BUFFER(4, readonly buffer, float, partners)  // The finished gate, or else the other product's bias.
 BUFFER(5, readonly buffer, uint, routes)
+#define COPIES_BINDING 6
 #define INPUTS_BINDING 14
 #define WEIGHTS_BINDING 16
 ARGUMENTS(ProductArguments, 15)
 
 #include "batches.glsl"
-
-#define COPY(n)                                                                                 \
-  BUFFER(6 + 2 * n, writeonly buffer, float, copies##n)                                         \
-  BUFFER(7 + 2 * n, read_early, float, copy_scales##n)                                          \
-  float copy_scale##n(uint row) {                                                               \
-    return (scaled_copies >> n & 1u) != 0u ? copy_scales##n[locate(views[6 + 2 * n], 0u, row)] : 1.0; \
-  }
-
-COPY(0)
-COPY(1)
-COPY(2)
-COPY(3)
+#include "copies.glsl"
 
 struct Task {
   Batch batch;
@@ -55,11 +45,13 @@ float normal_tail(float x) {
   return 0.5 * series * exp(-0.5 * x * x);
 }
 
+bool is_activation(uint kind, uint wanted) { return (activations >> wanted & 1u) != 0u && kind == wanted; }
+
 float activate(uint kind, float x) {
-  if (kind == no_activation) return x;
-  if (kind == gelu) return x * (x < 0.0 ? normal_tail(x) : 1.0 - normal_tail(x));
-  if (kind == gelu_tanh) return times_sigmoid(x, 1.5957691216 * (x + 0.044715 * x * x * x));
-  return times_sigmoid(x, x);
+  if (is_activation(kind, gelu)) x *= x < 0.0 ? normal_tail(x) : 1.0 - normal_tail(x);
+  if (is_activation(kind, gelu_tanh)) x = times_sigmoid(x, 1.5957691216 * (x + 0.044715 * x * x * x));
+  if (is_activation(kind, silu)) x = times_sigmoid(x, x);
+  return x;
 }
 
 // What finishing a row needs that is the same for all vectors.
@@ -74,30 +66,35 @@ struct Ending {
 // For a row among those that are bound, or the nearest that has an output.
 Ending load_ending(Task task, uint bound_row) {
   const uint row = clamp(bound_row, task.begin, task.end - 1u) + args.chunk_begin - task.origin;
-  Ending ending = Ending(row, 0.0, 0.0, vec4(copy_scale0(row), copy_scale1(row), copy_scale2(row), copy_scale3(row)),
-                         task.batch.expert == task.expert);
+  Ending ending = Ending(row, 0.0, 0.0, load_copy_scales(row), task.batch.expert == task.expert);
   if (resumes == 0u && IS_BOUND(biases)) ending.bias = AT(biases, task.expert, row);
   if (partner >= fused_gate && IS_BOUND(partners)) ending.other_bias = AT(partners, task.expert, row);
   return ending;
 }
 
+// And what differs between them.
+struct Terms {
+  float bias, gate, residual;
+};
+
+Terms load_terms(Ending ending, uint vector) {
+  Terms terms = Terms(resumes != 0u ? AT(biases, vector, ending.row) : ending.bias, 1.0, 0.0);
+  if (partner == finished_gate) terms.gate = AT(partners, vector, ending.row);
+  if (in_place != 0u) terms.residual = AT(outputs, vector, ending.row);
+  if (may_add != 0u && IS_BOUND(residuals)) terms.residual = AT(residuals, vector, ending.row);
+  return terms;
+}
+
 // Finishes one value of the output. `other_sum` is that of a fused partner.
-void finish(Ending ending, uint vector, float sum, float other_sum) {
-  const uint row = ending.row;
+void finish(Ending ending, Terms terms, uint vector, float sum, float other_sum) {
   const float unknown = uintBitsToFloat(nan_bits);
-  float value = activate(args.activation, sum + (resumes != 0u ? AT(biases, vector, row) : ending.bias));
-  if (partner == finished_gate) value *= AT(partners, vector, row);
+  float value = activate(args.activation, sum + terms.bias) * terms.gate;
   if (partner >= fused_gate) {
     const float other_value = activate(args.other_activation, other_sum + ending.other_bias);
     if (partner == fused_gate) value *= other_value;
-    if (partner == fused_product) AT(copies0, vector, row) = ending.has_expert ? other_value : unknown;
+    if (partner == fused_product) AT(copies0, vector, ending.row) = ending.has_expert ? other_value : unknown;
   }
-  if (IS_BOUND(residuals)) value += AT(residuals, vector, row);
-  if (args.adds_to_output != 0u) value += AT(outputs, vector, row);
-  if (!ending.has_expert) value = unknown;
-  AT(outputs, vector, row) = value;
-  if (copies > 0u) AT(copies0, vector, row) = value * ending.copy_scales.x;
-  if (copies > 1u) AT(copies1, vector, row) = value * ending.copy_scales.y;
-  if (copies > 2u) AT(copies2, vector, row) = value * ending.copy_scales.z;
-  if (copies > 3u) AT(copies3, vector, row) = value * ending.copy_scales.w;
+  value = ending.has_expert ? value + terms.residual : unknown;
+  AT(outputs, vector, ending.row) = value;
+  write_copies(vector, ending.row, value, ending.copy_scales);
 }

@@ -74,6 +74,16 @@ Unit load_unit(Row row, uint index, uint place) {
   return Unit(start, place, index * unit_columns);
 }
 
+Unit moved_unit(const Unit unit, uint place) {
+  [[unroll]] for (uint i = 0u; i < preload * (low_bits + high_bits); ++i) {
+    preloaded_codes[place * 8u + i] = preloaded_codes[unit.place * 8u + i];
+  }
+  [[unroll]] for (uint i = 0u; i < preload * scale_words; ++i) {
+    preloaded_scales[place * 16u + i] = preloaded_scales[unit.place * 16u + i];
+  }
+  return Unit(unit.start, place, unit.column);
+}
+
 uvec4 code_vector(const Unit unit, uint index) {
   if (preload != 0u) return preloaded_codes[unit.place * 8u + index];
   return load_codes(unit.start.other, unit.start.first_code + index * tile_rows);

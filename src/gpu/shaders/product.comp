@@ -45,22 +45,34 @@ uint staged_column(uint first_unit, uint i) {
   return (first_unit + group / unit_groups) * unit_columns + 4u * quad_of(group % unit_groups, i);
 }
 
-mat4 load_group(uint first_unit, uint start) {
+struct Group {
+  mat4 values, factors;
+};
+
+Group load_group(uint first_unit, uint start) {
   const bool other = stages_partner();
-  mat4 values;
+  Group group;
   [[unroll]] for (uint i = 0u; i < 4u; ++i) {
     const uint column = staged_column(first_unit, i);
-    values[i] = load_quad(other, start, column);
+    group.values[i] = load_quad(other && normalizes == 0u, start, column);
+    group.factors[i] = normalizes != 0u ? norm_gains(column) : vec4(1.0);
     if ((scaled_inputs & (other ? 2u : 1u)) != 0u) {
-      values[i] *= column_scales(other, min(column, args.column_end - 1u) / 4u);
+      group.factors[i] *= column_scales(other, min(column, args.column_end - 1u) / 4u);
     }
   }
-  return values;
+  return group;
 }
 
-mat4 within_columns(mat4 values, uint first_unit) {
-  [[unroll]] for (uint i = 0u; i < 4u; ++i) values[i] = zeroed_outside(values[i], staged_column(first_unit, i));
-  return values;
+// Returns the sum of the squares of its values.
+float stage_input(Group group, uint first_unit) {
+  float squares = 0.0;
+  [[unroll]] for (uint i = 0u; i < 4u; ++i) {
+    const uint column = staged_column(first_unit, i);
+    if (column < args.column_end) squares += dot(group.values[i], group.values[i]);
+    group.values[i] = zeroed_outside(group.values[i] * group.factors[i], column);
+  }
+  stage_group(gl_LocalInvocationID.x, group.values);
+  return squares;
 }
 
 void add_unit(const Unit unit, uint index, uint staged_unit) {
@@ -77,15 +89,17 @@ void add_row(Row row, uint row_thread, Batch batch) {
   const uint end_unit = divide_up(args.column_end, unit_columns);
   const bool stages = staged_groups == workgroup_rows * row_threads || gl_LocalInvocationID.x < staged_groups;
   const uint vector = input_vector(batch, gl_LocalInvocationID.x % batch_size);
-  const uint start = stages_partner() ? INDEX(other_inputs, vector, 0u) : INDEX(inputs, vector, 0u);
+  const uint start = stages_partner() && normalizes == 0u ? INDEX(other_inputs, vector, 0u) : INDEX(inputs, vector, 0u);
   uint first_unit = args.column_begin / unit_columns;
+  float squares = 0.0;
   do {
     // Both loads start before anything waits. The input is needed first, so it goes first.
-    mat4 values = mat4(0.0);
-    if (stages) values = load_group(first_unit, start);
+    Group group = Group(mat4(0.0), mat4(0.0));
+    if (stages) group = load_group(first_unit, start);
     const uint own = first_unit + row_thread % side_threads() * thread_units;
     const Unit first = load_unit(row, min(own, end_unit - 1u), 0u);
-    if (stages) stage_group(gl_LocalInvocationID.x, within_columns(values, first_unit));
+    if (stages) squares += stage_input(group, first_unit);
+    if (stages && normalizes != 0u) keep_squares(squares);
     barrier();
     const Unit second = thread_units == 2u ? load_unit(row, min(own + 1u, end_unit - 1u), 1u) : first;
     add_unit(first, own, row_thread * thread_units);
@@ -93,6 +107,7 @@ void add_row(Row row, uint row_thread, Batch batch) {
     barrier();
     first_unit += side_threads() * thread_units;
   } while (first_unit < end_unit);
+  if (normalizes != 0u) add_squares();
 }
 
 // Leaves the sums in shared memory, four vectors to an element.
@@ -125,6 +140,8 @@ void main() {
   const float scale = row_scale(row);
   const float factor = row_factor(row);
   const Ending ending = load_ending(task, row_index);
+  Terms terms = Terms(0.0, 0.0, 0.0);
+  if (row_thread < batch_size) terms = load_terms(ending, output_vector(task.batch, row_thread));
 
   [[unroll]] for (uint v = 0u; v < max_batch_size; ++v) sums[v] = 0.0;
   stage_tables();
@@ -133,7 +150,9 @@ void main() {
 
   if (row_index < task.begin || row_index >= task.end) return;
   for (uint v = row_thread; v < task.batch.size; v += row_threads) {
-    const float other_sum = partner >= fused_gate ? side_sum(1u, workgroup_row, v) : 0.0;
-    finish(ending, output_vector(task.batch, v), side_sum(0u, workgroup_row, v), other_sum);
+    if (batch_size > row_threads && v != row_thread) terms = load_terms(ending, output_vector(task.batch, v));
+    const float norm = normalizes != 0u ? norm_factor(total_squares(v, side_threads() * thread_units)) : 1.0;
+    const float other_sum = partner >= fused_gate ? side_sum(1u, workgroup_row, v) * norm : 0.0;
+    finish(ending, terms, output_vector(task.batch, v), side_sum(0u, workgroup_row, v) * norm, other_sum);
   }
 }

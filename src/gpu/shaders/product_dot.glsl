@@ -9,6 +9,26 @@ shared uvec4 stage[stage_size];
 shared vec2 scales_and_sums[staged_groups];
 shared uint levels[level_count];
 
+// For a norm: the squares of all that each thread has staged, and then their sums for each staged unit.
+shared float group_squares[staged_groups];
+shared float unit_squares[staged_groups / unit_groups + 1u];
+
+void keep_squares(float squares) { group_squares[gl_LocalInvocationID.x] = squares; }
+
+void add_squares() {
+  const uint thread = gl_LocalInvocationID.x;
+  if (thread >= staged_groups / unit_groups) return;
+  float sum = 0.0;
+  [[unroll]] for (uint i = 0u; i < unit_groups; ++i) sum += group_squares[slot_of(thread / batch_size, i, thread % batch_size)];
+  unit_squares[thread] = sum;
+}
+
+float total_squares(uint vector, uint units) {
+  float sum = 0.0;
+  [[unroll]] for (uint i = 0u; i < units; ++i) sum += unit_squares[i * batch_size + vector];
+  return sum;
+}
+
 void stage_tables() {
   if (has_codebook == 0u) return;
   for (uint code = gl_LocalInvocationID.x; code < level_count; code += gl_WorkGroupSize.x) {

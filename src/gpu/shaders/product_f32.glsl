@@ -4,6 +4,11 @@ shared uvec4 stage[1024];
 
 void stage_tables() {}
 
+// It has no shared memory left for a norm.
+void keep_squares(float squares) {}
+void add_squares() {}
+float total_squares(uint vector, uint units) { return 0.0; }
+
 void stage_group(uint slot, mat4 values) {
   [[unroll]] for (uint i = 0u; i < 4u; ++i) stage[i * staged_groups + slot] = floatBitsToUint(values[i]);
 }

@@ -4,9 +4,9 @@
 #include "reduce.glsl"
 
 BUFFER(1, writeonly buffer, float, outputs)
-BUFFER(2, readonly buffer, float, hidden)
+BUFFER(2, readonly buffer, float, inputs)
 BUFFER(3, readonly buffer, float, normalizers)
-BUFFER(4, readonly buffer, uint, slots)
+BUFFER(4, readonly buffer, uint, from)
 BUFFER(5, readonly buffer, uint, targets)
 ARGUMENTS(TargetArguments, 5)
 #define WEIGHTS_BINDING 6
@@ -16,14 +16,18 @@ void main() {
   const uint item = workgroup_index();
   if (item >= args.count) return;
   const uint row = AT(targets, 0u, item);
+  const uint vector = AT(from, 0u, item);
+  if (row >= args.matrix_rows || vector >= args.input_count) {
+    if (gl_LocalInvocationID.x == 0u) AT(outputs, 0u, item) = uintBitsToFloat(nan_bits);
+    return;
+  }
   if (row < args.chunk_begin || row >= args.chunk_end) return;
-  const uint slot = AT(slots, 0u, item);
 
   float logit = 0.0;
   for (uint column = gl_LocalInvocationID.x; column < args.columns; column += gl_WorkGroupSize.x) {
-    logit += weight_at(row - args.chunk_begin, column, args.columns) * AT(hidden, slot, column);
+    logit += weight_at(row - args.chunk_begin, column, args.columns) * AT(inputs, vector, column);
   }
   logit = workgroup_sum(logit);
-  if (IS_BOUND(normalizers)) logit -= AT(normalizers, slot, 0u);
+  if (IS_BOUND(normalizers)) logit -= AT(normalizers, vector, 0u);
   if (gl_LocalInvocationID.x == 0u) AT(outputs, 0u, item) = logit;
 }

@@ -1,58 +1,43 @@
 #version 460
-// For one vector of logits per workgroup, writes one of: its log-softmax, the logarithm of its softmax's
-// denominator, or the index of its greatest value.
+// Merges the summaries of a vector's parts. A workgroup then writes the log-softmax of a part or, without `logits`,
+// the vector's best index and the logarithm of its softmax's denominator, if they are bound.
 #include "common.glsl"
 #include "reduce.glsl"
 
-BUFFER(1, buffer, uint, outputs)
-BUFFER(2, readonly buffer, float, logits)
-ARGUMENTS(VectorArguments, 2)
+BUFFER(1, buffer, float, outputs)
+BUFFER(2, writeonly buffer, uint, best_indices)
+BUFFER(3, readonly buffer, float, summaries)
+BUFFER(4, readonly buffer, float, logits)
+ARGUMENTS(SoftmaxArguments, 4)
 
-shared uint indices[256];
-
-float logit_at(uint index) { return in_place != 0u ? uintBitsToFloat(outputs[index]) : logits[index]; }
-
-// The lowest of the threads' indices. Only thread 0 gets it.
-uint lowest_index(uint index) {
-  indices[gl_LocalInvocationID.x] = index;
-  barrier();
-  if (gl_LocalInvocationID.x == 0u) {
-    for (uint thread = 1u; thread < gl_WorkGroupSize.x; ++thread) index = min(index, indices[thread]);
-  }
-  return index;
-}
+float summary(uint vector, uint part, uint word) { return AT(summaries, vector, summary_words * part + word); }
 
 void main() {
-  const uint vector = workgroup_index();
+  const uint workgroups = IS_BOUND(logits) ? args.parts : 1u;
+  const uint vector = workgroup_index() / workgroups;
   if (vector >= args.count) return;
-  const uint thread = gl_LocalInvocationID.x;
-  const uint start = INDEX(logits, vector, 0u);
-  const uint target = INDEX(outputs, vector, 0u);
+  const uint thread = gl_LocalInvocationID.x, threads = gl_WorkGroupSize.x;
 
-  float own_peak = logit_at(start);
-  uint own_index = 0u;
-  for (uint i = thread; i < args.width; i += gl_WorkGroupSize.x) {
-    const float logit = logit_at(start + i);
-    if (logit > own_peak) {
-      own_peak = logit;
-      own_index = i;
-    }
+  float peak = lowest_float;
+  for (uint part = thread; part < args.parts; part += threads) peak = max(peak, summary(vector, part, 0u));
+  peak = workgroup_max(peak);
+  float sum = 0.0, best_part = 1.0 - float(args.parts);  // Negated.
+  for (uint part = thread; part < args.parts; part += threads) {
+    sum += summary(vector, part, 1u) * exp(summary(vector, part, 0u) - peak);
+    if (summary(vector, part, 0u) == peak) best_part = max(best_part, -float(part));
   }
-  const float peak = workgroup_max(own_peak);
-  if (softmax_result == best_index) {
-    const uint index = lowest_index(own_peak < peak ? args.width - 1u : own_index);
-    if (thread == 0u) outputs[target] = index;
-    return;
-  }
-
-  float sum = 0.0;
-  for (uint i = thread; i < args.width; i += gl_WorkGroupSize.x) sum += exp(logit_at(start + i) - peak);
   const float log_sum = log(workgroup_sum(sum));
-  if (softmax_result == log_normalizer) {
-    if (thread == 0u) outputs[target] = floatBitsToUint(peak + log_sum);
+
+  if (!IS_BOUND(logits)) {
+    const uint part = uint(-workgroup_max(best_part));
+    if (thread != 0u) return;
+    if (IS_BOUND(outputs)) AT(outputs, vector, 0u) = peak + log_sum;
+    if (IS_BOUND(best_indices)) AT(best_indices, vector, 0u) = part * threads * thread_logits + uint(summary(vector, part, 2u));
     return;
   }
-  for (uint i = thread; i < args.width; i += gl_WorkGroupSize.x) {
-    outputs[target + i] = floatBitsToUint(logit_at(start + i) - peak - log_sum);
+  const uint first = workgroup_index() % workgroups * threads * thread_logits;
+  for (uint i = first + thread; i < min(args.width, first + threads * thread_logits); i += threads) {
+    const uint index = INDEX(logits, vector, i);
+    AT(outputs, vector, i) = (in_place != 0u ? outputs[index] : logits[index]) - peak - log_sum;
   }
 }

@@ -15,8 +15,6 @@
 namespace llmcore::gpu::vulkan {
 
 inline constexpr std::uint32_t matrix_subgroup_size = 32;
-inline constexpr std::string_view khr_matrix_shader = "product_matrix_khr";
-inline constexpr std::string_view nv_matrix_shader = "product_matrix_nv";
 
 class PhysicalDevice {
  public:
@@ -79,11 +77,11 @@ class PhysicalDevice {
     result.unified_memory =
         !plain && (result.software || properties_.deviceType == vk::PhysicalDeviceType::eIntegratedGpu);
     result.integer_dot = !plain && has_integer_dot(result.software);
-    result.matrix_shader = plain ? std::string_view() : matrix_shader();
+    result.matrix_extension = plain ? std::string_view() : matrix_extension();
     result.description = formatted("{}{}, driver {} {}{}{}", name(), result.software ? ", in software" : "",
                                    printable(driver.driverName.data()), printable(driver.driverInfo.data()),
                                    result.integer_dot ? ", integer dot products" : "",
-                                   result.matrix_shader.empty() ? "" : ", cooperative matrices");
+                                   result.matrix_extension.empty() ? "" : ", cooperative matrices");
     return result;
   }
 
@@ -116,14 +114,16 @@ class PhysicalDevice {
                             .integerDotProduct4x8BitPackedSignedAccelerated);
   }
 
-  bool suits_matrix_shader() const {
+  bool suits_matrix_shaders() const {
     if (!has(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME)) return false;
     const auto core = features<vk::PhysicalDeviceVulkan12Features>();
     const auto control = features<vk::PhysicalDeviceSubgroupSizeControlFeaturesEXT>();
     const auto sizes = properties<vk::PhysicalDeviceSubgroupSizeControlPropertiesEXT>();
-    return core.shaderFloat16 && core.vulkanMemoryModel && core.vulkanMemoryModelDeviceScope &&
-           control.subgroupSizeControl && control.computeFullSubgroups &&
-           sizes.minSubgroupSize <= matrix_subgroup_size && sizes.maxSubgroupSize >= matrix_subgroup_size &&
+    const auto operations = properties<vk::PhysicalDeviceVulkan11Properties>().subgroupSupportedOperations;
+    return (operations & vk::SubgroupFeatureFlagBits::eShuffle) && core.shaderFloat16 &&
+           core.vulkanMemoryModel && core.vulkanMemoryModelDeviceScope && control.subgroupSizeControl &&
+           control.computeFullSubgroups && sizes.minSubgroupSize <= matrix_subgroup_size &&
+           sizes.maxSubgroupSize >= matrix_subgroup_size &&
            (sizes.requiredSubgroupSizeStages & vk::ShaderStageFlagBits::eCompute) &&
            properties_.limits.maxComputeSharedMemorySize >= 48 * 1024;
   }
@@ -139,17 +139,17 @@ class PhysicalDevice {
     });
   }
 
-  std::string_view matrix_shader() const {
-    if (!suits_matrix_shader()) return {};
+  std::string_view matrix_extension() const {
+    if (!suits_matrix_shaders()) return {};
 #ifdef VK_KHR_cooperative_matrix
-    if (has(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME) && !spv(khr_matrix_shader).empty() &&
+    if (has(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME) && !spv("product_matrix_khr").empty() &&
         offers_product(handle_.getCooperativeMatrixPropertiesKHR())) {
-      return khr_matrix_shader;
+      return "khr";
     }
 #endif
-    if (has(VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME) && !spv(nv_matrix_shader).empty() &&
+    if (has(VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME) && !spv("product_matrix_nv").empty() &&
         offers_product(handle_.getCooperativeMatrixPropertiesNV())) {
-      return nv_matrix_shader;
+      return "nv";
     }
     return {};
   }
@@ -212,19 +212,19 @@ inline vk::raii::Device make_device(const PhysicalDevice& physical, const Capabi
       .shaderFloat16 = true, .vulkanMemoryModel = true, .vulkanMemoryModelDeviceScope = true};
   vk::PhysicalDeviceSubgroupSizeControlFeaturesEXT sizes{.subgroupSizeControl = true,
                                                          .computeFullSubgroups = true};
-  if (!capabilities.matrix_shader.empty()) {
+  if (!capabilities.matrix_extension.empty()) {
     extensions.push_back(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME);
     chain(features, core);
     chain(features, sizes);
   }
   vk::PhysicalDeviceCooperativeMatrixFeaturesNV nv_matrices{.cooperativeMatrix = true};
-  if (capabilities.matrix_shader == nv_matrix_shader) {
+  if (capabilities.matrix_extension == "nv") {
     extensions.push_back(VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME);
     chain(features, nv_matrices);
   }
 #ifdef VK_KHR_cooperative_matrix
   vk::PhysicalDeviceCooperativeMatrixFeaturesKHR khr_matrices{.cooperativeMatrix = true};
-  if (capabilities.matrix_shader == khr_matrix_shader) {
+  if (capabilities.matrix_extension == "khr") {
     extensions.push_back(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
     chain(features, khr_matrices);
   }

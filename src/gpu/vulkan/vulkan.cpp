@@ -61,7 +61,8 @@ struct Context {
         device(make_device(physical, capabilities, push_descriptors)),
         queue(device, family, 0),
         set_layout(make_set_layout()),
-        layout(make_layout()) {}
+        layout(make_layout()),
+        cache(device, vk::PipelineCacheCreateInfo{}) {}
 
   vk::raii::DescriptorSetLayout make_set_layout() const {
     std::array<vk::DescriptorSetLayoutBinding, max_bindings> bindings;
@@ -90,6 +91,7 @@ struct Context {
   vk::raii::Queue queue;
   vk::raii::DescriptorSetLayout set_layout;
   vk::raii::PipelineLayout layout;
+  vk::raii::PipelineCache cache;
 };
 
 class VulkanMemory final : public Memory {
@@ -147,6 +149,8 @@ class VulkanMemory final : public Memory {
   std::byte* mapped_ = nullptr;
 };
 
+bool uses_matrices(std::string_view shader) { return shader.ends_with("_matrix"); }
+
 struct VulkanPipeline final : Pipeline {
   VulkanPipeline(const Context& context, std::string_view shader, std::span<const std::byte> code,
                  std::span<const std::uint32_t> constants) {
@@ -167,11 +171,11 @@ struct VulkanPipeline final : Pipeline {
         .stage = compute_stage, .module = *module, .pName = "main", .pSpecializationInfo = &specialization};
     const vk::PipelineShaderStageRequiredSubgroupSizeCreateInfoEXT size{.requiredSubgroupSize =
                                                                             matrix_subgroup_size};
-    if (shader == context.capabilities.matrix_shader) {
+    if (uses_matrices(shader) && !context.capabilities.matrix_extension.empty()) {
       stage.pNext = &size;
       stage.flags = vk::PipelineShaderStageCreateFlagBits::eRequireFullSubgroupsEXT;
     }
-    handle = context.device.createComputePipeline(nullptr, {.stage = stage, .layout = *context.layout});
+    handle = context.device.createComputePipeline(context.cache, {.stage = stage, .layout = *context.layout});
   }
 
   vk::raii::Pipeline handle{nullptr};
@@ -191,7 +195,8 @@ class VulkanCommands final : public Commands {
       pool_.reset({});
       sets_used_ = 0;
       bound_ = nullptr;
-      buffer_.begin({.flags = vk::CommandBufferUsageFlagBits::eOneTimeSubmit});
+      buffer_.begin({});
+      recording_ = true;
     });
     barrier();
   }
@@ -217,9 +222,11 @@ class VulkanCommands final : public Commands {
   }
 
   void submit() override {
-    barrier_before(vk::PipelineStageFlagBits::eHost, vk::AccessFlagBits::eHostRead);
     attempt("submitting", [&] {
-      buffer_.end();
+      if (std::exchange(recording_, false)) {
+        barrier_before(vk::PipelineStageFlagBits::eHost, vk::AccessFlagBits::eHostRead);
+        buffer_.end();
+      }
       context_.device.resetFences(*fence_);
       const std::lock_guard lock(context_.queue_mutex);
       context_.queue.submit(vk::SubmitInfo{.commandBufferCount = 1, .pCommandBuffers = &*buffer_}, *fence_);
@@ -287,6 +294,7 @@ class VulkanCommands final : public Commands {
   vk::raii::CommandBuffer buffer_;
   vk::raii::Fence fence_;
   const Pipeline* bound_ = nullptr;
+  bool recording_ = false;
 };
 
 class VulkanApi final : public Api {
@@ -308,12 +316,26 @@ class VulkanApi final : public Api {
   std::unique_ptr<Pipeline> compile(std::string_view shader,
                                     std::span<const std::uint32_t> constants) override {
     return attempt(formatted("compiling {}", shader), [&] {
-      return std::make_unique<VulkanPipeline>(context_, shader, find_shader_(shader), constants);
+      std::string name(shader);
+      if (uses_matrices(shader)) name.append("_").append(capabilities().matrix_extension);
+      return std::make_unique<VulkanPipeline>(context_, shader, find_shader_(name), constants);
     });
   }
 
   std::unique_ptr<Commands> make_commands() override {
     return attempt("creating a command buffer", [&] { return std::make_unique<VulkanCommands>(context_); });
+  }
+
+  std::vector<std::uint8_t> saved_pipelines() override {
+    return attempt("saving pipelines", [&] { return context_.cache.getData(); });
+  }
+
+  // A driver starts empty if the bytes are another's.
+  void restore_pipelines(std::span<const std::byte> saved) override {
+    attempt("restoring pipelines", [&] {
+      context_.cache = context_.device.createPipelineCache(
+          {.initialDataSize = saved.size(), .pInitialData = saved.data()});
+    });
   }
 
  private:

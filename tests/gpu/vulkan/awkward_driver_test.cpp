@@ -10,6 +10,7 @@
 #include "llmcore/quant/layouts.hpp"
 #include "support/files.hpp"
 #include "support/locations.hpp"
+#include "support/random_layout.hpp"
 #include "support/run_cli.hpp"
 
 namespace llmcore::test {
@@ -25,32 +26,41 @@ uint pack_truncating(vec2 two) { return flushed(packHalf2x16(uintBitsToFloat(flo
 #define packHalf2x16 pack_truncating
 )";
 
-/// An operand is its address, and a thread has half a row of the sums. All subgroups must take equally many
-/// units.
+/// A thread has a row of the left operand and half a row of the sums. The right operand is its address.
 constexpr std::string_view mock_matrices = R"(
+#extension GL_KHR_shader_subgroup_shuffle : require
 #define gl_SubgroupID (gl_LocalInvocationID.x / 32u)
 #define gl_SubgroupInvocationID (gl_LocalInvocationID.x % 32u)
 #define subgroupBarrier barrier
-#define Weights uint
-#define Vectors uint
+struct Left { uvec4 low, high; };
+#define Right uvec3
 #define Sums mat2x4
-#define load_fragment(fragment, source, start, stride, order) fragment = start
-#define store_fragment(fragment, target, start, stride, order) \
-  for (uint j = 0u; j < 2u; ++j) \
-    target[start + gl_SubgroupInvocationID / 2u * stride + gl_SubgroupInvocationID % 2u * 2u + j] = floatBitsToUint(fragment[j])
-mat2x4 multiply_add(uint x, uint w, mat2x4 sums);
+const uint by_rows = 0u, by_columns = 1u;
+#define ROW(start, stride) (start + gl_SubgroupInvocationID / 2u * stride)
+#define HALF(start, stride) (ROW(start, stride) + gl_SubgroupInvocationID % 2u * 2u)
+#define load_left(fragment, source, start, stride) fragment = Left(source[ROW(start, stride)], source[ROW(start, stride) + 1u])
+#define load_right(fragment, source, start, stride, order) fragment = uvec3(start, stride, order)
+#define load_sums(fragment, source, start, stride) \
+  fragment = mat2x4(uintBitsToFloat(source[HALF(start, stride)]), uintBitsToFloat(source[HALF(start, stride) + 1u]))
+#define store_sums(fragment, target, start, stride) \
+  for (uint j = 0u; j < 2u; ++j) target[HALF(start, stride) + j] = floatBitsToUint(fragment[j])
+#define multiply_elements matrixCompMult
+#define weigh_codes(codes, bias, scale, minimum) \
+  packHalf2x16(nearest_halves((vec4(bytes_of(codes)) - bias) * scale + minimum).xz)
+mat2x4 multiply_add(Left x, uvec3 w, mat2x4 sums);
 )";
 
+/// `RIGHT` is the array that holds the right operands.
 constexpr std::string_view mock_multiply_add = R"(
-mat2x4 multiply_add(uint x, uint w, mat2x4 before) {
+mat2x4 multiply_add(Left x, uvec3 w, mat2x4 before) {
   vec4 low = before[0], high = before[1];
-  for (uint i = 0u; i < 64u; ++i) {
-    const uint row = i / 8u, word = i % 8u;
-    const uint vector = halves[x + gl_SubgroupInvocationID / 2u * 2u + word / 4u][word % 4u];
-    const uint weights = stage[w + (gl_SubgroupInvocationID % 2u * 8u + row) * weight_stride + word / 4u][word % 4u];
-    const vec4 term = vec4(dot(unpackHalf2x16(vector), unpackHalf2x16(weights)));
-    low += mix(vec4(0.0), term, equal(uvec4(row), uvec4(0u, 1u, 2u, 3u)));
-    high += mix(vec4(0.0), term, equal(uvec4(row), uvec4(4u, 5u, 6u, 7u)));
+  for (uint i = 0u; i < 128u; ++i) {
+    const uint k = i % 16u, own = i / 16u, column = gl_SubgroupInvocationID % 2u * 8u + own;
+    const uint line = w.z == by_rows ? k : column, place = w.z == by_rows ? column : k;
+    const vec4 term = vec4(unpackHalf2x16((k < 8u ? x.low : x.high)[k / 2u % 4u])[k % 2u] *
+                           unpackHalf2x16(RIGHT[w.x + line * w.y + place / 8u][place / 2u % 4u])[place % 2u]);
+    low += mix(vec4(0.0), term, equal(uvec4(own), uvec4(0u, 1u, 2u, 3u)));
+    high += mix(vec4(0.0), term, equal(uvec4(own), uvec4(4u, 5u, 6u, 7u)));
   }
   return mat2x4(low, high);
 }
@@ -63,8 +73,10 @@ std::vector<std::uint32_t> compile_awkward(std::string_view shader) {
     folder.write(name, contents_of(folder.path(name)).append(text));
   };
   append("common.glsl", awkward_halves);
-  append("product_matrix.comp", mock_multiply_add);
+  append("product_matrix.comp", formatted("#define RIGHT stage{}", mock_multiply_add));
+  append("attention_matrix.comp", formatted("#define RIGHT heads{}", mock_multiply_add));
   folder.write("matrices.glsl", mock_matrices);
+  if (const auto end = shader.find("_matrix"); end != shader.npos) shader = shader.substr(0, end + 7);
   const std::string source = shader == "product_dot" ? "-DINTEGER_DOT product" : std::string(shader);
   const CliRun glslc = run_shell(
       folder.path(), formatted("'" LLMCORE_GLSLC "' --target-env=vulkan1.2 -o out.spv {}.comp", source));
@@ -79,10 +91,10 @@ std::span<const std::byte> awkward_shader(std::string_view shader) {
   return std::as_bytes(std::span(module));
 }
 
-void without_matrices(gpu::Capabilities& capabilities) { capabilities.matrix_shader = {}; }
+void without_matrices(gpu::Capabilities& capabilities) { capabilities.matrix_extension = {}; }
 
 void with_mock_matrices(gpu::Capabilities& capabilities) {
-  capabilities.matrix_shader = "product_matrix";
+  capabilities.matrix_extension = "mock";
   capabilities.packs_nearest_halves = false;
   capabilities.max_threads = 128;
 }
@@ -199,6 +211,52 @@ TEST_F(OnAnAwkwardDriver, NoKernelSeesAWeightOutsideItsColumns) {
     take(list.multiply({matrix, uploaded(backend, list, input), output, count, {}, columns, precision}));
     EXPECT_TRUE(matches(run_and_read(list, output), expected_product(clean, input, precision, {}, columns)));
   }
+}
+
+TEST_F(OnAnAwkwardDriver, CooperativeMatricesTakeACodebookAndAPartOfAUnit) {
+  const Format format = random_layout(23);
+  const StoredMatrix stored = random_matrix(format, 35, 3 * format.block_elements(), 23);
+  const std::vector<float> input = gaussian_values(9 * stored.columns, 9);
+  EXPECT_TRUE(
+      matches(product_of(open(with_mock_matrices, awkward_shader), stored.view(), input, Precision::fast),
+              expected_product(stored, input, Precision::fast)));
+}
+
+TEST_F(OnAnAwkwardDriver, CooperativeMatricesAttend) {
+  const Backend backend = open(with_mock_matrices, awkward_shader);
+  expect_attention(backend, {6, 2, 16}, 40, 12, Precision::high);
+  EXPECT_EQ(tally_.dispatches, 1);
+  expect_attention(backend, {4, 1, 48}, 300, 2, Precision::high);
+  EXPECT_EQ(tally_.dispatches, 3) << "few queries split a long path";
+}
+
+TEST_F(OnAnAwkwardDriver, ProductsShareTheirInputInF16UntilItChanges) {
+  const Backend backend = open(
+      [](gpu::Capabilities& capabilities) {
+        with_mock_matrices(capabilities);
+        capabilities.packs_nearest_halves =
+            true;  // For the mock of arithmetic in F16, which packs exact values.
+        capabilities.compute_units = 1;
+      },
+      awkward_shader);
+  constexpr std::size_t rows = 70, columns = 384, count = 40;
+  const StoredMatrix stored = random_matrix(layouts::q4_0, rows, columns, 1);
+  const Matrix matrix = take(backend.prepare(stored.view()));
+  const std::vector<float> first = gaussian_values(count * columns, 2),
+                           second = gaussian_values(count * columns, 3);
+  CommandList list = take(backend.make_command_list());
+  const Buffer<float> x = uploaded(backend, list, first), output = take(backend.allocate(3 * count * rows));
+  take(list.multiply({matrix, x, output, count}));
+  take(list.multiply({matrix, x, output.view(count * rows), count}));
+  take(list.upload(second, x));
+  take(list.multiply({matrix, x, output.view(2 * count * rows), count}));
+  ExpectedValues expected;
+  for (const auto* input : {&first, &first, &second}) {
+    const ExpectedValues part = expected_product(stored, *input, Precision::high);
+    expected.insert(expected.end(), part.begin(), part.end());
+  }
+  EXPECT_TRUE(matches(run_and_read(list, output), expected));
+  EXPECT_EQ(tally_.dispatches, 5);
 }
 
 TEST_F(OnAnAwkwardDriver, CooperativeMatricesMultiplyExperts) {

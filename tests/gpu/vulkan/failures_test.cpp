@@ -19,6 +19,8 @@ struct Script {
   /// The call that fails, counting those that can. 0 for none.
   int failing_call = 0;
   VkResult failure = VK_SUCCESS;
+  /// Whether later calls fail too, such as a try at another type of memory.
+  bool keeps_failing = false;
   bool hides_devices = false;
   bool claims_old_version = false;
   /// The first memory type has a heap of its own, which holds this much. 0 for the device's real types.
@@ -47,7 +49,8 @@ struct Hook<line, role, Return (*)(Arguments...)> {
       --script.live_objects;
       real(arguments...);
     } else {
-      const bool fails = ++script.calls == script.failing_call;
+      const bool fails = ++script.calls == script.failing_call ||
+                         (script.keeps_failing && script.calls > script.failing_call);
       // A device that is lost has stopped working, and this one has to as well.
       if (fails && role == Role::waits) real(arguments...);
       const VkResult result = fails ? script.failure : real(arguments...);
@@ -234,11 +237,12 @@ TEST_F(VulkanFailure, AMissingFeature) {
 TEST_F(VulkanFailure, ExhaustedMemoryAtAnyCallIsReportedAndPasses) {
   for (int call = 1;; ++call) {
     SCOPED_TRACE(call);
-    script = {.failing_call = call, .failure = VK_ERROR_OUT_OF_DEVICE_MEMORY};
+    script = {.failing_call = call, .failure = VK_ERROR_OUT_OF_DEVICE_MEMORY, .keeps_failing = true};
     if (const Result<Backend> backend = guarded("", [] { return open_hooked(); })) {
       const Result<void> result = decode_a_block(*backend);
       if (script.calls < call) break;
       EXPECT_TRUE(fails_with(result, ErrorCode::out_of_memory, "device memory is exhausted"));
+      script.keeps_failing = false;
       EXPECT_TRUE(succeeds(decode_a_block(*backend)));
     } else {
       EXPECT_TRUE(fails_with(backend, ErrorCode::out_of_memory, "device memory is exhausted"));

@@ -152,7 +152,7 @@ TEST_F(OnVulkan, ExpertsCrossChunksOfRows) {
 TEST_F(OnVulkan, ExpertsTakeThePlansOfARealGpu) {
   const Backend backend = open([](gpu::Capabilities& capabilities) {
     as_hardware(capabilities);
-    capabilities.matrix_shader = {};
+    capabilities.matrix_extension = {};
   });
   const StoredMatrix stored = random_matrix(layouts::q4_0, 4 * 64, 256, 1);
   expect_experts(backend, stored, 4, 1);
@@ -166,6 +166,8 @@ TEST_F(OnVulkan, AMatrixInPlaceIsReadyBeforeItsFirstProduct) {
   const Backend backend = open([](gpu::Capabilities& capabilities) { capabilities.software = true; });
   const StoredMatrix stored = random_matrix(layouts::q4_0, 5, 64, 1);
   const Matrix matrix = take(backend.in_place(stored.view()));
+  // Where the host cannot map the device's memory, it waits for each new buffer to be cleared.
+  expect_product(backend, take(backend.prepare(stored.view())), stored, 1, Precision::high);
   tally_ = {};
   expect_product(backend, matrix, stored, 1, Precision::high);
   EXPECT_EQ(tally_.waits, 1);
@@ -221,6 +223,73 @@ TEST_F(OnVulkan, BarriersPartOnlyWhatDependsAndPipelinesAreKept) {
   take(list.multiply_gated({matrix, a}, {matrix, b, c}));
   take(list.run());
   EXPECT_EQ(tally_.dispatches, 2) << "two products take one pass";
+}
+
+TEST_F(OnVulkan, AttentionTakesThePlansOfARealGpu) {
+  const Backend backend = open(as_hardware);
+  expect_attention(backend, {8, 2, 128}, 100, 1, Precision::exact);
+  expect_attention(backend, {8, 2, 64}, 700, 4, Precision::exact);
+  if (is_software()) return;
+  for (const std::size_t width : {16, 64, 80, 128, 256}) {
+    expect_attention(backend, {12, 4, width}, 70, 30, Precision::fast);
+    expect_attention(backend, {8, 1, width}, 3000, 1, Precision::fast);
+  }
+}
+
+TEST_F(OnVulkan, AProductDoesNotWaitForItsNorm) {
+  const Backend backend = open(as_hardware);
+  if (backend.info().description.find("integer dot") == std::string::npos)
+    GTEST_SKIP() << "needs integer dot products";
+  constexpr std::size_t width = 288;
+  const StoredMatrix stored = random_matrix(layouts::q4_0, width, width, 1);
+  const Matrix matrix = take(backend.prepare(stored.view()));
+  const Floats gain = gaussian_values(width, 2), zeros(width);
+  for (const std::size_t count : {1, 20}) {
+    const Floats input = gaussian_values(count * width, 3, 50);
+    Floats normed;
+    for (std::size_t v = 0; v < count; ++v) {
+      for (const double value : rms_normalized(vector_at(input, v, width), gain, 1e-5))
+        normed.push_back(static_cast<float>(value));
+    }
+    const ExpectedValues expected = expected_product(stored, normed, Precision::high);
+    CommandList list = take(backend.make_command_list());
+    const Buffer<float> x = uploaded(backend, list, input), gains = uploaded(backend, list, gain);
+    const Buffer<float> h = take(backend.allocate(input.size())), y = take(backend.allocate(input.size()));
+    const Norm norm{x, h, count, width, gains};
+    take(list.run());
+
+    tally_ = {};
+    take(list.normalize(norm));
+    take(list.multiply_gated({matrix, h, {}, count}, {matrix, h, y, count}));
+    take(list.run());
+    EXPECT_TRUE(count > 1 || tally_.barriers == 0);
+    EXPECT_TRUE(matches(run_and_read(list, y), times(expected, expected)));
+
+    // It has to once the norm's input changes, by its own doing or another's.
+    take(list.normalize(norm));
+    take(list.multiply({matrix, h, x, count}));
+    EXPECT_TRUE(matches(run_and_read(list, x), expected));
+    take(list.upload(input, x));
+    take(list.normalize(norm));
+    take(list.upload(zeros, x));
+    take(list.multiply({matrix, h, y, count}));
+    EXPECT_TRUE(matches(run_and_read(list, y), expected));
+  }
+}
+
+TEST_F(OnVulkan, AFrozenListIsEncodedOnce) {
+  const Backend backend = open();
+  Floats input{1}, output{0};
+  CommandList list = take(backend.make_command_list());
+  const Buffer<float> copy = take(backend.allocate(1));
+  take(list.copy_rows({uploaded(backend, list, input), copy, 1, 1}));
+  take(list.download(copy, output));
+  take(list.freeze());
+  for (input[0] = 1; input[0] < 4; ++input[0]) {
+    take(list.run());
+    EXPECT_EQ(output, input);
+  }
+  EXPECT_EQ(tally_.dispatches, 1);
 }
 
 TEST_F(OnVulkan, TheScorerWaitsOnceACall) {

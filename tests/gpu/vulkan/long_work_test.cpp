@@ -77,11 +77,9 @@ TEST_F(LongWork, ChunksOfColumnsShareOneEpilogue) {
                                                        residual)));
 }
 
-// The lengths lie just within lavapipe's limit, and past it.
-TEST_F(LongWork, OtherKernelsFinishTheirLoopsOrAreRefused) {
+// The lengths are more than one of lavapipe's workgroups can walk, at a value for each thread and turn.
+TEST_F(LongWork, OtherKernelsFinishTheirLoops) {
   const Backend backend = open();
-  const bool has_limit =
-      gpu::vulkan::open_api(gpu::vulkan::system_instance(), 0, false)->capabilities().max_loop_turns <= 65535;
   constexpr std::size_t longest = 6'000'000;
   const Buffer<float> ones = take(backend.allocate(longest)), zeros = take(backend.allocate(longest));
   const Buffer<float> output = take(backend.allocate(longest));
@@ -89,42 +87,47 @@ TEST_F(LongWork, OtherKernelsFinishTheirLoopsOrAreRefused) {
   const std::vector<float> host_ones(longest, 1);
   take(list.upload(host_ones, ones));
   take(list.run());
-  const auto expect_last = [&](const compute::Operation& operation, bool fits, std::size_t last,
-                               float expected) {
+  const auto last_of = [&](std::size_t width) {
     float value = 0;
-    const Result<void> result = guarded("", [&] {
-      compute::Recorder recorder(device_of(backend));
-      recorder.record(operation);
-      recorder.download(output.view(last), {&value, 1});
-      recorder.run();
-    });
-    if (has_limit && !fits) {
-      EXPECT_TRUE(fails_with(result, ErrorCode::limit_exceeded, "ends loops"));
-    } else {
-      EXPECT_TRUE(succeeds(result));
-      EXPECT_NEAR(value, expected, 1e-4);
-    }
-  };
-  for (const std::size_t width : {2'780'000, 3'000'000})
-    expect_last(Norm{zeros, output, 1, width, ones, ones, NormKind::layer}, width < 3'000'000, width - 1, 1);
-  for (const std::size_t width : {5'540'000, 6'000'000})
-    expect_last(LogSoftmax{zeros, output, 1, width}, width < 6'000'000, width - 1, -std::log(width));
-  for (const std::int32_t length : {30'000, 40'000}) {
-    // All keys score alike, and only the last hundredth of the path has the value 1.
-    std::vector<std::int32_t> slots(length, 0);
-    std::fill(slots.end() - length / 100, slots.end(), 1);
-    const std::vector<std::int32_t> path{length, 0, 0};
-    const std::vector<float> values{0, 1};
-    const Attention attention{.queries = zeros,
-                              .output = output,
-                              .heads = {1, 1, 1},
-                              .cache = {zeros, uploaded(backend, list, values), 2},
-                              .slots = uploaded(backend, list, slots),
-                              .paths = uploaded(backend, list, path),
-                              .max_length = slots.size()};
+    take(list.download(output.view(width - 1), {&value, 1}));
     take(list.run());
-    expect_last(attention, length < 40'000, 0, 0.01F);
-  }
+    return value;
+  };
+  take(list.normalize({ones, output, 1, longest, ones}));
+  EXPECT_NEAR(last_of(longest), 1, 1e-4);
+  take(list.log_softmax({zeros, output, 1, longest}));
+  EXPECT_NEAR(last_of(longest), -std::log(longest), 1e-4);
+
+  // All keys score alike, and only the last hundredth of the path has the value 1.
+  constexpr std::int32_t length = 1'000'000;
+  std::vector<std::int32_t> slots(length, 0);
+  std::fill(slots.end() - length / 100, slots.end(), 1);
+  const std::vector<std::int32_t> path{length, 0, 0};
+  const std::vector<float> values{0, 1};
+  take(list.attend({.queries = zeros,
+                    .output = output,
+                    .heads = {1, 1, 1},
+                    .cache = {zeros, uploaded(backend, list, values), 2},
+                    .slots = uploaded(backend, list, slots),
+                    .paths = uploaded(backend, list, path),
+                    .max_length = length}));
+  EXPECT_NEAR(last_of(1), 0.01, 1e-6);
+}
+
+TEST_F(LongWork, WhatWouldOutlastTheLoopsIsRefused) {
+  const Backend backend = open([](gpu::Capabilities& capabilities) { capabilities.max_loop_turns = 600; });
+  constexpr std::size_t length = 1 << 20;
+  const Buffer<float> zeros = take(backend.allocate(length)), output = take(backend.allocate(length));
+  CommandList list = take(backend.make_command_list());
+  take(list.normalize({zeros, output, 1, length, zeros}));
+  EXPECT_TRUE(fails_with(list.run(), ErrorCode::limit_exceeded, "ends loops"));
+  take(list.attend({.queries = zeros,
+                    .output = output,
+                    .heads = {1, 1, 1},
+                    .cache = {zeros, zeros, length},
+                    .paths = take(backend.allocate<std::int32_t>(3)),
+                    .max_length = length}));
+  EXPECT_TRUE(fails_with(list.run(), ErrorCode::limit_exceeded, "ends loops"));
 }
 
 }  // namespace

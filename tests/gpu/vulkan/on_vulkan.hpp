@@ -2,8 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <cstring>
 #include <functional>
 #include <memory>
+#include <numeric>
 #include <utility>
 
 #include "backend/reference.hpp"
@@ -64,6 +66,58 @@ inline void expect_experts(const Backend& backend, const StoredMatrix& stored, s
     ASSERT_TRUE(matches(actual, plus({sums, sums + rows}, std::span(bias).subspan(expert * rows, rows))))
         << i;
   }
+}
+
+/// A context and branches of three queries, in an F16 cache whose slots are the list reversed. An entry of
+/// NaN lies before each branch.
+inline void expect_attention(const Backend& backend, const Heads& heads, std::int32_t context,
+                             std::int32_t branches, Precision precision) {
+  const std::int32_t slots = context + 4 * branches;
+  const std::size_t width = heads.queries * heads.width, key_width = heads.keys * heads.width;
+  std::vector<std::int32_t> list_of_slots(slots), paths;
+  std::iota(list_of_slots.rbegin(), list_of_slots.rend(), 0);
+  std::vector<float> keys = gaussian_values(slots * key_width, 1),
+                     values = gaussian_values(slots * key_width, 2);
+  for (std::int32_t begin = context + 1; begin < slots; begin += 4) {
+    for (std::int32_t end = begin + 1; end < begin + 4; ++end)
+      paths.insert(paths.end(), {context, begin, end});
+    std::fill_n(&values[list_of_slots[begin - 1] * key_width], key_width, std::nanf(""));
+  }
+  const auto round_and_pack = [](std::vector<float>& numbers) {
+    std::vector<std::uint16_t> halves(numbers.size());
+    std::transform(numbers.begin(), numbers.end(), halves.begin(), [](float x) { return float_to_f16(x); });
+    std::transform(halves.begin(), halves.end(), numbers.begin(),
+                   [](std::uint16_t x) { return f16_to_float(x); });
+    std::vector<float> packed(halves.size() / 2);
+    std::memcpy(packed.data(), halves.data(), 2 * halves.size());
+    return packed;
+  };
+  const std::vector<float> packed_keys = round_and_pack(keys), packed_values = round_and_pack(values);
+  const std::size_t count = paths.size() / 3;
+  const std::vector<float> queries = gaussian_values(count * width, 3);
+  CommandList list = take(backend.make_command_list());
+  const Buffer<float> output = take(backend.allocate(queries.size()));
+  take(list.attend({uploaded(backend, list, queries),
+                    output,
+                    count,
+                    heads,
+                    0.25F,
+                    {uploaded(backend, list, packed_keys), uploaded(backend, list, packed_values),
+                     list_of_slots.size(), CacheType::f16},
+                    uploaded(backend, list, list_of_slots),
+                    uploaded(backend, list, paths),
+                    context + std::size_t{3},
+                    precision}));
+  ExpectedValues expected;
+  for (std::size_t i = 0; i < count; ++i) {
+    std::vector<std::int32_t> path(list_of_slots.begin(), list_of_slots.begin() + context);
+    path.insert(path.end(), list_of_slots.begin() + paths[3 * i + 1],
+                list_of_slots.begin() + paths[3 * i + 2]);
+    for (const double value :
+         expected_attention(std::span(queries).subspan(i * width, width), keys, values, path, heads, 0.25))
+      expected.push_back({value, precision == Precision::exact ? 2e-4 : 5e-3});
+  }
+  EXPECT_TRUE(matches(run_and_read(list, output), expected)) << heads.width << " wide, after " << context;
 }
 
 /// What the shared layer has asked of a device.

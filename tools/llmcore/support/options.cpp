@@ -1,11 +1,26 @@
 #include "support/options.hpp"
 
+#include <cstdlib>
+#include <utility>
+
 #include "base/error.hpp"
 #include "io/system/file.hpp"
 #include "llmcore/backend/backend.hpp"
 #include "support/console.hpp"
 
 namespace llmcore::cli {
+namespace {
+
+/// In the user's cache folder, of which the XDG specification takes only an absolute path. Empty without one.
+std::string pipeline_cache_path(std::string_view backend) {
+  for (const auto& [variable, below] : {std::pair{"XDG_CACHE_HOME", ""}, {"HOME", "/.cache"}}) {
+    const char* const folder = std::getenv(variable);
+    if (folder && folder[0] == '/') return formatted("{}{}/llmcore/{}.pipelines", folder, below, backend);
+  }
+  return {};
+}
+
+}  // namespace
 
 std::shared_ptr<Executor> make_executor(const Arguments& arguments) {
   return take(make_thread_pool(arguments.integer("--threads", 1, max_pool_threads).value_or(0)));
@@ -13,7 +28,7 @@ std::shared_ptr<Executor> make_executor(const Arguments& arguments) {
 
 Backend open_backend(const Arguments& arguments) {
   const std::string name(trimmed(arguments.text("--backend").value_or("cpu")));
-  return take(Backend::open(name, {make_executor(arguments)}));
+  return take(Backend::open(name, {make_executor(arguments), pipeline_cache_path(name)}));
 }
 
 Precision precision_of(const Arguments& arguments) {

@@ -42,6 +42,12 @@ template <int N>
 vec<float, N> fma(vec<float, N> a, vec<float, N> b, vec<float, N> c) {
   return vec<float, N>::from([&](int i) { return fma(a[i], b[i], c[i]); });
 }
+template <int N>
+float dot(vec<float, N> a, vec<float, N> b) {
+  float sum = 0;
+  for (int i = 0; i < N; ++i) sum += a[i] * b[i];
+  return sum;
+}
 template <typename T, int N>
 vec<T, N> select(vec<T, N> otherwise, vec<T, N> chosen, vec<bool, N> condition) {
   return vec<T, N>::from([&](int i) { return select(otherwise[i], chosen[i], condition[i]); });

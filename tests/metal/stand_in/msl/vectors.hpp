@@ -17,6 +17,17 @@ To as_type(From value) {
 
 /// For storage only.
 struct half {
+  half() = default;
+  /// To the nearest, ties to even.
+  explicit half(float value) {
+    const uint magnitude = as_type<uint>(value) & 0x7FFFFFFFU;
+    const uint normal = (magnitude - (112U << 23) + 0xFFFU + (magnitude >> 13 & 1)) >> 13;
+    const uint subnormal = as_type<uint>(as_type<float>(magnitude) + 0.5F) & 0x7FFU;
+    const uint finite = magnitude < 113U << 23 ? subnormal : normal < 0x7C00U ? normal : 0x7C00U;
+    bits = static_cast<ushort>((magnitude > 0x7F800000U ? 0x7E00U : finite) |
+                               (as_type<uint>(value) >> 16 & 0x8000U));
+  }
+
   explicit operator float() const {
     const uint magnitude = bits & 0x7FFFU;
     const float scaled = as_type<float>(magnitude << 13) * 0x1p112F;
