@@ -2,6 +2,7 @@
 #   GGML_SOURCE                          compiles that ggml into the module
 #   CMAKE_PREFIX_PATH                    uses an installed ggml
 #   GGML_HEADERS and CMAKE_LIBRARY_PATH  uses a build of llama.cpp or, with IK=ON, of ik_llama.cpp
+# With LLAMA=ON, and LLAMA_HEADERS unless they are installed, it adapts llama.cpp in place of ggml.
 cmake_minimum_required(VERSION 3.21)
 project(llmcore_ggml_peer C CXX)
 
@@ -20,7 +21,15 @@ else()
   target_link_libraries(ggml INTERFACE ${GGML_LIBRARY} ${GGML_BASE_LIBRARY})
 endif()
 
-add_library(adapter MODULE $<IF:$<BOOL:${IK}>,ik_adapter.cpp,adapter.cpp>)
+if(LLAMA)
+  find_path(LLAMA_HEADERS llama.h REQUIRED)
+  find_library(LLAMA_LIBRARY llama REQUIRED)
+  add_library(adapter MODULE llama_adapter.cpp)
+  target_include_directories(adapter PRIVATE ${LLAMA_HEADERS})
+  target_link_libraries(adapter PRIVATE ${LLAMA_LIBRARY})
+else()
+  add_library(adapter MODULE $<IF:$<BOOL:${IK}>,ik_adapter.cpp,adapter.cpp>)
+endif()
 set_target_properties(adapter PROPERTIES PREFIX "" SUFFIX ".so" CXX_VISIBILITY_PRESET hidden)
 target_compile_features(adapter PRIVATE cxx_std_20)
 target_link_libraries(adapter PRIVATE ggml)

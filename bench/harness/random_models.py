@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 
 from harness import gguf
+from harness.context import Context, note
 from harness.gguf import Tensor, TensorType
 
-HEAD_WIDTH = 64
 #: `randbytes` gives less than 256 MiB at a time.
 PIECE = 1 << 20
 
@@ -57,6 +57,9 @@ class Model:
     width: int = 2048
     hidden: int = 8192
     key_heads: int = 8
+    head_width: int = 64
+    #: Whether it has a head apart from the embedding, as every model with experts does.
+    untied: bool = False
     experts: int = 0
     experts_used: int = 8
     #: Of all weights but the embedding, whose own is 1. It then outweighs what the layers add to it, and each
@@ -74,7 +77,7 @@ class Model:
             "vocab_size": self.vocabulary,
             "embedding_length": self.width,
             "feed_forward_length": self.hidden,
-            "attention.head_count": self.width // HEAD_WIDTH,
+            "attention.head_count": self.width // self.head_width,
             "attention.head_count_kv": self.key_heads,
             "attention.layer_norm_rms_epsilon": 1e-5,
         }
@@ -97,11 +100,12 @@ class Model:
         def norm(name: str, width: int) -> Tensor:
             return gguf.floats(f"{name}.weight", (width,), [1.0] * width)
 
-        width, key_width = self.width, self.key_heads * HEAD_WIDTH
-        embedding = self.usual if self.experts else self.head
+        width, key_width = self.width, self.key_heads * self.head_width
+        untied = self.untied or self.experts > 0
+        embedding = self.usual if untied else self.head
         yield matrix("token_embd", embedding, width, self.vocabulary, deviation=1)
         yield norm("output_norm", width)
-        if self.experts:
+        if untied:
             yield matrix("output", self.head, width, self.vocabulary)
         for layer in range(self.layers):
             prefix = f"blk.{layer}"
@@ -114,8 +118,8 @@ class Model:
             yield norm(f"{prefix}.ffn_norm", width)
             suffix, stack = ("_exps", [self.experts]) if self.experts else ("", [])
             if self.experts:
-                yield norm(f"{prefix}.attn_q_norm", HEAD_WIDTH)
-                yield norm(f"{prefix}.attn_k_norm", HEAD_WIDTH)
+                yield norm(f"{prefix}.attn_q_norm", self.head_width)
+                yield norm(f"{prefix}.attn_k_norm", self.head_width)
                 router = [generator.gauss(0, 0.02) for _ in range(width * self.experts)]
                 yield gguf.floats(f"{prefix}.ffn_gate_inp.weight", (width, self.experts), router)
             yield matrix(f"{prefix}.ffn_gate{suffix}", self.usual, width, self.hidden, *stack)
@@ -131,3 +135,17 @@ MODELS = {
     # Q4_K_M in the shape of Granite 3 1B A400M, as a family that every peer knows.
     "experts": Model(Q4_K, mixed=True, layers=24, vocabulary=49152, width=1024, hidden=512, experts=32),
 }
+#: In the shape of Llama 3 8B, with every matrix in one type.
+LARGE_MODELS = {
+    f"8b-{name}": Model(blocks, head=blocks, layers=32, width=4096, hidden=14336, head_width=128, untied=True)
+    for name, blocks in (("q4_0", Q4_0), ("q4_K", Q4_K))
+}
+
+
+def model_file(context: Context, name: str, quarter: bool) -> Path:
+    path = context.peers / "models" / f"{name}{'-quarter' if quarter else ''}.gguf"
+    if not path.exists():
+        note(f"Writing {path}")
+        model = (MODELS | LARGE_MODELS)[name]
+        (model.quarter() if quarter else model).write(path)
+    return path

@@ -16,7 +16,7 @@ from statistics import median
 from harness.context import ROOT, CompareError, Context, call, note
 from harness.measurement import Headline, Measurement, Timing
 from harness.peers import IK, LLAMA_CPP
-from harness.random_models import MODELS
+from harness.random_models import MODELS, model_file
 
 THREADS, PROMPT, DEPTH = 2, 512, 4096
 TESTS = ("prompt", "generate", f"generate-{DEPTH}")
@@ -69,14 +69,6 @@ def set_up(context: Context) -> list[Entrant]:
         for peer, (program, option) in benches.items()
         for form, setting in (("plain", "0"), ("repacked", "1"))
     ]
-
-
-def model_file(context: Context, name: str, quarter: bool) -> Path:
-    path = context.peers / "models" / f"{name}{'-quarter' if quarter else ''}.gguf"
-    if not path.exists():
-        note(f"Writing {path}")
-        (MODELS[name].quarter() if quarter else MODELS[name]).write(path)
-    return path
 
 
 def race(context: Context, entrants: list[Entrant], name: str, test: str) -> Measurement:

@@ -27,6 +27,10 @@ const Ggml* find_ggml(std::string_view build) {
   return load_adapter<decltype(&llmcore_ggml_adapter)>(build, "llmcore_ggml_adapter");
 }
 
+const Llama* find_llama(std::string_view build) {
+  return load_adapter<decltype(&llmcore_llama_adapter)>(build, "llmcore_llama_adapter");
+}
+
 const GgmlMultiplier* find_ik() {
   return load_adapter<decltype(&llmcore_ik_adapter)>("ik", "llmcore_ik_adapter");
 }

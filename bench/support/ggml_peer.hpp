@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "ggml/adapter.hpp"
+#include "ggml/llama_adapter.hpp"
 
 namespace llmcore::bench {
 
@@ -12,5 +13,8 @@ const Ggml* find_ggml(std::string_view build);
 
 /// ik_llama.cpp's fork of ggml, with native flags, or null.
 const GgmlMultiplier* find_ik();
+
+/// Likewise for llama.cpp, whose builds are "llama.cpp" and "llama.cpp-gpu".
+const Llama* find_llama(std::string_view build);
 
 }  // namespace llmcore::bench
