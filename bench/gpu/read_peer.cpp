@@ -29,7 +29,10 @@ class Reader {
  public:
   Reader(std::shared_ptr<gpu::Api> api, std::span<const std::byte> bytes, std::size_t copies,
          std::size_t dispatches)
-      : context_(std::move(api)), bytes_(bytes.size()), dispatches_(dispatches), sink_(context_.allocate(4)) {
+      : context_(std::move(api), {}),
+        bytes_(bytes.size()),
+        dispatches_(dispatches),
+        sink_(context_.allocate(4)) {
     for (std::size_t i = 0; i < copies; ++i) {
       context_.write(copies_.emplace_back(context_.allocate(bytes_)).range(), 0, bytes);
     }

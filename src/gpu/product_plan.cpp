@@ -30,7 +30,8 @@ ProductPlan plan_matrices(const Capabilities& device, const PlanarForm& form, co
   plan.workgroup_rows = threads / 2;
   const auto lines = [&] { return plan.batch_size * plan.input_parts; };
   const auto workgroups = [&] {
-    return divide_up(shape.rows, plan.workgroup_rows) * divide_up(shape.count, plan.batch_size);
+    return divide_up(shape.rows * (shape.paired ? 2 : 1), plan.workgroup_rows) *
+           divide_up(shape.count, plan.batch_size);
   };
   // Each batch decodes the weights again, and each workgroup loads the vectors again. So both are as large as
   // keeps the device busy.

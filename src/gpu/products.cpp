@@ -282,7 +282,8 @@ class Pass {
 
   /// How many workgroups a batch needs for those of its rows that lie in `chunk`.
   std::size_t batch_workgroups(const Job& job, Range chunk) const {
-    const std::size_t size = plan_.workgroup_rows;
+    const std::size_t size =
+        plan_.workgroup_rows / (is_fused() && plan_.arithmetic == Arithmetic::matrices ? 2 : 1);
     if (job.experts > 0) {
       const std::size_t lead =
           (job.expert_rows() | chunk.begin) % size == 0 ? job.rows.begin % size : size - 1;
@@ -404,9 +405,10 @@ bool can_fuse(const Encoder& encoder, const Job& a, const Job& b) {
                       job.precision, job.experts, job.expert_rows(), job.outputs_per_token,
                       job.outputs_per_input, job.ids.stride);
   };
+  const bool shares_input = a.input == b.input && !a.scales_input && !b.scales_input;
   return a.matrix->form() == b.matrix->form() && shape(a) == shape(b) && a.ids.starts_with(b.ids) &&
          a.columns.size() <= max_dispatch_columns &&
-         plan_for(encoder, a, true).arithmetic != Arithmetic::matrices;
+         (shares_input || plan_for(encoder, a, true).arithmetic != Arithmetic::matrices);
 }
 
 void encode_gated(Encoder& encoder, const Job& gate, const Job& job) {

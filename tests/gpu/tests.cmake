@@ -4,6 +4,11 @@ if(NOT TARGET llmcore_vulkan)
 endif()
 
 llmcore_glob(sources ${CMAKE_CURRENT_LIST_DIR}/vulkan)
+if(TARGET llmcore_cli)
+  add_dependencies(test_gpu llmcore_cli)
+else()
+  list(FILTER sources EXCLUDE REGEX command_test)
+endif()
 target_sources(test_gpu PRIVATE ${sources} ${PROJECT_SOURCE_DIR}/tests/backend/reference.cpp)
 target_include_directories(test_gpu SYSTEM PRIVATE ${LLMCORE_VULKAN_INCLUDE})
 set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/vulkan/emitted_glsl_test.cpp

@@ -23,14 +23,14 @@ struct Task {
 };
 
 // Workgroups that read the same rows run side by side, so that the cache serves all but one.
-Task locate_task() {
+Task locate_task(uint rows) {
   Task task;
   task.batch = locate_batch(workgroup_index() % batch_count());
   task.expert = routing == unrouted ? 0u : min(task.batch.expert, args.experts - 1u);
   task.origin = args.row_begin + task.expert * args.expert_rows;
   task.begin = clamp(task.origin, args.chunk_begin, args.chunk_end) - args.chunk_begin;
   task.end = clamp(task.origin + args.row_end - args.row_begin, args.chunk_begin, args.chunk_end) - args.chunk_begin;
-  task.first_row = (task.begin / workgroup_rows + workgroup_index() / batch_count()) * workgroup_rows;
+  task.first_row = (task.begin / rows + workgroup_index() / batch_count()) * rows;
   task.is_empty = max(task.first_row, task.begin) >= task.end || task.batch.size == 0u;
   return task;
 }

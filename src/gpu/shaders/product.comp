@@ -129,7 +129,7 @@ float side_sum(uint side, uint workgroup_row, uint vector) {
 }
 
 void main() {
-  const Task task = locate_task();
+  const Task task = locate_task(workgroup_rows);
   if (task.is_empty) return;
 
   const uint workgroup_row = gl_LocalInvocationID.x % workgroup_rows;

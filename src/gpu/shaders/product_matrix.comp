@@ -5,16 +5,19 @@
 // group of 16 columns into shared memory and helps to copy the vectors' matching columns there, while the subgroups
 // multiply those of the step before. A subgroup takes `subgroup_rows` and `subgroup_vectors` of them. If that leaves
 // subgroups over, they share out the groups too. The vectors are loaded `steps_ahead`, and the weights a unit ahead.
+// With a fused partner, which has the same input, the second half of the rows are its.
 #include "matrices.glsl"
 #include "common.glsl"
 #include "epilogue.glsl"
 #include "halves.glsl"
+#define PAIRED
 #include "planar.glsl"
 
 BUFFER(INPUTS_BINDING, readonly buffer, uvec4, halves)
 BUFFER(INPUTS_BINDING + 1, readonly buffer, float, vector_scales)
 
 const uint threads = workgroup_rows * row_threads;
+const uint task_rows = partner >= fused_gate ? (workgroup_rows + 1u) / 2u : workgroup_rows;
 const uint row_fragments = (subgroup_rows + 15u) / 16u, vector_fragments = (subgroup_vectors + 15u) / 16u;
 const uint row_subgroups = workgroup_rows / subgroup_rows, vector_subgroups = batch_size / subgroup_vectors;
 const uint column_subgroups = threads / 32u / row_subgroups / vector_subgroups;
@@ -143,51 +146,61 @@ void stage_sums(uint fragment) {
   }
 }
 
-const uint thread_lines = (16u * vector_subgroups + row_threads - 1u) / row_threads;
+const uint line_step = threads / task_rows;
+const uint thread_lines = (16u * vector_subgroups + line_step - 1u) / line_step;
 const uint lines_at_once = thread_lines < 16u ? thread_lines : 16u;
 
+float staged_sum(uint line, uint row) {
+  float sum = 0.0;
+  [[unroll]] for (uint i = 0u; i < column_subgroups; ++i) {
+    sum += uintBitsToFloat(stage[(i * 16u * vector_subgroups + line) * sum_stride + row / 4u][row % 4u]);
+  }
+  return sum;
+}
+
 // A thread finishes its own row of every so many lines. It loads what several need before it writes any.
-void finish_lines(Ending ending, Batch batch, uint first_place, uint fragment, uint first, float scale, float factor) {
-  const uint row = gl_LocalInvocationID.x % workgroup_rows;
+// `row_scales` and `factors` are those of the row in the matrix and in its partner.
+void finish_lines(Ending ending, Batch batch, uint first_place, uint fragment, uint first, vec2 row_scales, vec2 factors) {
+  const uint row = gl_LocalInvocationID.x % task_rows;
   uint vectors[lines_at_once];
-  float finished[lines_at_once];
+  vec2 finished[lines_at_once];
   Terms terms[lines_at_once];
   [[unroll]] for (uint i = 0u; i < lines_at_once; ++i) {
-    const uint line = (first + i) * row_threads + gl_LocalInvocationID.x / workgroup_rows;
+    const uint line = (first + i) * line_step + gl_LocalInvocationID.x / task_rows;
+    const uint staged = min(line, 16u * vector_subgroups - 1u);
     vectors[i] = line / 16u * subgroup_vectors + 16u * fragment + line % 16u;
-    float sum = 0.0;
-    [[unroll]] for (uint j = 0u; j < column_subgroups; ++j) {
-      sum += uintBitsToFloat(stage[(j * 16u * vector_subgroups + line) * sum_stride + row / 4u][row % 4u]);
-    }
-    finished[i] = sum * scale * vector_scales[first_place + min(vectors[i], batch.size - 1u)] * factor;
+    const vec2 both = vec2(staged_sum(staged, row), partner >= fused_gate ? staged_sum(staged, task_rows + row) : 0.0);
+    finished[i] = both * row_scales * vector_scales[first_place + min(vectors[i], batch.size - 1u)] * factors;
     terms[i] = load_terms(ending, output_vector(batch, vectors[i]));
   }
   [[unroll]] for (uint i = 0u; i < lines_at_once; ++i) {
-    if (vectors[i] < batch.size) finish(ending, terms[i], output_vector(batch, vectors[i]), finished[i], 0.0);
+    if (vectors[i] < batch.size) finish(ending, terms[i], output_vector(batch, vectors[i]), finished[i].x, finished[i].y);
   }
 }
 
 void main() {
-  const Task task = locate_task();
+  const Task task = locate_task(task_rows);
   if (task.is_empty) return;
   const uint first_place = workgroup_index() % batch_count() * batch_size;
-  const uint row_index = task.first_row + gl_LocalInvocationID.x % workgroup_rows;
-  const Row row = locate_row(false, min(row_index, task.end - 1u), args.row_units);
-  const float gain = row_gain(row);
-  const float scale = row_scale(row) / gain;
-  const float factor = row_factor(row);
-  const Ending ending = load_ending(task, row_index);
+  const uint row_index = task.first_row + gl_LocalInvocationID.x % task_rows;
+  const bool decodes_other = partner >= fused_gate && gl_LocalInvocationID.x % workgroup_rows >= task_rows;
+  const Row row = locate_row(decodes_other, min(row_index, task.end - 1u), args.row_units);
 
   [[unroll]] for (uint i = 0u; i < vector_fragments * row_fragments; ++i) sums[i] = Sums(0.0);
-  add_rows(row, gain, task.batch, first_place);
+  add_rows(row, row_gain(row), task.batch, first_place);
 
+  const Row own = Row(false, row.first_code, row.first_scale);
+  const Row other = Row(partner >= fused_gate, row.first_code, row.first_scale);
+  const vec2 row_scales = vec2(row_scale(own) / row_gain(own), row_scale(other) / row_gain(other));
+  const vec2 factors = vec2(row_factor(own), row_factor(other));
+  const Ending ending = load_ending(task, row_index);
   [[dont_unroll]] for (uint fragment = 0u; fragment < vector_fragments; ++fragment) {
     barrier();
     stage_sums(fragment);
     barrier();
     if (row_index < task.begin || row_index >= task.end) continue;
     [[dont_unroll]] for (uint first = 0u; first < thread_lines; first += lines_at_once) {
-      finish_lines(ending, task.batch, first_place, fragment, first, scale, factor);
+      finish_lines(ending, task.batch, first_place, fragment, first, row_scales, factors);
     }
   }
 }

@@ -222,6 +222,23 @@ TEST_F(OnAnAwkwardDriver, CooperativeMatricesTakeACodebookAndAPartOfAUnit) {
               expected_product(stored, input, Precision::fast)));
 }
 
+TEST_F(OnAnAwkwardDriver, CooperativeMatricesFuseAGate) {
+  const StoredMatrix gate = gaussian_matrix(layouts::q4_0, 40, 256, 0.01F),
+                     up = gaussian_matrix(layouts::q4_0, 40, 256, 1);
+  const std::vector<float> input = gaussian_values(std::size_t{9} * 256, 3);
+  const Backend backend = open(with_mock_matrices, awkward_shader);
+  CommandList list = take(backend.make_command_list());
+  const Buffer<float> x = uploaded(backend, list, input),
+                      output = take(backend.allocate(std::size_t{9} * 40));
+  take(list.multiply_gated(
+      {.matrix = take(backend.prepare(gate.view())), .input = x, .count = 9, .activation = Activation::silu},
+      {take(backend.prepare(up.view())), x, output, 9}));
+  EXPECT_TRUE(matches(run_and_read(list, output),
+                      times(activated(expected_product(gate, input, Precision::high), Activation::silu),
+                            expected_product(up, input, Precision::high))));
+  EXPECT_EQ(tally_.dispatches, 2);
+}
+
 TEST_F(OnAnAwkwardDriver, CooperativeMatricesAttend) {
   const Backend backend = open(with_mock_matrices, awkward_shader);
   expect_attention(backend, {6, 2, 16}, 40, 12, Precision::high);

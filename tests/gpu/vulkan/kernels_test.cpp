@@ -262,7 +262,7 @@ TEST_F(OnVulkan, AProductDoesNotWaitForItsNorm) {
     take(list.normalize(norm));
     take(list.multiply_gated({matrix, h, {}, count}, {matrix, h, y, count}));
     take(list.run());
-    EXPECT_TRUE(count > 1 || tally_.barriers == 0);
+    EXPECT_LE(tally_.barriers, count > 1 ? 1 : 0) << "a batch may wait for its F16";
     EXPECT_TRUE(matches(run_and_read(list, y), times(expected, expected)));
 
     // It has to once the norm's input changes, by its own doing or another's.
