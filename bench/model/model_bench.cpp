@@ -85,8 +85,9 @@ std::vector<float> centered(std::vector<float> logits) {
 
 SentenceModel load(const std::string& path, std::string_view backend, std::size_t threads,
                    Precision precision) {
-  return take(SentenceModel::load_file(
-      path, {take(Backend::open(backend, {take(make_thread_pool(threads))})), precision}));
+  const BackendOptions options{take(make_thread_pool(threads)),
+                               settings().peers.value_or(".") + "/llmcore.pipelines"};
+  return take(SentenceModel::load_file(path, {take(Backend::open(backend, options)), precision}));
 }
 
 /// One file as each side has loaded it, and the CPU's `exact` logits after a sample of tokens.
@@ -94,6 +95,9 @@ struct Models {
   explicit Models(const std::string& file)
       : path(file),
         ours(load(file, settings().backend.value_or("cpu"), on_gpu() ? 0 : cpu_threads, Precision::fast)) {
+    ScorerConversation fresh(ours);
+    for (const char* token : {"first_token_ms", "second_token_ms"})
+      figures[token] = 1e3 * seconds_of([&] { fresh.append({1}, 1); });
     test::Random random(1);
     sample = random_tokens(random, sample_tokens, ours.config().vocab_size);
     const auto logits =
@@ -116,6 +120,8 @@ struct Models {
 
   std::string path;
   SentenceModel ours;
+  /// The first is quick only if an earlier run has left its pipelines.
+  std::map<std::string, double> figures;
   Tokens sample;
   std::vector<double> expected;
   std::unique_ptr<LlamaModel> plain, repacked;
@@ -154,6 +160,7 @@ Contest model_contest(const std::string& path, const Workload& work) {
   const Models& models = models_of(path);
   Contest contest{.llmcore = contender(models, work, std::make_shared<ScorerConversation>(models.ours)),
                   .items = 1,
+                  .figures = models.figures,
                   .least_turns = on_gpu() ? 7 : 3};
   for (const LlamaModel* model : {models.plain.get(), models.repacked.get()}) {
     for (const bool flash : {true, false}) {

@@ -27,7 +27,7 @@ AttentionPlan plan_attention(const Capabilities& device, const Attention& op) {
   const std::size_t rows = op.count * group;
   const std::size_t pieces = divide_up(op.heads.width, 8);
   const std::size_t most_splits =
-      op.max_length <= longest_unsplit ? 1 : std::min(max_splits, std::bit_floor(op.max_length / 64));
+      op.max_length <= longest_unsplit ? 1 : std::min(max_splits, std::bit_floor(op.max_length / 128));
   AttentionPlan plan{.matrices = attends_on_matrices(device, op, rows)};
   const auto tiles = [&] { return op.heads.keys * divide_up(rows, plan.workgroup_rows); };
 

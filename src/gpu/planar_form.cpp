@@ -175,7 +175,12 @@ PlanarPacker::PlanarPacker(const MatrixView& view)
   form_.has_factors = !view.factors.empty();
   if (form_.low_bits == 8) form_.float8 = float8_of(view.format);
   if (form_.float8) form_.codebook.clear();
-  for (std::int32_t code = 0; form_.low_bits <= 8 && code < 1 << form_.code_vectors(); ++code) {
+  // Codes of 7 bits take 8, which is more than their codebook has.
+  const auto codes =
+      static_cast<std::int32_t>(form_.low_bits > 8       ? 0
+                                : form_.codebook.empty() ? std::size_t{1} << form_.code_vectors()
+                                                         : form_.codebook.size());
+  for (std::int32_t code = 0; code < codes; ++code) {
     const float value = form_.float8              ? to_float(*form_.float8, code)
                         : !form_.codebook.empty() ? form_.codebook[code]
                                                   : static_cast<float>(form_.multiplier * code - form_.bias);

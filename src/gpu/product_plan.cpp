@@ -45,9 +45,10 @@ ProductPlan plan_matrices(const Capabilities& device, const PlanarForm& form, co
     const std::size_t most =
         std::min<std::size_t>(shape.units >= 64 ? 16 : 8, device.max_threads / tile_rows);
     plan.row_threads =
-        std::bit_floor(std::clamp<std::size_t>(16 * device.compute_units / workgroups(), 4, most));
-  } else if (plan.batch_size == 128 && workgroups() >= 2 * device.compute_units) {
-    plan.steps_ahead = 1;  // Two such workgroups fit a compute unit.
+        std::bit_floor(std::clamp<std::size_t>(16 * device.compute_units / workgroups(), 2, most));
+  } else if (plan.batch_size == 128 && workgroups() >= 2 * device.compute_units &&
+             device.matrix_extension == "khr") {
+    plan.steps_ahead = 1;  // Two such workgroups fit a compute unit, which does not pay through NV.
   } else {
     plan.row_threads = threads / plan.workgroup_rows;
   }

@@ -185,15 +185,15 @@ void main() {
   const uint row_index = task.first_row + gl_LocalInvocationID.x % task_rows;
   const bool decodes_other = partner >= fused_gate && gl_LocalInvocationID.x % workgroup_rows >= task_rows;
   const Row row = locate_row(decodes_other, min(row_index, task.end - 1u), args.row_units);
-
-  [[unroll]] for (uint i = 0u; i < vector_fragments * row_fragments; ++i) sums[i] = Sums(0.0);
-  add_rows(row, row_gain(row), task.batch, first_place);
-
   const Row own = Row(false, row.first_code, row.first_scale);
   const Row other = Row(partner >= fused_gate, row.first_code, row.first_scale);
   const vec2 row_scales = vec2(row_scale(own) / row_gain(own), row_scale(other) / row_gain(other));
   const vec2 factors = vec2(row_factor(own), row_factor(other));
   const Ending ending = load_ending(task, row_index);
+
+  [[unroll]] for (uint i = 0u; i < vector_fragments * row_fragments; ++i) sums[i] = Sums(0.0);
+  add_rows(row, row_gain(row), task.batch, first_place);
+
   [[dont_unroll]] for (uint fragment = 0u; fragment < vector_fragments; ++fragment) {
     barrier();
     stage_sums(fragment);

@@ -213,8 +213,9 @@ TEST_F(OnAnAwkwardDriver, NoKernelSeesAWeightOutsideItsColumns) {
   }
 }
 
-TEST_F(OnAnAwkwardDriver, CooperativeMatricesTakeACodebookAndAPartOfAUnit) {
+TEST_F(OnAnAwkwardDriver, CooperativeMatricesTakeACodebookOfSevenBits) {
   const Format format = random_layout(23);
+  ASSERT_EQ(format.layout()->element.number.bits(), 7U);
   const StoredMatrix stored = random_matrix(format, 35, 3 * format.block_elements(), 23);
   const std::vector<float> input = gaussian_values(9 * stored.columns, 9);
   EXPECT_TRUE(

@@ -10,7 +10,10 @@ namespace {
 
 using LongWork = OnVulkan;
 
-void with_short_submissions(gpu::Capabilities& capabilities) { capabilities.submission_work = 1 << 20; }
+void with_short_submissions(gpu::Capabilities& capabilities) {
+  capabilities.submission_work = 1 << 20;
+  capabilities.matrix_extension = {};  // Which would add dispatches.
+}
 
 TEST_F(LongWork, AListIsCutIntoSubmissions) {
   const Backend backend = open(with_short_submissions);
