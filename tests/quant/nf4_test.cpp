@@ -35,12 +35,10 @@ llmcore::Result<void> round_trip(std::span<float> weights, std::size_t rows) {
 }
 // [end]
 
-// [example nf4-pack]
 llmcore::Result<void> from_own_codes(std::span<const std::int16_t> codes, std::span<const float> scales,
                                      std::span<std::byte> blocks) {
   return llmcore::pack(nf4, {.codes = codes, .scales = scales}, blocks);
 }
-// [end]
 
 }  // namespace
 

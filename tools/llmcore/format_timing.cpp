@@ -120,7 +120,11 @@ std::vector<std::string> time_format(const Backend& backend, const Format& forma
 double time_one_product(const Backend& backend, const Format& format, Precision precision) {
   Random random(1);
   const Sample sample(format, random);
-  return product_seconds(backend, take(backend.prepare(sample.view())), 1, precision, random);
+  const Matrix matrix = take(backend.prepare(sample.view()));
+  double best = INFINITY;
+  for (int round = 0; round < 5; ++round)
+    best = std::min(best, product_seconds(backend, matrix, 1, precision, random));
+  return best;
 }
 
 void print_timings(std::span<const Format> formats, const Arguments& arguments) {

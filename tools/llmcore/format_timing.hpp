@@ -11,7 +11,8 @@ namespace llmcore::cli {
 /// `--backend`, `--threads` and `--precision`, which the command must declare.
 void print_timings(std::span<const Format> formats, const Arguments& arguments);
 
-/// The table's "batch 1" alone, in seconds: a matrix of about 4096 x 4096 times one vector.
+/// The table's "batch 1" alone, in seconds and at its best of five: a matrix of about 4096 x 4096 times one
+/// vector.
 double time_one_product(const Backend& backend, const Format& format, Precision precision);
 
 }  // namespace llmcore::cli
