@@ -12,14 +12,6 @@
 namespace llmcore::cli {
 namespace {
 
-template <auto release>
-struct Releaser {
-  void operator()(auto* object) const { release(object); }
-};
-
-template <typename T, auto release>
-using Pcre2Object = std::unique_ptr<T, Releaser<release>>;
-
 std::string pcre2_message(int code) {
   PCRE2_UCHAR text[256] = {};
   pcre2_get_error_message(code, text, sizeof text);
@@ -66,9 +58,17 @@ std::string in_pcre2_syntax(std::string_view rest) {
 }  // namespace
 
 struct Pattern::Compiled {
-  Pcre2Object<pcre2_code, pcre2_code_free> code;
-  Pcre2Object<pcre2_match_data, pcre2_match_data_free> match{pcre2_match_data_create(1, nullptr)};
-  Pcre2Object<pcre2_match_context, pcre2_match_context_free> context{pcre2_match_context_create(nullptr)};
+  template <typename T, void (*release)(T*)>
+  struct Releaser {
+    void operator()(T* object) const { release(object); }
+  };
+
+  template <typename T, void (*release)(T*)>
+  using Owned = std::unique_ptr<T, Releaser<T, release>>;
+
+  Owned<pcre2_code, pcre2_code_free> code;
+  Owned<pcre2_match_data, pcre2_match_data_free> match{pcre2_match_data_create(1, nullptr)};
+  Owned<pcre2_match_context, pcre2_match_context_free> context{pcre2_match_context_create(nullptr)};
 };
 
 Pattern::Pattern(std::string_view source) : compiled_(std::make_shared<Compiled>()) {
