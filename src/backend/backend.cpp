@@ -8,6 +8,7 @@
 #include "compute/handles.hpp"
 #include "cpu/device.hpp"
 #include "cpu/simd/isa.hpp"
+#include "cpu/tiles/weights.hpp"
 
 namespace llmcore {
 namespace {
@@ -87,7 +88,14 @@ Result<Matrix> Backend::prepare_into(const MatrixView& view, std::span<std::byte
 }
 
 Result<Matrix> Backend::in_place(const MatrixView& view) const {
-  return guarded("in_place", [&] { return make_matrix<&compute::Device::in_place>(state_->device, view); });
+  return guarded("in_place", [&] {
+    compute::Device& device = *state_->device;
+    Matrix matrix = make_matrix<&compute::Device::in_place>(state_->device, view);
+    // Here, so that no product has to.
+    if (device.is_host() && view.rows != 0 && view.columns != 0)
+      compute::weights_of<cpu::Weights>(matrix).rounding_errors(device.executor());
+    return matrix;
+  });
 }
 
 template <BufferElement T>

@@ -128,7 +128,9 @@ Result<void> Backend::decode(const MatrixView& view, std::span<float> output, Ra
   const Result<Matrix> matrix = guarded("decode", [&] {
     take(validate(view));
     rows = compute::resolve(rows, view.rows, "rows");
-    return take(in_place(narrowed(view, rows)));
+    const MatrixView part = narrowed(view, rows);
+    if (part.rows == 0 || part.columns == 0) return take(in_place(part));
+    return detail::Handles::matrix(state_->device->in_place(part));  // Without readying it for products.
   });
   return matrix ? decode(*matrix, output, rows) : matrix.error();
 }

@@ -348,7 +348,7 @@ class Checker {
     p.columns = resolve(p.columns, p.matrix.columns(), "columns");
     const std::size_t block = p.matrix.format().block_elements();
     if (p.columns.size() == 0) fail(invalid, "a product needs at least one column");
-    if (p.columns.begin % block != 0 || p.columns.end % block != 0) {
+    if (p.columns.begin % block != 0 || (p.columns.end % block != 0 && p.columns.end != p.matrix.columns())) {
       fail(invalid, "columns {}:{} cut a block of {} values", p.columns.begin, p.columns.end, block);
     }
     check_enum(p.precision, Precision::fast, "precision");

@@ -10,8 +10,10 @@
 #include <vector>
 
 #include "compute/operations.hpp"
+#include "llmcore/base/executor.hpp"
 #include "llmcore/compute/device_info.hpp"
 #include "llmcore/quant/matrix_view.hpp"
+#include "quant/column_map.hpp"
 
 namespace llmcore::compute {
 class Device;
@@ -44,11 +46,12 @@ class Storage {
 /// Weights in whatever form their device keeps them.
 class DeviceMatrix {
  public:
-  DeviceMatrix(std::shared_ptr<const compute::Device> device, const MatrixView& view)
+  DeviceMatrix(std::shared_ptr<const compute::Device> device, const MatrixView& view,
+               const ColumnMap& map = {})
       : device_(std::move(device)),
         format_(view.format),
         rows_(view.rows),
-        columns_(view.columns),
+        columns_(map.columns != 0 ? map.columns : view.columns),
         factors_(view.factors.begin(), view.factors.end()) {}
   DeviceMatrix(const DeviceMatrix&) = delete;
   DeviceMatrix& operator=(const DeviceMatrix&) = delete;
@@ -109,7 +112,13 @@ class Device : public std::enable_shared_from_this<Device> {
   /// Zeroed memory of at least one element.
   virtual std::shared_ptr<Storage> allocate(std::size_t bytes) = 0;
 
-  virtual std::shared_ptr<const DeviceMatrix> prepare(const MatrixView& view) = 0;
+  /// The threads that it prepares matrices on, or null.
+  virtual Executor* executor() const = 0;
+
+  std::shared_ptr<const DeviceMatrix> prepare(const MatrixView& view) { return prepare_mapped(view, {}); }
+  /// The view may be a lowered one.
+  virtual std::shared_ptr<const DeviceMatrix> prepare_mapped(const MatrixView& view,
+                                                             const ColumnMap& map) = 0;
   virtual std::shared_ptr<const DeviceMatrix> in_place(const MatrixView& view) = 0;
 
   virtual std::unique_ptr<Queue> make_queue() = 0;

@@ -13,16 +13,14 @@ namespace llmcore {
 
 class Format;
 
-/// How a block's scale or minimum is held. Narrower stored types are widened without loss.
-enum class ScaleType { f16, bf16, f32 };
-
-constexpr std::size_t bytes_of(ScaleType type) { return type == ScaleType::f32 ? 4 : 2; }
+/// How a block's scale or minimum is held. Narrower stored types are widened without loss, but for a zero.
+enum class ScaleType { f16, bf16, f32, u8 };
 
 /// A block holds whole groups. With its `scale` and `minimum`, and the group's two integers, a weight is
 ///
 ///   c = multiplier * code - bias, or codebook[code]
 ///   s = sub_scale - sub_scale_bias, or 1        t = sub_minimum - sub_minimum_bias, or 1
-///   weight = c * (scale * s) [+ min_multiplier * (minimum * t)]
+///   weight = c * (scale * s) [+ min_multiplier * (minimum * t)],  or (c - minimum) * scale if that is a zero
 ///
 /// In F32 and in this order, that gives the bits that decoding gives. All codes are unsigned.
 struct PlanarFormat {
@@ -38,6 +36,7 @@ struct PlanarFormat {
   ScaleType scale_type = ScaleType::f16;
   std::optional<ScaleType> minimum_type{};
   float min_multiplier = 1;
+  bool minimum_is_zero = false;
 
   bool has_sub_scales = false;
   std::int32_t sub_scale_bias = 0;

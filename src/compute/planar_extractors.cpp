@@ -9,12 +9,14 @@
 #include "compute/planar.hpp"
 #include "llmcore/quant/format.hpp"
 #include "llmcore/quant/walker.hpp"
+#include "quant/column_map.hpp"
 #include "quant/grid_formats.hpp"
 
 namespace llmcore {
 namespace {
 
 std::uint32_t bits_as(ScaleType type, float value) {
+  if (type == ScaleType::u8) return static_cast<std::uint32_t>(value);
   if (type == ScaleType::f16) return float_to_f16(value);
   return type == ScaleType::bf16 ? float_to_bf16(value) : std::bit_cast<std::uint32_t>(value);
 }
@@ -22,7 +24,8 @@ std::uint32_t bits_as(ScaleType type, float value) {
 /// Turns a stored number into the narrowest ScaleType that holds all its values.
 class ScaleReader {
  public:
-  explicit ScaleReader(const NumberLayout& number = numbers::f16) : stored_bytes_(number.bytes()) {
+  explicit ScaleReader(const NumberLayout& number = numbers::f16, bool is_zero = false)
+      : stored_bytes_(number.bytes()) {
     if (stored_bytes_ > 1) {
       type_ = number == numbers::f16    ? ScaleType::f16
               : number == numbers::bf16 ? ScaleType::bf16
@@ -34,6 +37,7 @@ class ScaleReader {
       const float value = to_float(number, byte);
       if (detail::is_finite(value) && f16_to_float(float_to_f16(value)) != value) type_ = ScaleType::bf16;
     }
+    if (is_zero && number.is_integer() && !number.is_signed()) type_ = ScaleType::u8;
     for (std::size_t byte = 0; byte < widened_.size(); ++byte)
       widened_[byte] = bits_as(type_, to_float(number, byte));
   }
@@ -107,9 +111,10 @@ class IntegerSubExtractor final : public LayoutExtractor {
     if (layout.scale) scale_ = ScaleReader(layout.scale->number);
     format_.scale_type = scale_.type();
     if (layout.min) {
-      minimum_ = ScaleReader(layout.min->number);
+      minimum_ = ScaleReader(layout.min->number, has_zero(layout));
+      format_.minimum_is_zero = has_zero(layout);
       format_.minimum_type = minimum_.type();
-      format_.min_multiplier = static_cast<float>(layout.min_multiplier);
+      format_.min_multiplier = has_zero(layout) ? -1 : static_cast<float>(layout.min_multiplier);
     }
     if (!layout.sub) return;
     sub_scales_ = sub_reader(layout.sub->scale);

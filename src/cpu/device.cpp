@@ -75,8 +75,14 @@ class CpuDevice final : public HostDevice {
     return std::make_shared<HostStorage>(shared_from_this(), std::move(memory));
   }
 
-  std::shared_ptr<const compute::DeviceMatrix> prepare(const MatrixView& view) override {
-    return prepare_into(view, nullptr);
+  Executor* executor() const override { return executor_.get(); }
+
+  std::shared_ptr<const compute::DeviceMatrix> prepare_mapped(const MatrixView& view,
+                                                              const ColumnMap& map) override {
+    const std::size_t columns = map.columns != 0 && map.sources.empty() ? map.columns : view.columns;
+    return std::make_shared<Weights>(shared_from_this(), view,
+                                     plans_.get(view.format, columns, Placement::prepared), nullptr,
+                                     executor_.get(), map);
   }
 
   std::shared_ptr<const compute::DeviceMatrix> prepare_into(const MatrixView& view,

@@ -139,8 +139,11 @@ class GpuDevice final : public compute::Device {
     return storage;
   }
 
-  std::shared_ptr<const compute::DeviceMatrix> prepare(const MatrixView& view) override {
-    return std::make_shared<GpuMatrix>(shared_from_this(), context_, executor_.get(), view);
+  Executor* executor() const override { return executor_.get(); }
+
+  std::shared_ptr<const compute::DeviceMatrix> prepare_mapped(const MatrixView& view,
+                                                              const ColumnMap& map) override {
+    return std::make_shared<GpuMatrix>(shared_from_this(), context_, executor_.get(), view, map);
   }
 
   // The bytes have to be copied anyway, and every kernel reads the planar form.

@@ -142,7 +142,7 @@ struct ConvertedVectors {
 class Encoder {
  public:
   /// Memory that lasts from the command that writes it to the commands that read it.
-  enum class Scratch { gate, sums, routes, halves, vector_scales, logits, summaries, splits };
+  enum class Scratch { gate, sorted_input, sums, routes, halves, vector_scales, logits, summaries, splits };
 
   explicit Encoder(Context& context);
 
@@ -192,7 +192,7 @@ class Encoder {
   Commands& commands_for(std::initializer_list<Binding> uses, std::size_t work);
 
   Context& context_;
-  std::array<Allocation, 8> scratch_;
+  std::array<Allocation, 9> scratch_;
   std::vector<Allocation> outgrown_;
   Known<NormedVectors> normed_;
   Known<ConvertedVectors> converted_;

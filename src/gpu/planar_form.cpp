@@ -19,10 +19,12 @@ static_assert(TopExponent{shader::top_ieee} == TopExponent::ieee &&
 std::uint32_t bits_of(ItemType type) { return type == ItemType::u8 ? 8 : type == ItemType::f32 ? 32 : 16; }
 
 ItemType item_type(ScaleType type) {
+  if (type == ScaleType::u8) return ItemType::u8;
   return type == ScaleType::f16 ? ItemType::f16 : type == ScaleType::bf16 ? ItemType::bf16 : ItemType::f32;
 }
 
 float to_float(ItemType type, std::uint32_t bits) {
+  if (type == ItemType::u8) return static_cast<float>(bits);
   if (type == ItemType::f32) return std::bit_cast<float>(bits);
   const auto half = static_cast<std::uint16_t>(bits);
   return type == ItemType::f16 ? f16_to_float(half) : bf16_to_float(half);
@@ -39,6 +41,7 @@ PlanarForm form_of_blocks(const PlanarFormat& format) {
   PlanarForm form{.multiplier = format.multiplier,
                   .bias = format.bias,
                   .codebook = format.codebook,
+                  .minimum_is_zero = format.minimum_is_zero,
                   .min_multiplier = format.min_multiplier};
   const auto bits = static_cast<std::uint32_t>(format.code_bits == 7 ? 8 : format.code_bits);
   form.low_bits = std::bit_floor(bits);
@@ -136,6 +139,9 @@ Constants PlanarForm::constants() const {
           .float8_top = number.top,
           .has_column_scales = has_column_scales,
           .has_factors = has_factors,
+          .has_places = has_places,
+          .padding_units = padding_units,
+          .minimum_is_zero = minimum_is_zero,
           .scale_words = scale_words,
           .min_multiplier_bits = std::bit_cast<std::uint32_t>(min_multiplier),
           .scale_run = packed(scale),
@@ -162,8 +168,9 @@ struct PlanarPacker::Row {
   float factor = 1;
 };
 
-PlanarPacker::PlanarPacker(const MatrixView& view)
+PlanarPacker::PlanarPacker(const MatrixView& view, const ColumnMap& map)
     : view_(view),
+      map_(map),
       row_units_(divide_up(view.columns, unit_columns)),
       extractor_(make_planar_extractor(view.format)) {
   if (extractor_ && extractor_->format().group_length % 4 != 0) extractor_ = nullptr;
@@ -173,6 +180,8 @@ PlanarPacker::PlanarPacker(const MatrixView& view)
     form_ = extractor_ ? form_of_blocks(extractor_->format()) : form_of_numbers(view.format);
   }
   form_.has_factors = !view.factors.empty();
+  form_.has_places = !map.sources.empty();
+  if (map.columns != 0) form_.padding_units = row_units_ - divide_up(map.columns, unit_columns);
   if (form_.low_bits == 8) form_.float8 = float8_of(view.format);
   if (form_.float8) form_.codebook.clear();
   // Codes of 7 bits take 8, which is more than their codebook has.
@@ -212,6 +221,11 @@ std::vector<std::uint32_t> PlanarPacker::tables() const {
       words[i] = std::bit_cast<std::uint32_t>(read_number(numbers::f16, scales + 2 * i));
     }
   }
+  if (!form_.has_places) return words;
+  const std::size_t first = words.size();
+  words.resize(first + row_units_ * unit_columns);
+  for (std::uint32_t place = 0, spare = map_.columns; place < map_.sources.size(); ++place)
+    words[first + (map_.sources[place] == ColumnMap::padding ? spare++ : map_.sources[place])] = place;
   return words;
 }
 
@@ -254,7 +268,8 @@ void PlanarPacker::read_blocks(std::size_t index, Row& row) const {
     const float scale = magnitude(form_.scale, row.scales[i], form_.sub_scale, &row.sub_scales[i * groups]);
     const float minimum =
         magnitude(form_.minimum, row.minimums[i], form_.sub_minimum, &row.sub_minimums[i * groups]);
-    peak = greater_finite(peak, code * scale + std::abs(form_.min_multiplier) * minimum);
+    peak = greater_finite(
+        peak, code * scale + (form_.minimum_is_zero ? scale : std::abs(form_.min_multiplier)) * minimum);
   }
   row.gain = gain_for(peak);
   if (has_subnormal) met_subnormal_scale_ = true;

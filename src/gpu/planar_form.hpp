@@ -13,7 +13,8 @@
 // Four neighbouring codes, a quad, lie at the same bits of a word's four bytes, so a shift and a mask give
 // the operand of an integer dot product. Plain numbers lie in order. The words of scales hold up to four
 // runs, still in their stored types. A row's gain is the power of two that brings its weights into the range
-// of F16. The tables are a codebook with its integer levels, or column scales, or nothing.
+// of F16. The tables are a codebook with its integer levels, and column scales or the places of sorted
+// columns.
 
 #include <atomic>
 #include <cstddef>
@@ -25,6 +26,7 @@
 #include "compute/planar.hpp"
 #include "gpu/shader_interface.hpp"
 #include "llmcore/quant/matrix_view.hpp"
+#include "quant/column_map.hpp"
 
 namespace llmcore::gpu {
 
@@ -71,6 +73,11 @@ struct PlanarForm {
   std::optional<NumberLayout> float8{};
   bool has_column_scales = false;
   bool has_factors = false;
+  /// Whether a table gives the place of each column, and after those the places of the padding.
+  bool has_places = false;
+  /// How many units a row has beyond those that its own columns would fill.
+  std::uint32_t padding_units = 0;
+  bool minimum_is_zero = false;
   float min_multiplier = 1;
   Run scale{}, minimum{}, sub_scale{}, sub_minimum{};
   std::uint32_t scale_words = 0;
@@ -102,8 +109,8 @@ struct PlanarForm {
 /// Regroups one matrix. Any number of threads may call `pack_tile`.
 class PlanarPacker {
  public:
-  /// Borrows the view.
-  explicit PlanarPacker(const MatrixView& view);
+  /// Borrows both.
+  PlanarPacker(const MatrixView& view, const ColumnMap& map);
 
   const PlanarForm& form() const { return form_; }
   std::size_t code_words_per_tile() const { return row_units_ * form_.code_vectors() * 4 * tile_rows; }
@@ -131,6 +138,7 @@ class PlanarPacker {
   void pack_scales(const Row& row, std::uint32_t* scales) const;
 
   const MatrixView& view_;
+  const ColumnMap& map_;
   std::size_t row_units_;
   std::unique_ptr<PlanarExtractor> extractor_;
   PlanarForm form_;

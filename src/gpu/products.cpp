@@ -372,7 +372,7 @@ void with_scratch(Encoder& encoder, Encoder::Scratch purpose, const Job& job, co
       });
 }
 
-void encode_alone(Encoder& encoder, const Job& job) {
+void encode_in_order(Encoder& encoder, const Job& job) {
   const std::uint32_t partner = job.gate ? shader::finished_gate : shader::alone;
   if (job.columns.size() <= max_dispatch_columns) return encode_passes(encoder, job, job, partner);
   // The first chunk of columns starts from the bias, later ones add to its sums, and the last finishes them.
@@ -398,6 +398,31 @@ void encode_alone(Encoder& encoder, const Job& job) {
       });
 }
 
+/// A matrix with sorted columns needs its input sorted alike.
+void encode_alone(Encoder& encoder, const Job& job) {
+  const PlanarForm& form = job.matrix->form();
+  if (!form.has_places) return encode_in_order(encoder, job);
+  constexpr std::size_t threads = 128;
+  const std::size_t width = job.matrix->sorted_columns();
+  const std::size_t token_values = job.outputs_per_token / job.outputs_per_input * width;
+  const std::size_t step =
+      std::min(divide_up(scratch_values, token_values),
+               encoder.most_vectors({job.token_stride(), token_values}, value_work * token_values));
+  for_each_chunk(job.tokens, step, [&](std::size_t first, std::size_t count) {
+    Job part = job.part(first, count, job.rows);
+    const Vectors sorted(encoder.scratch(Encoder::Scratch::sorted_input, 4 * count * token_values), width);
+    encoder.dispatch("reorder", {.threads = threads, .has_codebook = !form.codebook.empty()},
+                     {encoder.bind(sorted, part.inputs(), width, Access::write),
+                      encoder.bind(part.input, part.inputs(), job.columns.size(), Access::read),
+                      constant(job.matrix->row_chunks().front().codes)},
+                     shader::ReorderArguments{part.inputs(), width, job.columns.begin, job.columns.end},
+                     {divide_up(count * token_values, threads), value_work * count * token_values});
+    part.input = sorted;
+    part.columns = {0, width};
+    encode_in_order(encoder, part);
+  });
+}
+
 /// Whether one dispatch can compute both.
 bool can_fuse(const Encoder& encoder, const Job& a, const Job& b) {
   const auto shape = [](const Job& job) {
@@ -407,7 +432,7 @@ bool can_fuse(const Encoder& encoder, const Job& a, const Job& b) {
   };
   const bool shares_input = a.input == b.input && !a.scales_input && !b.scales_input;
   return a.matrix->form() == b.matrix->form() && shape(a) == shape(b) && a.ids.starts_with(b.ids) &&
-         a.columns.size() <= max_dispatch_columns &&
+         a.columns.size() <= max_dispatch_columns && !a.matrix->form().has_places &&
          (shares_input || plan_for(encoder, a, true).arithmetic != Arithmetic::matrices);
 }
 

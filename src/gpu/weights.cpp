@@ -45,13 +45,13 @@ RowChunk make_row_chunk(Context& context, Executor* executor, const PlanarPacker
 }  // namespace
 
 GpuMatrix::GpuMatrix(std::shared_ptr<const compute::Device> device, Context& context, Executor* executor,
-                     const MatrixView& view)
-    : DeviceMatrix(std::move(device), view) {
+                     const MatrixView& view, const ColumnMap& map)
+    : DeviceMatrix(std::move(device), view, map), sorted_columns_(map.sources.size()) {
   if (view.rows > max_extent || view.columns > max_extent) {
     fail(ErrorCode::limit_exceeded, "a matrix on a GPU has at most {} rows and columns, not {} x {}",
          max_extent, view.rows, view.columns);
   }
-  const PlanarPacker packer(view);
+  const PlanarPacker packer(view, map);
   form_ = packer.form();
   const std::vector<std::uint32_t> table_words = packer.tables();
   const auto tables = std::as_bytes(std::span(table_words));

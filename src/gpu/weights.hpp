@@ -22,16 +22,19 @@ struct RowChunk {
 class GpuMatrix final : public compute::DeviceMatrix {
  public:
   GpuMatrix(std::shared_ptr<const compute::Device> device, Context& context, Executor* executor,
-            const MatrixView& view);
+            const MatrixView& view, const ColumnMap& map);
 
   std::size_t owned_bytes() const override;
 
   const PlanarForm& form() const { return form_; }
+  /// The columns with their padding, if the form `has_places`.
+  std::size_t sorted_columns() const { return sorted_columns_; }
   bool has_subnormal_scales() const { return has_subnormal_scales_; }
   const std::vector<RowChunk>& row_chunks() const { return row_chunks_; }
 
  private:
   PlanarForm form_;
+  std::size_t sorted_columns_;
   bool has_subnormal_scales_ = false;
   std::vector<RowChunk> row_chunks_;
 };

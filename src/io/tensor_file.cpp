@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <filesystem>
 #include <map>
+#include <set>
 
+#include "base/arithmetic.hpp"
+#include "io/checkpoints/checkpoint.hpp"
 #include "io/file_kind.hpp"
 #include "io/json.hpp"
 #include "io/names.hpp"
 #include "io/system/input_bytes.hpp"
+#include "quant/lowering.hpp"
 
 namespace llmcore {
 namespace {
@@ -20,6 +24,7 @@ static_assert(piece_bytes >= BlockLayout::max_block_bytes &&
 
 /// Quantized models of many experts list several hundred thousand tensors.
 constexpr std::uint64_t max_index_bytes = std::uint64_t{128} << 20;
+constexpr std::uint64_t max_config_bytes = std::uint64_t{32} << 20;
 constexpr JsonLimits index_limits{.compounds = 2 * GgufFile::max_tensors};
 
 StoredTensor stored(const auto& tensor, std::string type, std::vector<std::uint64_t> shape,
@@ -34,6 +39,21 @@ StoredTensor stored(const auto& tensor, std::string type, std::vector<std::uint6
           .shard = shard,
           .offset = tensor.offset,
           .size = tensor.size};
+}
+
+StoredTensor stored(const checkpoints::Weight& weight) {
+  StoredTensor tensor{.name = weight.name,
+                      .type = weight.type,
+                      .format = Format(),
+                      .shape = weight.shape,
+                      .rows = 1,
+                      .columns = weight.shape.back(),
+                      .shard = weight.codes.tensor->shard,
+                      .offset = weight.codes.tensor->offset,
+                      .is_composite = true};
+  for (std::size_t i = 0; i + 1 < weight.shape.size(); ++i) tensor.rows *= weight.shape[i];
+  for (const StoredTensor* part : weight.tensors) tensor.size += part->size;
+  return tensor;
 }
 
 /// The file in a Hugging Face folder that holds or lists its tensors.
@@ -66,6 +86,37 @@ class TensorFile::State {
     } else {
       add_index(path);
     }
+    within(label, [&] { index = index_tensors(tensors); });
+  }
+
+  /// Puts the weights of a quantized folder in the place of their tensors.
+  void join_weights(const std::string& folder) {
+    parts_ = std::exchange(tensors, {});
+    const auto json = [&](const std::string& file) {
+      std::optional<Json> parsed;
+      const std::string path = (fs::path(folder) / file).string();
+      if (std::error_code ignored; !fs::exists(fs::symlink_status(path, ignored))) return parsed;
+      read_json_file(
+          path, max_config_bytes, [&](const Json& value) { parsed = value; }, index_limits);
+      paths.push_back(path);
+      return parsed;
+    };
+    checkpoint = within(printable(folder), [&] {
+      return checkpoints::recognize({json, parts_, [&](std::string_view part) { return index.find(part); },
+                                     [&](const StoredTensor& part) { return copy_of(part); }});
+    });
+    std::set<const StoredTensor*> replaced;
+    std::map<const StoredTensor*, const checkpoints::Weight*> by_codes;
+    for (const checkpoints::Weight& weight : checkpoint.weights) {
+      replaced.insert(weight.tensors.begin(), weight.tensors.end());
+      replaced.insert(index.find(weight.name));
+      by_codes[weight.codes.tensor] = weights_[weight.name] = &weight;
+    }
+    for (const StoredTensor& part : parts_) {
+      if (by_codes.contains(&part)) tensors.push_back(stored(*by_codes[&part]));
+      if (!replaced.contains(&part)) tensors.push_back(part);
+    }
+    if (checkpoint.weights.empty()) parts_ = {};
     within(label, [&] { index = index_tensors(tensors); });
   }
 
@@ -111,6 +162,50 @@ class TensorFile::State {
     return within(label, [&]() -> const StoredTensor& { return decodable(index.at(tensor)); });
   }
 
+  const StoredTensor& single(const StoredTensor& tensor) const {
+    if (!tensor.is_composite) return tensor;
+    fail(ErrorCode::unsupported, "{}: tensor {} is a composite of several, so it has no bytes of its own",
+         label, quoted(tensor.name));
+  }
+
+  CompositeView composite(const StoredTensor& tensor) const {
+    if (!tensor.is_composite)
+      fail(ErrorCode::invalid_argument, "{}: tensor {} is no composite", label, quoted(tensor.name));
+    return checked_view(tensor, [&](const StoredTensor& part) { return view(part).bytes; });
+  }
+
+  /// Reads the codes as they are needed, where rows lie apart.
+  void decode_pieces(const StoredTensor& tensor, Range rows,
+                     const std::function<void(const MatrixView&)>& use) const {
+    const StoredTensor& codes = *weights_.at(tensor.name)->codes.tensor;
+    std::vector<std::vector<std::byte>> terms;
+    Lowering lowering(checked_view(tensor, [&](const StoredTensor& part) {
+      return &part == &codes ? std::span<const std::byte>() : terms.emplace_back(copy_of(part));
+    }));
+    const std::size_t step = round_up(divide_up(piece_values / 4, tensor.columns), Lowering::band_rows);
+    Range window{0, 0};
+    std::vector<std::byte> bytes;
+    std::vector<float> values;
+    for (Range band{0, rows.begin}; band.end < rows.end;) {
+      band = {band.end, std::min(rows.end, (band.end / step + 1) * step)};
+      if (const Range needed = lowering.code_window(band, codes.size); needed != window) {
+        window = needed;
+        bytes.resize(window.size());
+        read(codes, window.begin, bytes);
+        lowering.set_code_window(window.begin, bytes);
+      }
+      values.resize(band.size() * tensor.columns);
+      lowering.decode(band, values.data());
+      for (std::span<const float> rest = values; !rest.empty();) {
+        const std::size_t left_in_row = (rest.size() - 1) % tensor.columns + 1;
+        const std::size_t width = std::min(left_in_row, piece_values);
+        const std::size_t height = width == tensor.columns ? std::min(rest.size(), piece_values) / width : 1;
+        use({Format(), height, width, std::as_bytes(rest.first(height * width))});
+        rest = rest.subspan(height * width);
+      }
+    }
+  }
+
   MatrixView view(const StoredTensor& tensor) const {
     if (!raw_) return take(gguf ? gguf->matrix(tensor.name) : safetensors[tensor.shard].matrix(tensor.name));
     return {*tensor.format, tensor.rows, tensor.columns, raw_->map().subspan(tensor.offset, tensor.size)};
@@ -151,8 +246,28 @@ class TensorFile::State {
   std::vector<SafetensorsFile> safetensors;
   std::vector<StoredTensor> tensors;
   NameIndex<StoredTensor> index;
+  checkpoints::Checkpoint checkpoint;
 
  private:
+  std::vector<std::byte> copy_of(const StoredTensor& tensor) const {
+    std::vector<std::byte> bytes(tensor.size);
+    read(tensor, 0, bytes);
+    return bytes;
+  }
+
+  CompositeView checked_view(
+      const StoredTensor& tensor,
+      const std::function<std::span<const std::byte>(const StoredTensor&)>& bytes_of) const {
+    const checkpoints::Weight& weight = *weights_.at(tensor.name);
+    const CompositeView joined = weight.view(bytes_of);
+    if (const Result<void> valid = detail::validate_composite(joined, weight.codes.tensor->size); !valid) {
+      const auto& groups = weight.group_of_column;
+      fail(ErrorCode::invalid_data, "{}: tensor {}{}: {}", label, quoted(tensor.name),
+           groups ? formatted(" with {}", quoted(groups->tensor->name)) : "", valid.error().message);
+    }
+    return joined;
+  }
+
   void add_gguf(const std::string& path, const std::shared_ptr<const InputBytes>& input) {
     gguf = GgufFile({&input, 1});
     for (const std::string& shard : gguf->shard_paths()) paths.push_back(shard.empty() ? path : shard);
@@ -206,6 +321,9 @@ class TensorFile::State {
   }
 
   std::shared_ptr<const InputBytes> raw_;
+  /// The tensors of a quantized folder as they are stored, and its weights by name.
+  std::vector<StoredTensor> parts_;
+  std::map<std::string_view, const checkpoints::Weight*> weights_;
 };
 
 Result<TensorFile> TensorFile::open(const std::string& path) {
@@ -221,6 +339,7 @@ Result<TensorFile> TensorFile::open(const std::string& path) {
     });
     const auto state = std::make_shared<State>(input->name());
     state->add_container(file, input);
+    if (file != path && !state->gguf) state->join_weights(path);
     return TensorFile(state);
   });
 }
@@ -248,6 +367,7 @@ const std::string& TensorFile::name() const { return state_->name; }
 const std::vector<std::string>& TensorFile::paths() const { return state_->paths; }
 const GgufFile* TensorFile::gguf() const { return state_->gguf ? &*state_->gguf : nullptr; }
 std::span<const SafetensorsFile> TensorFile::safetensors() const { return state_->safetensors; }
+const std::string& TensorFile::quantization() const { return state_->checkpoint.family; }
 std::span<const StoredTensor> TensorFile::tensors() const { return state_->tensors; }
 const StoredTensor* TensorFile::find(std::string_view name) const { return state_->index.find(name); }
 
@@ -256,11 +376,15 @@ Result<const StoredTensor*> TensorFile::tensor(std::string_view name) const {
 }
 
 Result<MatrixView> TensorFile::matrix(std::string_view name) const {
-  return guarded("", [&] { return state_->view(state_->usable(name)); });
+  return guarded("", [&] { return state_->view(state_->single(state_->usable(name))); });
+}
+
+Result<CompositeView> TensorFile::composite(std::string_view name) const {
+  return guarded("", [&] { return state_->composite(state_->usable(name)); });
 }
 
 Result<void> TensorFile::read(std::string_view name, std::uint64_t offset, std::span<std::byte> out) const {
-  return guarded("", [&] { state_->read(state_->index.at(name), offset, out); });
+  return guarded("", [&] { state_->read(state_->single(state_->index.at(name)), offset, out); });
 }
 
 Result<void> TensorFile::for_each_piece(std::string_view name, Range rows,
@@ -273,6 +397,7 @@ Result<void> TensorFile::for_each_piece(std::string_view name, Range rows,
            state_->label, quoted(name), rows.begin, rows.end, tensor.rows);
     }
     if (tensor.columns == 0 || rows.size() == 0) return;
+    if (tensor.is_composite) return state_->decode_pieces(tensor, rows, use);
     const std::span<const float> factors = gguf() ? take(gguf()->factors(name)) : std::span<const float>();
     const std::size_t run = tensor.rows / std::max<std::size_t>(factors.size(), 1);  // rows with one factor
     const Format& format = *tensor.format;

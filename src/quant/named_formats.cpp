@@ -28,7 +28,7 @@ constexpr Entry<const BlockLayout*> block_layouts[] = {
     {"q3_K", 11, &layouts::q3_K},     {"q4_K", 12, &layouts::q4_K},     {"q5_K", 13, &layouts::q5_K},
     {"q6_K", 14, &layouts::q6_K},     {"q8_K", 15, &layouts::q8_K},     {"tq2_0", 35, &layouts::tq2_0},
     {"iq4_nl", 20, &layouts::iq4_nl}, {"iq4_xs", 23, &layouts::iq4_xs}, {"mxfp4", 39, &layouts::mxfp4},
-    {"nvfp4", 40, &layouts::nvfp4},   {"mxfp8", {}, &layouts::mxfp8},
+    {"nvfp4", 40, &layouts::nvfp4},   {"mxfp8", {}, &layouts::mxfp8},   {"nf4", {}, &layouts::nf4},
 };
 
 constexpr Entry<const GridFormat*> grid_formats[] = {

@@ -23,6 +23,8 @@ class Uploader {
 
   /// The matrix, or what the host has instead.
   Matrix matrix(std::string_view name, const MatrixView& stored);
+  /// The host is shown a composite's values as F32.
+  Matrix composite(std::string_view name, const CompositeView& stored);
 
   template <BufferElement T>
   Buffer<T> buffer(const std::vector<T>& values) {

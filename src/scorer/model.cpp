@@ -47,6 +47,17 @@ Matrix Uploader::matrix(std::string_view name, const MatrixView& stored) {
   return prepared;
 }
 
+Matrix Uploader::composite(std::string_view name, const CompositeView& stored) {
+  if (options_.replace_matrix) {
+    std::vector<float> values(stored.rows * stored.columns);
+    take(backend_.decode_composite(stored, values));
+    return matrix(name, {Format(), stored.rows, stored.columns, std::as_bytes(std::span(values))});
+  }
+  Matrix prepared = take(backend_.prepare_composite(stored));
+  matrix_bytes_ += prepared.owned_bytes();
+  return prepared;
+}
+
 Model load_model(const TensorFile& file, const SentenceModelOptions& options) {
   Uploader uploader(options);
   Model model = load_any(file, uploader, options.precision);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "quant/composite_stack.hpp"
+
 namespace llmcore::scorer {
 namespace {
 
@@ -61,12 +63,21 @@ MatrixView WeightReader::read(std::span<const std::string> names) {
 
 Matrix WeightReader::matrix(std::span<const std::string> names, std::size_t rows, std::size_t columns) {
   for (const std::string& name : names) check(name, rows, columns);
-  return checking_ ? Matrix() : uploader_.matrix(names.front(), read(names));
+  if (checking_) return {};
+  if (!file_.find(names.front())->is_composite) return uploader_.matrix(names.front(), read(names));
+  std::vector<CompositeView> views;
+  for (const std::string& name : names) views.push_back(take(file_.composite(name)));
+  if (views.size() == 1) return uploader_.composite(names.front(), views.front());
+  return within(formatted("{} and the other experts", quoted(names.front())),
+                [&] { return uploader_.composite(names.front(), CompositeStack(views).view()); });
 }
 
 Matrix WeightReader::router(const std::string& name, std::size_t rows, std::size_t columns) {
   check(name, rows, columns);
-  return checking_ ? Matrix() : take(uploader_.backend().prepare(read({&name, 1})));
+  if (checking_) return {};
+  const Backend& backend = uploader_.backend();
+  return take(file_.find(name)->is_composite ? backend.prepare_composite(take(file_.composite(name)))
+                                             : backend.prepare(read({&name, 1})));
 }
 
 std::vector<float> WeightReader::values(const std::string& name, std::size_t count) {

@@ -330,9 +330,11 @@ TEST_P(Products, NamedFormatsDoNotOverflowWithEveryCodeAtItsLimit) {
       for (const float value : reference_values(stored.view())) sum += value, magnitude += std::abs(value);
       const Matrix matrix = take(backend_.in_place(stored.view()));
       for (const Precision precision : precisions) {
+        // The levels of NF4 are rounded, and here all its errors have one sign.
+        const double error = format == layouts::nf4 ? 3 * bound_of(precision) : 1e-4;
         for (const float input : {3.0F, -3.0F}) {
           EXPECT_NEAR(multiply(matrix, std::vector(stored.columns, input), precision)[0], input * sum,
-                      1e-4 * magnitude + 1e-6)
+                      error * magnitude + 1e-6)
               << named.name;
         }
       }

@@ -8,6 +8,7 @@
 #include "base/xxhash.hpp"
 #include "engram/owned_layout.hpp"
 #include "llmcore/llmcore.hpp"
+#include "support/checkpoint_builder.hpp"
 #include "support/files.hpp"
 #include "support/gguf_builder.hpp"
 #include "support/locations.hpp"
@@ -114,6 +115,98 @@ Seeds safetensors_seeds() {
       R"("v":{"dtype":"I8","shape":[4],"data_offsets":[12,16]}})";
   const std::string file = GgufBuilder::encoded(header) + "0123456789abcdef";
   return {file, without_length(file)};
+}
+
+/// The backend has to agree with the reference decoder, but for the sign of a zero.
+void use_composite(const CompositeView& view) {
+  static const Backend backend = take(Backend::cpu());
+  constexpr std::size_t most = 1 << 14;
+  if (view.rows > most || view.columns > most || view.rows * view.columns > most) return;
+  std::vector<float> expected(view.rows * view.columns), direct = expected, prepared = expected;
+  take(decode_composite(view, expected));
+  take(backend.decode_composite(view, direct));
+  const Matrix matrix = take(backend.prepare_composite(view));
+  take(backend.decode(matrix, prepared));
+  const auto same = [](float a, float b) { return a == b || (a != a && b != b); };
+  if (!std::ranges::equal(direct, expected, same) || !std::ranges::equal(prepared, expected, same))
+    std::abort();
+  std::vector<float> input(view.columns, 1), output(view.rows);
+  for (const Precision precision : {Precision::exact, Precision::high, Precision::fast})
+    attempt(backend.matmul(matrix, input, output, precision));
+}
+
+/// A config, a line break, and a safetensors file without its length.
+bool run_checkpoint(Bytes bytes) {
+  static const TemporaryFolder folder;
+  const std::size_t line = std::min(as_text(bytes).find('\n'), bytes.size());
+  folder.write("config.json", as_text(bytes.first(line)));
+  folder.write("model.safetensors", as_text(with_length(bytes.subspan(std::min(line + 1, bytes.size())))));
+  const auto file = TensorFile::open(folder.path());
+  if (!file) return false;
+  for (const StoredTensor& tensor : file->tensors().first(std::min<std::size_t>(file->tensors().size(), 8))) {
+    attempt(file->for_each_piece(tensor.name, {0, 1}, [](const MatrixView&) {}));
+    if (const auto view = file->composite(tensor.name)) use_composite(*view);
+  }
+  return true;
+}
+
+Seeds checkpoint_seeds() {
+  Seeds seeds;
+  for (const char* name :
+       {"awq-gemm-g32", "bnb-int8", "bnb-nf4-straddle", "ct-int4-asym", "ct-nvfp4", "ct-old-int4-gidx",
+        "fp8-block-ue8m0", "gptoss-mxfp4", "gptq-v1-3bit", "mlx-mixed", "modelopt-nvfp4"}) {
+    const CheckpointBuilder builder(name);
+    seeds.push_back(builder.config + '\n' + without_length(CheckpointBuilder::file_of(builder.tensors)));
+  }
+  return seeds;
+}
+
+/// A host's own description: a byte for each field, and then the bytes that all its parts share.
+bool run_composite(Bytes bytes) {
+  constexpr std::size_t fields = 80;
+  if (bytes.size() < fields) return false;
+  std::size_t at = 0;
+  const auto next = [&] { return static_cast<std::uint8_t>(bytes[at++]); };
+  const auto part = [&] {
+    constexpr NumberLayout floats[] = {numbers::f16,  numbers::bf16, numbers::f32,
+                                       numbers::e4m3, numbers::e8m0, numbers::e2m1};
+    const unsigned kind = next();
+    CompositePart result{.bytes = bytes.subspan(fields),
+                         .number = kind < 64    ? numbers::unsigned_integer(kind)
+                                   : kind < 128 ? numbers::signed_integer(kind - 63)
+                                                : floats[kind % std::size(floats)],
+                         .bias = static_cast<std::int8_t>(next()),
+                         .codebook = bytes.last(std::min<std::size_t>(4 * next(), bytes.size())),
+                         .tile_rows = next(),
+                         .tile_columns = next(),
+                         .streams = CompositePart::Streams{next()},
+                         .stream_stride = next(),
+                         .word_stride = next(),
+                         .matrix_stride = next(),
+                         .crosses_words = next() % 2 == 0,
+                         .word_addend = next() / 128U,
+                         .item_addend = next() / 128U};
+    std::swap(result.order[0], result.order[next() % 8]);
+    return result;
+  };
+  CompositeView view{
+      .rows = next(), .columns = next(), .matrices = next(), .codes = part(), .scales = part()};
+  view.groups = next();
+  for (auto* optional : {&view.zeros, &view.minimums, &view.outer_scales, &view.group_of_column}) {
+    if (next() != 0 && !(optional == &view.minimums && view.zeros)) *optional = part();
+  }
+  if (!validate_composite(view)) return false;
+  use_composite(view);
+  return true;
+}
+
+/// 8 rows of 40 nibbles, with an F16 scale and a zero for each 16.
+Seeds composite_seeds() {
+  std::string seed = raw_bytes(std::vector<std::uint8_t>{8, 40,  1, 4, 0, 0,  1, 1, 0, 20, 4, 0, 0, 0, 0,
+                                                         0, 132, 0, 0, 1, 16, 0, 6, 4, 0,  0, 0, 0, 0, 0,
+                                                         1, 4,   0, 0, 1, 16, 1, 4, 4, 0,  0, 0, 0, 0});
+  seed.resize(80);
+  return {seed + std::string(as_text(random_bits_matrix(numbers::f32, 1, 40, 1).bytes))};
 }
 
 bool run_sentence_model(Bytes bytes) {
@@ -308,6 +401,8 @@ Seeds tokenizer_gguf_seeds() {
 constexpr FuzzTarget targets[] = {
     {"gguf", run_gguf, gguf_seeds},
     {"safetensors", run_safetensors, safetensors_seeds},
+    {"checkpoint", run_checkpoint, checkpoint_seeds},
+    {"composite", run_composite, composite_seeds},
     {"sentence_model", run_sentence_model, sentence_model_seeds},
     {"layout", run_layout, layout_seeds},
     {"engram", run_engram, engram_seeds},

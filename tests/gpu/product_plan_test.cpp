@@ -13,7 +13,7 @@ namespace {
 PlanarForm form_of(const Format& format) {
   const test::StoredMatrix stored = test::random_matrix(format, 1, 256, 1);
   const MatrixView view = stored.view();
-  return PlanarPacker(view).form();
+  return PlanarPacker(view, {}).form();
 }
 
 /// What the shaders take for granted.

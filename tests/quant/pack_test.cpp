@@ -38,7 +38,7 @@ std::vector<std::byte> repacked(const BlockLayout& layout, std::span<const std::
 TEST(Pack, ReproducesTheGoldenBlocksWithTheirSums) {
   const GgufFile file = take(GgufFile::open(fixture_path("quant/blocks.gguf")));
   for (const NamedFormat& named : named_formats()) {
-    if (!named.format.layout() || named.name == "mxfp8") continue;  // ggml lacks it
+    if (!named.format.layout() || !named.ggml_id) continue;
     // The later rows have scales whose Q8_1 sums overflow.
     const std::size_t rows = named.name == "q8_1" ? 5 : 7;
     const auto golden = take(file.matrix(named.name)).bytes.first(rows * named.format.row_bytes(768));

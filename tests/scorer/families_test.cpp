@@ -156,6 +156,34 @@ TEST(Families, AFolderGivesTheSameScores) {
     expect_family_scores(take(Checkpoint(name).load()), name, 1e-3);
 }
 
+TEST(Families, AQuantizedFolderScoresAsItsDecodedWeightsDo) {
+  Checkpoint plain("qwen3moe");
+  Checkpoint quantized = plain;
+  quantized.config["quantization"] = R"({"bits": 8, "group_size": 16})";
+  for (auto& [name, tensor] : plain.weights.tensors) {
+    if (tensor.shape.size() != 2) continue;
+    std::vector<float> values = values_in<float>(tensor.data);
+    std::vector<std::uint8_t> codes;
+    std::vector<float> scales, biases;
+    for (auto group = values.begin(); group != values.end(); group += 16) {
+      const auto [least, most] = std::ranges::minmax(std::span(group, 16));
+      const float scale = scales.emplace_back((most - least) / 255);
+      biases.push_back(least);
+      for (float& value : std::span(group, 16))
+        value = static_cast<float>(codes.emplace_back(std::lround((value - least) / scale))) * scale + least;
+    }
+    tensor.data = raw_bytes(values);
+    const std::string module = name.substr(0, name.rfind('.'));
+    const std::size_t rows = tensor.shape[0], columns = tensor.shape[1];
+    quantized.weights.tensors[name] = {"U32", {rows, columns / 4}, raw_bytes(codes)};
+    quantized.weights.tensors[module + ".scales"] = {"F32", {rows, columns / 16}, raw_bytes(scales)};
+    quantized.weights.tensors[module + ".biases"] = {"F32", {rows, columns / 16}, raw_bytes(biases)};
+  }
+  const std::vector<float> expected = distribution_after(take(plain.load()), run_of(1, 20));
+  const std::vector<float> actual = distribution_after(take(quantized.load()), run_of(1, 20));
+  for (std::size_t i = 0; i < expected.size(); ++i) ASSERT_NEAR(actual[i], expected[i], 1e-4);
+}
+
 TEST(Families, AFoldersScalingOfRopeIsThatOfTheConvertersFactors) {
   // With a base of 1,000, the four pairs make 40.7, 7.2, 1.3 and 0.2 turns in a window of 256.
   const std::string llama3 =

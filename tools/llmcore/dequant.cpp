@@ -150,23 +150,53 @@ void print_statistics(Decoder& decoder, const std::vector<Selection>& selections
   if (!as_json) table.print();
 }
 
-void write_safetensors(Decoder& decoder, const std::vector<Selection>& selections, const std::string& path) {
+/// Fails rather than turn a finite value into an infinite one.
+std::vector<std::uint16_t> narrowed(std::span<const float> values, const NumberLayout& number,
+                                    std::string_view tensor) {
+  const bool is_f16 = number == numbers::f16;
+  std::vector<std::uint16_t> halves(values.size());
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    halves[i] = is_f16 ? float_to_f16(values[i]) : float_to_bf16(values[i]);
+    if ((halves[i] & 0x7FFF) == (is_f16 ? 0x7C00 : 0x7F80) && std::isfinite(values[i])) {
+      fail(ErrorCode::invalid_data, "tensor {} holds {}, which is too large for {}", quoted(tensor),
+           values[i], Format(number).name());
+    }
+  }
+  return halves;
+}
+
+void write_safetensors(Decoder& decoder, const std::vector<Selection>& selections, const NumberLayout& number,
+                       const std::string& path) {
   std::vector<SafetensorsTensor> tensors;
   for (const Selection& selection : selections) {
     tensors.push_back({.name = selection.tensor->name,
-                       .dtype = "F32",
+                       .dtype = number == numbers::f32   ? "F32"
+                                : number == numbers::f16 ? "F16"
+                                                         : "BF16",
                        .shape = selection.shape,
-                       .size = selection.values() * sizeof(float)});
+                       .size = selection.values() * number.bytes()});
   }
-  SafetensorsWriter writer(path, tensors);
+  const SafetensorsFile::Entry for_transformers[] = {{"format", "pt"}};
+  SafetensorsWriter writer(path, tensors, for_transformers);
   for (const Selection& selection : selections) {
-    decoder.decode(selection, [&](std::span<const float> values) { writer.write(std::as_bytes(values)); });
+    decoder.decode(selection, [&](std::span<const float> values) {
+      if (number == numbers::f32) return writer.write(std::as_bytes(values));
+      const std::vector<std::uint16_t> halves = narrowed(values, number, selection.tensor->name);
+      writer.write(std::as_bytes(std::span(halves)));
+    });
   }
   writer.commit();
 }
 
 int run_dequant(const Arguments& arguments) {
   const std::optional<Range> rows = rows_of(arguments);
+  const NumberLayout number =
+      arguments
+          .choice<NumberLayout>("--dtype",
+                                {{"f32", numbers::f32}, {"bf16", numbers::bf16}, {"f16", numbers::f16}})
+          .value_or(numbers::f32);
+  if (number != numbers::f32 && !has_extension(arguments.text("-o").value_or(""), ".safetensors"))
+    wrong_usage("--dtype needs -o with a name that ends in .safetensors");
   const TensorFile file = open_tensor_file(arguments);
   const StoredTensor* chosen = chosen_tensor(arguments, file);
   const std::vector<Selection> selections = select(file, chosen, rows);
@@ -177,7 +207,7 @@ int run_dequant(const Arguments& arguments) {
     print_statistics(decoder, selections, arguments.has("--json"));
   } else if (has_extension(*output, ".safetensors")) {
     for (const Selection& selection : selections) take(file.tensor(selection.tensor->name));
-    write_safetensors(decoder, selections, *output);
+    write_safetensors(decoder, selections, number, *output);
   } else if (selections.size() == 1) {
     FloatWriter writer(*output, selections[0].shape);
     decoder.decode(selections[0], [&](std::span<const float> values) { writer.write(values); });
@@ -191,15 +221,17 @@ int run_dequant(const Arguments& arguments) {
 const Registration dequant_command({
     .name = "dequant",
     .summary = "Decode tensors to F32, or summarise their values",
-    .usage = "FILE [TENSOR] [--rows A:B] [-o OUT]\n"
+    .usage = "FILE [TENSOR] [--rows A:B] [--dtype TYPE] [-o OUT]\n"
              "RAW --format FORMAT --shape ROWSxCOLS [--offset BYTES] [--rows A:B] [-o OUT]",
-    .details = "FILE is a GGUF or safetensors file, or a folder of safetensors.\nWithout a tensor, all of "
+    .details = "FILE is a GGUF or safetensors file, or a model's folder, plain or quantized.\nWithout a "
+               "tensor, all of "
                "them are decoded.",
     .example = "llmcore dequant tests/fixtures/scorer/demo.safetensors",
     .least_operands = 1,
     .most_operands = 2,
     .options = {{"--rows", "A:B", "Only rows A up to but not including B"},
                 output_option("Write the values: .npy, .safetensors, or else raw F32"),
+                {"--dtype", "TYPE", "For .safetensors: f32 (the default), bf16 or f16"},
                 raw_format_option,
                 shape_option,
                 offset_option,

@@ -97,13 +97,37 @@ Description describe_safetensors(const SafetensorsFile& file) {
   return description;
 }
 
+double bits_per_weight(std::uint64_t bytes, std::uint64_t values) {
+  return 8 * static_cast<double>(bytes) / static_cast<double>(values);
+}
+
+/// The bits are those of the quantized weights, with their scales, zeros and tables.
+Description describe_quantized(const TensorFile& file) {
+  std::uint64_t values = 0;
+  std::uint64_t bytes = 0;
+  for (const StoredTensor& tensor : file.tensors()) {
+    if (!tensor.is_composite) continue;
+    take(file.composite(tensor.name));
+    values += tensor.rows * tensor.columns;
+    bytes += tensor.size;
+  }
+  Description description{{fact("kind", "quantized safetensors"), fact("family", file.quantization()),
+                           fact("shards", file.safetensors().size())}};
+  if (values == 0) return description;
+  const double bits = bits_per_weight(bytes, values);
+  description.facts.push_back({"bits_per_weight", json_text(bits), formatted("{:.3f}", bits)});
+  return description;
+}
+
 Description describe_tensors(const TensorFile& file) {
-  Description description = within(file.name(), [&] {
-    if (file.gguf()) return describe_gguf(*file.gguf());
-    if (file.paths().size() == 1 && file.safetensors().size() == 1)
-      return describe_safetensors(file.safetensors()[0]);
-    return Description{{fact("kind", "safetensors index"), fact("shards", file.safetensors().size())}};
-  });
+  Description description =
+      !file.quantization().empty() ? describe_quantized(file) : within(file.name(), [&] {
+        if (file.gguf()) return describe_gguf(*file.gguf());
+        if (file.safetensors().size() == 1 &&
+            (file.paths().size() == 1 || !file.paths()[1].ends_with(".index.json")))
+          return describe_safetensors(file.safetensors()[0]);
+        return Description{{fact("kind", "safetensors index"), fact("shards", file.safetensors().size())}};
+      });
   append(description.facts, totals(file.tensors()));
   description.file = file;
   return description;
@@ -143,6 +167,7 @@ void print_description_json(const Description& description) {
           .add("shard", t.shard)
           .add("offset", t.offset)
           .add_json("bytes", t.size_is_exact ? json_text(t.size) : "null");
+      if (t.is_composite) tensors.back().add("bits_per_weight", bits_per_weight(t.size, t.rows * t.columns));
       if (!t.problem.empty()) tensors.back().add("problem", t.problem);
     }
     object.add("metadata", object_of(description.metadata)).add("tensors", tensors);
@@ -174,7 +199,9 @@ void print_tables(const Description& description) {
   Table table({{"tensor"}, {"type"}, {"shape", Align::right}, {"size", Align::right}, {}});
   for (const StoredTensor& t : description.file->tensors()) {
     table.add({t.name, t.type, shape_text(t.shape),
-               formatted("{}{}", t.size_is_exact ? "" : "at most ", size_text(t.size)), t.problem});
+               formatted("{}{}", t.size_is_exact ? "" : "at most ", size_text(t.size)),
+               t.is_composite ? formatted("{:.3f} bits a weight", bits_per_weight(t.size, t.rows * t.columns))
+                              : t.problem});
   }
   print("");
   table.print();

@@ -80,6 +80,15 @@ void print_first_values(const Backend& backend, const Matrix& matrix, std::span<
   }
 }
 
+Matrix matrix_of(const Backend& backend, const TensorFile& file, const StoredTensor& tensor, bool in_place) {
+  if (tensor.is_composite) {
+    if (in_place) note("llmcore: a weight of several tensors is always prepared");
+    return take(backend.prepare_composite(take(file.composite(tensor.name))));
+  }
+  const MatrixView view = take(file.matrix(tensor.name));
+  return take(in_place ? backend.in_place(view) : backend.prepare(view));
+}
+
 int run_matmul(const Arguments& arguments) {
   const std::string input_path = arguments.required("--input");
   const Precision precision = precision_of(arguments);
@@ -92,11 +101,10 @@ int run_matmul(const Arguments& arguments) {
   inputs.push_back(input_path);
   const auto output = output_path(arguments, inputs);
 
-  const MatrixView view = take(file.matrix(tensor->name));
   const Floats input = read_floats(input_path);
   const std::vector<std::uint64_t> shape = output_shape(input_path, input, *tensor);
   const Backend backend = open_backend(arguments);
-  const Matrix matrix = take(arguments.has("--in-place") ? backend.in_place(view) : backend.prepare(view));
+  const Matrix matrix = matrix_of(backend, file, *tensor, arguments.has("--in-place"));
 
   if (output) {
     FloatWriter writer(*output, shape);
@@ -117,7 +125,8 @@ const Registration matmul_command({
     .summary = "Multiply a stored matrix with vectors",
     .usage = "FILE TENSOR --input X [--in-place] [-o OUT]\n"
              "RAW --format FORMAT --shape ROWSxCOLS [--offset BYTES] --input X [--in-place] [-o OUT]",
-    .details = "FILE is a GGUF or safetensors file, or a folder of safetensors.\nX holds one or more vectors "
+    .details = "FILE is a GGUF or safetensors file, or a model's folder, plain or quantized.\nX holds one or "
+               "more vectors "
                "of COLS values, and the output as "
                "many of ROWS values. With --json and no -o, each is printed as {\"output\": [...]}.",
     .example = "llmcore dequant tests/fixtures/quant/blocks.gguf f32 --rows 0:2 -o x.npy && "

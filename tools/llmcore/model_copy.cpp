@@ -143,8 +143,10 @@ void write_safetensors_copy(const ModelCopy& copy) {
   const auto encodings = by_name(copy.encodings);
   std::vector<SafetensorsTensor> tensors;
   for (const StoredTensor& stored : copy.file.tensors()) {
-    SafetensorsTensor& tensor = tensors.emplace_back(*shards[stored.shard].find_tensor(stored.name));
-    if (!encodings.contains(stored.name)) continue;
+    SafetensorsTensor& tensor = tensors.emplace_back(
+        stored.is_composite ? SafetensorsTensor{.name = stored.name, .shape = stored.shape}
+                            : *shards[stored.shard].find_tensor(stored.name));
+    if (!encodings.contains(stored.name) && !stored.is_composite) continue;
     tensor.dtype = "F32";
     tensor.size = stored.rows * stored.columns * sizeof(float);
   }
@@ -153,6 +155,8 @@ void write_safetensors_copy(const ModelCopy& copy) {
   for (const StoredTensor& stored : copy.file.tensors()) {
     if (encodings.contains(stored.name)) {
       copy.quantizer.quantize(*encodings.at(stored.name), {.decoded = write});
+    } else if (stored.is_composite) {
+      take(copy.file.for_each_piece(stored.name, {}, [&](const MatrixView& piece) { write(piece.bytes); }));
     } else {
       copy_bytes(copy.file, stored, write);
     }

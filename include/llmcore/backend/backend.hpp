@@ -17,6 +17,9 @@
 #include "llmcore/quant/matrix_view.hpp"
 
 namespace llmcore {
+
+struct CompositeView;
+
 namespace detail {
 struct BackendState;
 }  // namespace detail
@@ -51,6 +54,10 @@ class Backend {
 
   /// Copies a matrix, without loss, into the form that this device multiplies fastest.
   Result<Matrix> prepare(const MatrixView& view) const;
+
+  /// `prepare` and `decode` for a weight of several tensors (quant/composite.hpp). Its codes stay packed.
+  Result<Matrix> prepare_composite(const CompositeView& view) const;
+  Result<void> decode_composite(const CompositeView& view, std::span<float> output, Range rows = {}) const;
 
   /// On the CPU: `prepare` into the host's memory, which must outlive the matrix. That has at least
   /// `prepared_bytes` of the same format and shape, and starts at a multiple of `prepared_alignment`.

@@ -13,6 +13,7 @@
 #include "llmcore/base/range.hpp"
 #include "llmcore/io/gguf.hpp"
 #include "llmcore/io/safetensors.hpp"
+#include "llmcore/quant/composite.hpp"
 
 namespace llmcore {
 
@@ -35,6 +36,9 @@ struct StoredTensor {
   std::uint64_t size = 0;
   /// GGUF records no sizes, so that of a tensor of unknown type is only the room before the next.
   bool size_is_exact = true;
+  /// Whether it is a weight of a quantized folder, made of several tensors. Its `format` is then F32, as its
+  /// pieces are, its place is that of its codes, and its `size` is that of all the tensors.
+  bool is_composite = false;
 };
 
 /// The tensors of a model by name, however they are stored. Opening reads only headers. Copies share the open
@@ -46,7 +50,7 @@ class TensorFile {
 
   /// Opens a GGUF file or any shard of one, a safetensors file, an index of safetensors shards, or a folder
   /// with `model.safetensors` or `model.safetensors.index.json`. A pipe, or `-` for standard input, is read
-  /// whole, a long one into a temporary file.
+  /// whole, a long one into a temporary file. In a quantized folder, each weight replaces its tensors.
   static Result<TensorFile> open(const std::string& path);
   /// Borrows a GGUF or safetensors file in memory, which messages call `name`.
   static Result<TensorFile> from_bytes(std::span<const std::byte> bytes, const std::string& name = "memory");
@@ -61,11 +65,13 @@ class TensorFile {
 
   /// For messages: the path that was opened, or "standard input".
   const std::string& name() const;
-  /// Every file that it reads: the shards, and then any index.
+  /// Every file that it reads: the shards, and then any index and settings.
   const std::vector<std::string>& paths() const;
   /// The files underneath, with their metadata. Null, or none, if they are of another kind.
   const GgufFile* gguf() const;
   std::span<const SafetensorsFile> safetensors() const;
+  /// The family of a quantized folder, such as "gptq". Otherwise it is empty.
+  const std::string& quantization() const;
 
   /// Shard after shard, in file order.
   std::span<const StoredTensor> tensors() const;
@@ -76,12 +82,15 @@ class TensorFile {
   Result<const StoredTensor*> tensor(std::string_view name) const;
 
   /// The whole tensor with its factors, in place: its file is mapped on first use. Fails like `tensor`.
+  /// The first is for a tensor that is not composite, and the second for one that is.
   Result<MatrixView> matrix(std::string_view name) const;
+  Result<CompositeView> composite(std::string_view name) const;
   /// Passes the values of `rows` to `use` in order, as matrices of whole rows or of a part of one row, each
-  /// valid during its call. It maps nothing and needs a few MiB. What `use` throws becomes the error.
+  /// valid during its call. It maps nothing, and needs a few MiB or at most the size of a composite. What
+  /// `use` throws becomes the error.
   Result<void> for_each_piece(std::string_view name, Range rows,
                               const std::function<void(const MatrixView&)>& use) const;
-  /// Copies `out.size()` of the stored bytes of any tensor, from `offset` within it.
+  /// Copies `out.size()` of the stored bytes of any tensor but a composite, from `offset` within it.
   Result<void> read(std::string_view name, std::uint64_t offset, std::span<std::byte> out) const;
 
  private:

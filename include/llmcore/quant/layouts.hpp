@@ -153,12 +153,21 @@ inline constexpr BlockLayout mxfp8{
     .elements = 32, .block_bytes = 33,
     .element = Code{numbers::e4m3, 0, {8, 8, {{{32, 8}}}}},
     .scale = Field{numbers::e8m0, 0}};
+
+/// QLoRA's NormalFloat: quantiles of the normal distribution, high nibble first, with an F16 scale.
+inline constexpr BlockLayout nf4{
+    .elements = 64, .block_bytes = 34,
+    .element = detail::unsigned_code({4, 20, {{{2, -4}, {32, 8}}}}),
+    .scale = detail::f16_at(0),
+    .codebook = {-1.0F, -0.6961928F, -0.52507305F, -0.39491749F, -0.28444138F, -0.18477343F, -0.091050036F, 0.0F,
+                 0.0795803F, 0.1609302F, 0.2461123F, 0.33791524F, 0.44070983F, 0.562617F, 0.72295684F, 1.0F}};
 // clang-format on
 
 static_assert(is_valid(q4_0) && is_valid(q4_1) && is_valid(q5_0) && is_valid(q5_1) && is_valid(q8_0));
 static_assert(is_valid(q8_1) && is_valid(q1_0) && is_valid(q2_0) && is_valid(q2_K) && is_valid(q3_K));
 static_assert(is_valid(q4_K) && is_valid(q5_K) && is_valid(q6_K) && is_valid(q8_K) && is_valid(tq2_0));
 static_assert(is_valid(iq4_nl) && is_valid(iq4_xs) && is_valid(mxfp4) && is_valid(nvfp4) && is_valid(mxfp8));
+static_assert(is_valid(nf4));
 
 }  // namespace layouts
 }  // namespace llmcore

@@ -175,12 +175,14 @@ template <size_t height>
         const size_t group = format.group_columns == slice_columns ? half / 2 : half;
         const F32 scale = format.group_columns != 0 ? terms.scales[group][t] : splat(1);
         // Only -0 leaves every value as it is.
-        const F32 minimum =
-            format.has_minimum ? terms.minimums[group][t] * format.minimum.factor : splat(-0.0f);
+        const bool adds = format.has_minimum && !format.minimum_is_zero;
+        const F32 minimum = adds ? terms.minimums[group][t] * format.minimum.factor : splat(-0.0f);
+        const F32 zero = format.minimum_is_zero ? terms.minimums[group][t] : F32{};
         for (size_t quad = half * half_quads; quad < (half + 1) * half_quads; ++quad) {
           const U32 codes = quads[quad][t];
           unrolled<quad_columns>([&](size_t i) {
-            panel[(quad * quad_columns + i) * tile_height] = convert(codes >> 8 * i & 0xFF) * scale + minimum;
+            panel[(quad * quad_columns + i) * tile_height] =
+                (convert(codes >> 8 * i & 0xFF) - zero) * scale + minimum;
           });
         }
       }

@@ -10,6 +10,7 @@
 #include "compute/planar.hpp"
 #include "cpu/decode/decoder.hpp"
 #include "llmcore/quant/layouts.hpp"
+#include "quant/column_map.hpp"
 #include "quant/grid_formats.hpp"
 
 namespace llmcore::cpu {
@@ -61,6 +62,7 @@ RowFormat::RowFormat(const Format& format, Isa isa) {
   if (layout_) describe_layout(!format.number(), isa);
   if (format.decoder() && layout_->sub)
     tiles_.scale.group = {.kind = Kind::integer, .multiplier = 2, .bias = -1};
+  if (tiles_.levels.largest == 0) rounded_ = rounded_formats(tiles_, isa);
 }
 
 std::size_t RowFormat::padded_group_columns() const { return round_up(group_columns(), least_group_columns); }
@@ -134,8 +136,9 @@ void RowFormat::describe_layout(bool has_levels, Isa isa) {
   if (layout.sub) tiles_.scale.group = type_of(layout.sub->scale.number, layout.sub->scale.bias);
   if (!layout.min) return;
   tiles_.has_minimum = true;
+  tiles_.minimum_is_zero = has_zero(layout);
   tiles_.minimum = {.block = type_of(layout.min->number),
-                    .factor = static_cast<float>(layout.min_multiplier)};
+                    .factor = has_zero(layout) ? -1 : static_cast<float>(layout.min_multiplier)};
   if (layout.sub && layout.sub->min)
     tiles_.minimum.group = type_of(layout.sub->min->number, layout.sub->min->bias);
 }

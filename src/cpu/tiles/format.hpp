@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cpu/simd/isa.hpp"
+#include "cpu/tiles/rounding.hpp"
 #include "cpu/tiles/tile.hpp"
 #include "llmcore/quant/format.hpp"
 
@@ -24,6 +25,8 @@ class RowFormat {
   RowFormat& operator=(const RowFormat&) = delete;
 
   const TileFormat& tiles() const { return tiles_; }
+  const ByLevelWidth<std::optional<TileFormat>>& rounded() const { return rounded_; }
+  bool can_round() const { return rounded_[0] || rounded_[1]; }
 
   /// Nothing for plain floats. It may lack a scale, and a row may end inside a block.
   const std::optional<BlockLayout>& layout() const { return layout_; }
@@ -45,6 +48,7 @@ class RowFormat {
   NumberType type_of(const NumberLayout& number, std::int32_t bias = 0);
 
   TileFormat tiles_;
+  ByLevelWidth<std::optional<TileFormat>> rounded_;
   std::optional<BlockLayout> layout_;
   Convert convert_;
   /// What `tiles_` points to.

@@ -8,6 +8,7 @@
 #include "cpu/tiles/input.hpp"
 #include "cpu/tiles/levels.hpp"
 #include "cpu/tiles/pass.hpp"
+#include "cpu/tiles/rounded_levels.hpp"
 
 namespace llmcore::cpu::LLMCORE_ISA {
 namespace {
@@ -36,9 +37,12 @@ struct Terms : GroupTerms<height> {
     if (format.group_columns == 0) return;
     const size_t groups = this->read(pass, end_slice(pass));
     has_minimum = format.has_minimum;
+    for (size_t g = 0; g < groups && format.minimum_is_zero; ++g)
+      unrolled<height>([&](size_t t) { this->minimums[g][t] *= this->scales[g][t]; });
     if (format.levels.remainder != 0) add_remainder(format, groups);
+    if (format.group_columns != least_group_columns) return;
     if (pass.begin % slice_columns != 0) clear(2 * first_slice(pass));
-    if (pass.end % slice_columns != 0) clear(groups - 1);
+    if ((pass.end - 1) % slice_columns < least_group_columns) clear(groups - 1);
   }
 
  private:
@@ -179,14 +183,76 @@ template <class Dots, Scaling scaling, size_t width>
 }
 
 template <class Dots, Scaling scaling>
-void multiply_batch(const Pass& pass) {
-  const Terms<tile_height> terms(pass);
-  Panel<Dots>(pass).fill(pass);
+void multiply_vectors(const Pass& pass, const Terms<tile_height>& terms) {
   const size_t slices = end_slice(pass) - first_slice(pass);
   Prefetcher<tile_height> prefetcher(pass.ahead, slices * divide_up(pass.vectors, Dots::widest));
   for_each_width<2, Dots::widest>(pass.vectors, [&](auto width, size_t first) {
     multiply_panel<Dots, scaling, width>(pass, terms, first, prefetcher);
   });
+}
+
+template <class Dots, Scaling scaling>
+void multiply_batch(const Pass& pass) {
+  const Terms<tile_height> terms(pass);
+  Panel<Dots>(pass).fill(pass);
+  multiply_vectors<Dots, scaling>(pass, terms);
+}
+
+/// Takes a turn with each quad. A slice of rounded levels takes so long that memory would idle between turns.
+template <class Reader>
+struct Prefetching {
+  const Reader& reader;
+  Prefetcher<lone_height>& prefetcher;
+
+  void read(size_t slice, size_t quad, auto& operands) const {
+    prefetcher.take_turn();
+    reader.read(slice, quad, operands);
+  }
+};
+
+/// The same two with a reader of rounded levels, which has a say in the scales.
+template <class Dots, Scaling scaling, class Reader>
+[[gnu::flatten]] void multiply_rounded_lone(const Pass& pass) {
+  Terms<lone_height> terms(pass);
+  const Reader reader(pass);
+  reader.add_units(pass, terms);
+  Prefetcher<lone_height> prefetcher(pass.ahead, (end_slice(pass) - first_slice(pass)) * slice_quads);
+  Prefetcher<lone_height> idle({}, 1);
+  accumulate<Dots, scaling, 1>(pass, Prefetching<Reader>{reader, prefetcher}, terms, 0, idle);
+}
+
+template <class Dots, Scaling scaling, class Reader>
+[[gnu::flatten]] void multiply_rounded_batch(const Pass& pass) {
+  Terms<tile_height> terms(pass);
+  const Reader reader(pass);
+  reader.add_units(pass, terms);
+  Panel<Dots>(pass).fill(pass, reader);
+  multiply_vectors<Dots, scaling>(pass, terms);
+}
+
+template <class Dots, Scaling scaling, class LoneReader, class BatchReader>
+constexpr Method rounded_method{quantize<Dots>, sizeof(InputSlice<Dots>),
+                                multiply_rounded_batch<Dots, scaling, BatchReader>,
+                                multiply_rounded_lone<Dots, scaling, LoneReader>, lone_height / tile_height};
+
+template <class Dots>
+constexpr Method byte_float_method =
+    rounded_method<Dots, Scaling::by_slice, ByteFloatReader<Dots, lone_height>,
+                   ByteFloatReader<Dots, tile_height>>;
+
+template <class Codes>
+Method wide_book_method(const TileFormat& format) {
+  using Lone = WideBookReader<lone_height, Codes>;
+  using Many = WideBookReader<tile_height, Codes>;
+  return format.group_columns == slice_columns ? rounded_method<WordDots, Scaling::by_slice, Lone, Many>
+                                               : rounded_method<WordDots, Scaling::by_16, Lone, Many>;
+}
+
+Method wide_method(const TileFormat& format, bool packed) {
+  if (format.element.kind == NumberType::Kind::byte_float) return byte_float_method<WordDots>;
+  if (packed && format.low_bits == 4) return wide_book_method<PackedCodes<4, 0>>(format);
+  // Without a high plane, its mask is empty.
+  return wide_book_method<PlannedCodes<Planes::two>>(format);
 }
 
 template <class Dots, Scaling scaling>
@@ -216,7 +282,9 @@ Method method_with(const TileFormat& format, bool packed) {
 template <class Sums>
 Method method_for(const TileFormat& format, Precision precision, bool packed) {
   const bool fast = precision == Precision::fast;
+  if (format.levels.is_wide) return wide_method(format, packed);
   if constexpr (std::is_same_v<Sums, I32>) {
+    if (format.element.kind == NumberType::Kind::byte_float) return byte_float_method<ByteDots<1, Sums>>;
     return fast ? method_with<ByteDots<1, Sums>>(format, packed)
                 : method_with<ByteDots<2, Sums>>(format, packed);
   } else {

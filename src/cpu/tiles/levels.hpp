@@ -78,16 +78,19 @@ class Panel {
 
   [[gnu::noinline, gnu::flatten]] void fill(const Pass& pass) const {
     with_level_reader<Dots, tile_height>(
-        *pass.format, pass.strip->is_packed, [&]<class Reader>(std::type_identity<Reader>) {
-          const Reader reader(pass);
-          Slice* const slices = slices_;
-          for (std::size_t slice = first_slice(pass), end = end_slice(pass); slice < end; ++slice) {
-            // All reads come before the writes, which for all the compiler knows could change the words.
-            Slice levels;
-            unrolled<slice_quads>([&](std::size_t quad) { reader.read(slice, quad, levels[quad]); });
-            unrolled<slice_quads>([&](std::size_t quad) { copy(levels[quad], slices[slice][quad]); });
-          }
-        });
+        *pass.format, pass.strip->is_packed,
+        [&]<class Reader>(std::type_identity<Reader>) { fill(pass, Reader(pass)); });
+  }
+
+  template <class Reader>
+  void fill(const Pass& pass, const Reader& reader) const {
+    Slice* const slices = slices_;
+    for (std::size_t slice = first_slice(pass), end = end_slice(pass); slice < end; ++slice) {
+      // All reads come before the writes, which for all the compiler knows could change the words.
+      Slice levels;
+      unrolled<slice_quads>([&](std::size_t quad) { reader.read(slice, quad, levels[quad]); });
+      unrolled<slice_quads>([&](std::size_t quad) { copy(levels[quad], slices[slice][quad]); });
+    }
   }
 
   void read(std::size_t slice, std::size_t quad, Operands<Dots, tile_height>& operands) const {

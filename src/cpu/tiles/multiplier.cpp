@@ -12,8 +12,18 @@ namespace {
 
 constexpr std::size_t most_tile_rows = tile_height * cache_line / sizeof(float);
 
-Method method_for(const Weights& weights, Precision precision) {
-  const TileFormat& format = weights.plan().rows().tiles();
+/// The coarsest levels whose error leaves room for that of the inputs, within the precision's bound.
+const TileFormat& tiles_for(const Weights& weights, Precision precision) {
+  const RowFormat& format = weights.plan().rows();
+  if (precision == Precision::exact || !format.can_round()) return format.tiles();
+  const bool fast = precision == Precision::fast;
+  for (std::size_t i = fast ? 0 : 1; i < format.rounded().size(); ++i) {
+    if (weights.rounding_errors()[i] <= (fast ? 7e-3F : 8e-4F)) return *format.rounded()[i];
+  }
+  return format.tiles();
+}
+
+Method method_for(const Weights& weights, const TileFormat& format, Precision precision) {
   const Isa isa = weights.plan().isa();
   if (precision == Precision::exact || format.levels.largest == 0)
     return kernels<FloatKernels>(isa).method_for(format, precision == Precision::fast && has_bf16_dots(isa));
@@ -25,14 +35,24 @@ Method method_for(const Weights& weights, Precision precision) {
 }  // namespace
 
 Multiplier::Multiplier(const Product& product)
-    : weights_(compute::weights_of<Weights>(product.matrix)),
-      format_(weights_.plan().rows()),
-      tile_rows_(weights_.plan().tile_rows()),
-      method_(method_for(weights_, product.precision)),
-      first_column_(product.columns.begin),
-      padded_{format_.padded(product.columns.begin), format_.padded(product.columns.end)},
+    : Multiplier(compute::weights_of<Weights>(product.matrix),
+                 tiles_for(compute::weights_of<Weights>(product.matrix), product.precision),
+                 product.precision, product.columns) {
+  if (product.input_is_folded) column_scales_ = nullptr;
+}
+
+Multiplier::Multiplier(const Weights& weights, const TileFormat& tiles, Precision precision, Range columns)
+    : weights_(weights),
+      format_(weights.plan().rows()),
+      tiles_(tiles),
+      tile_rows_(weights.plan().tile_rows()),
+      method_(method_for(weights, tiles, precision)),
+      columns_(columns),
+      padded_(weights.column_sources().empty()
+                  ? Range{format_.padded(columns.begin), format_.padded(columns.end)}
+                  : Range{0, weights.column_sources().size()}),
       slices_{padded_.begin / slice_columns, divide_up(padded_.end, slice_columns)},
-      column_scales_(product.input_is_folded ? nullptr : weights_.column_scales()) {}
+      column_scales_(weights.column_scales()) {}
 
 /// An odd number of lines, so that the vectors of a batch do not compete for the same sets of the cache.
 std::size_t Multiplier::input_bytes() const {
@@ -45,27 +65,36 @@ std::size_t Multiplier::quantize_scratch_bytes() const {
 
 void Multiplier::quantize(const float* values, std::byte* input, std::byte* scratch) const {
   const std::size_t length = slices_.size() * slice_columns;
-  if (column_scales_ || padded_.size() != length ||
-      format_.group_columns() != format_.padded_group_columns()) {
-    auto* const staged = reinterpret_cast<float*>(scratch);
+  auto* const staged = reinterpret_cast<float*>(scratch);
+  if (const std::span<const std::uint32_t> sources = weights_.column_sources(); !sources.empty()) {
+    const Range columns = columns_;
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      const std::size_t at = sources[i] - columns.begin;
+      staged[i] = at < columns.size() ? values[at] : 0;
+    }
+    std::fill(staged + sources.size(), staged + length, 0.0f);
+    values = staged;
+  } else if (column_scales_ || padded_.size() != length ||
+             format_.group_columns() != format_.padded_group_columns()) {
     std::fill_n(staged, length, 0.0f);
     const auto finish = kernels<ActivationKernels>(weights_.plan().isa()).finish;
     for_each_real_run(format_, padded_, [&](std::size_t column, std::size_t at, std::size_t count) {
       finish({.count = 1,
               .width = count,
-              .sums = {values + (column - first_column_)},
+              .sums = {values + (column - columns_.begin)},
               .factors = {column_scales_ ? column_scales_ + column : nullptr},
               .output = {staged + (at - slices_.begin * slice_columns)}});
     });
     values = staged;
   }
-  method_.quantize(format_.tiles(), values, slices_.begin, slices_.size(), input);
+  method_.quantize(tiles_, values, slices_.begin, slices_.size(), input);
 }
 
 bool Multiplier::quantizes_like(const Multiplier& other) const {
   const auto terms = [](const Multiplier& multiplier) {
-    const TileFormat& tiles = multiplier.format_.tiles();
+    const TileFormat& tiles = multiplier.tiles_;
     return std::tuple(multiplier.method_.quantize, multiplier.padded_, multiplier.column_scales_,
+                      multiplier.columns_, multiplier.weights_.column_sources().data(),
                       multiplier.format_.group_columns(), tiles.group_columns, tiles.input_group_slices,
                       tiles.levels.unit, tiles.levels.zero, tiles.minimum.factor);
   };
@@ -89,7 +118,7 @@ Vectors<float> Multiplier::sums(Range rows, std::span<const std::byte* const> in
   const auto take_sums = kernels<WordKernels>(plan.isa()).take_sums;
   const std::size_t load_bytes = weights_.load_scratch_bytes();
 
-  Pass pass{.format = &format_.tiles(),
+  Pass pass{.format = &tiles_,
             .inputs = inputs.data(),
             .vectors = inputs.size(),
             .scratch = scratch + most_pass_tiles * load_bytes};

@@ -16,6 +16,8 @@ class Multiplier {
  public:
   /// Uses the matrix, the columns and the precision of a checked product, and whether its input is folded.
   explicit Multiplier(const Product& product);
+  /// `tiles` are those of the weights' format, or one of its rounded forms.
+  Multiplier(const Weights& weights, const TileFormat& tiles, Precision precision, Range columns);
 
   std::size_t tile_rows() const { return tile_rows_; }
 
@@ -31,9 +33,10 @@ class Multiplier {
  private:
   const Weights& weights_;
   const RowFormat& format_;
+  const TileFormat& tiles_;
   std::size_t tile_rows_;
   Method method_;
-  std::size_t first_column_;
+  Range columns_;
   Range padded_;
   Range slices_;
   /// Null unless inputs must still be multiplied by them.

@@ -104,11 +104,16 @@ struct TermType {
   float factor = 1;
 };
 
-/// The elements as small integers, for integer dot products: unit * (level - zero) + remainder.
+/// The elements as small integers, for integer dot products: unit * (level - zero) + remainder. They
+/// are exact, or else rounded (rounding.hpp).
 struct Levels {
   /// Without a table, the level is the code. `flip` is XORed into codes of eight bits.
   bool has_table = false;
-  std::uint8_t table[16]{};
+  /// Of 12 bits and signed. Only rounded levels are.
+  bool is_wide = false;
+  /// By code, with the high bytes of wide levels in the second. For FP8, see `ByteFloatReader`.
+  std::uint8_t table[64]{};
+  std::uint8_t second_table[16]{};
   std::uint8_t flip = 0;
   /// Zero if the elements are no such integers.
   int largest = 0;
@@ -129,6 +134,8 @@ struct TileFormat {
   TermType scale{};
   TermType minimum{};
   bool has_minimum = false;
+  /// Then a weight is (element - minimum) * scale, and the minimum's factor is -1.
+  bool minimum_is_zero = false;
   /// How many slices of a quantized input share a scale: 1, 2 or 4.
   std::size_t input_group_slices = 1;
 };

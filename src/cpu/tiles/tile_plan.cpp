@@ -18,7 +18,7 @@ TilePlan::TilePlan(const Format& format, std::size_t columns, Placement placemen
       kernels_(kernels<WordKernels>(isa)),
       rows_(format, isa),
       decoder_(format, isa),
-      row_bytes_(format.row_bytes(columns)) {
+      row_bytes_(format.row_bytes(round_up(columns, format.block_elements()))) {
   const std::size_t slices = divide_up(rows_.padded(columns), slice_columns);
   strips_ = divide_up(slices, strip_slices);
   const std::optional<BlockLayout>& layout = rows_.layout();

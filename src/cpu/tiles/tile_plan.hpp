@@ -22,6 +22,8 @@ class TilePlan {
     return columns == columns_ && placement == placement_ && format == format_;
   }
 
+  /// They may end inside a block that is stored whole, if its groups need no padding.
+  std::size_t columns() const { return columns_; }
   const RowFormat& rows() const { return rows_; }
   const Decoder& decoder() const { return decoder_; }
   Isa isa() const { return isa_; }

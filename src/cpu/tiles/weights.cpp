@@ -26,12 +26,13 @@ std::size_t row_scale_bytes(const Format& format) {
 }  // namespace
 
 Weights::Weights(std::shared_ptr<const compute::Device> device, const MatrixView& view,
-                 std::shared_ptr<const TilePlan> plan)
-    : DeviceMatrix(std::move(device), view),
+                 std::shared_ptr<const TilePlan> plan, const ColumnMap& map)
+    : DeviceMatrix(std::move(device), view, map),
       plan_(std::move(plan)),
       stored_{view.format, view.rows, view.columns, view.bytes, factors()},
       stored_tile_bytes_(plan_->tile_rows() * view.format.row_bytes(view.columns)),
-      stored_strip_bytes_(divide_up(stored_tile_bytes_, plan_->strips())) {
+      stored_strip_bytes_(divide_up(stored_tile_bytes_, plan_->strips())),
+      column_sources_(map.sources) {
   const RowScaledLayout* layout = view.format.row_scaled();
   if (!layout) return;
   row_scales_ = view.bytes.data() + layout->row_scales_offset(view.rows, view.columns);
@@ -42,8 +43,9 @@ Weights::Weights(std::shared_ptr<const compute::Device> device, const MatrixView
 }
 
 Weights::Weights(std::shared_ptr<const compute::Device> device, const MatrixView& view,
-                 std::shared_ptr<const TilePlan> plan, std::byte* memory, Executor* executor)
-    : Weights(std::move(device), view, std::move(plan)) {
+                 std::shared_ptr<const TilePlan> plan, std::byte* memory, Executor* executor,
+                 const ColumnMap& map)
+    : Weights(std::move(device), view, std::move(plan), map) {
   if (!memory) {
     memory_ = AlignedBytes(prepared_bytes(*plan_, view.format, view.rows));
     memory = memory_.data();
@@ -66,6 +68,13 @@ Weights::Weights(std::shared_ptr<const compute::Device> device, const MatrixView
   }
   tiles_ = memory;
   stored_.bytes = {};
+  rounding_errors(executor);
+}
+
+const ByLevelWidth<float>& Weights::rounding_errors(Executor* executor) const {
+  if (!plan_->rows().can_round()) return rounding_errors_;
+  std::call_once(measured_, [&] { rounding_errors_ = measure_rounding(*this, executor); });
+  return rounding_errors_;
 }
 
 std::size_t Weights::prepared_bytes(const TilePlan& plan, const Format& format, std::size_t rows) {
@@ -84,9 +93,11 @@ Ahead Weights::ahead(std::size_t tile, std::size_t spacing, std::size_t strip) c
   if (!tiles_)
     return {stored_ahead(tile, strip) + stored_strip_bytes_ / 2, spacing * stored_tile_bytes_,
             stored_strip_bytes_ / 2};
-  // A batch unpacks a whole strip at once, so all of it must have arrived.
+  // A batch unpacks a whole strip at once, and FP8 is searched for its largest codes, so all must have
+  // arrived.
+  const bool needs_all = spacing == 0 || plan_->rows().tiles().element.kind == NumberType::Kind::byte_float;
   const std::size_t start =
-      prepared_offset(tile, strip) + prefetch_distance + (spacing == 0 ? plan_->prepared_bytes(0) : 0);
+      prepared_offset(tile, strip) + prefetch_distance + (needs_all ? plan_->prepared_bytes(0) : 0);
   return {reinterpret_cast<std::uintptr_t>(tiles_) + start, spacing * prepared_tile_bytes_,
           plan_->prepared_bytes(strip)};
 }
@@ -139,9 +150,15 @@ void Weights::decode_prepared(std::size_t row, float* values, std::byte* scratch
     const Pass pass{.format = &format.tiles(),
                     .strip = &plan_->strip(strip),
                     .words = {tiles_ + prepared_offset(row / plan_->tile_rows(), strip)},
-                    .end = std::min(strip_columns, format.padded(columns()) - first),
+                    .end = std::min(strip_columns, format.padded(plan_->columns()) - first),
                     .scratch = scratch + strip_columns * sizeof(float)};
     kernels<FloatKernels>(plan_->isa()).decode_row(pass, row % plan_->tile_rows(), padded);
+    if (!column_sources_.empty()) {
+      for (std::size_t i = 0; i < pass.end; ++i) {
+        if (column_sources_[first + i] != ColumnMap::padding) values[column_sources_[first + i]] = padded[i];
+      }
+      continue;
+    }
     for_each_real_run(format, {first, first + pass.end},
                       [&](std::size_t column, std::size_t at, std::size_t count) {
                         std::copy_n(padded + (at - first), count, values + column);

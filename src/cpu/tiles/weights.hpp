@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -13,24 +14,34 @@
 
 namespace llmcore::cpu {
 
-/// A matrix on the CPU, prepared or in place. Any number of threads may use it, and none allocates.
+/// A matrix on the CPU, prepared or in place. Any number of threads may use it, and none allocates once it is
+/// measured (`rounding_errors`), which only products need.
 class Weights final : public compute::DeviceMatrix {
  public:
   /// In place.
   Weights(std::shared_ptr<const compute::Device> device, const MatrixView& view,
-          std::shared_ptr<const TilePlan> plan);
+          std::shared_ptr<const TilePlan> plan, const ColumnMap& map = {});
   /// Prepared, in `memory` or, if that is null, in its own.
   Weights(std::shared_ptr<const compute::Device> device, const MatrixView& view,
-          std::shared_ptr<const TilePlan> plan, std::byte* memory, Executor* executor);
+          std::shared_ptr<const TilePlan> plan, std::byte* memory, Executor* executor,
+          const ColumnMap& map = {});
 
   static std::size_t prepared_bytes(const TilePlan& plan, const Format& format, std::size_t rows);
 
-  std::size_t owned_bytes() const override { return memory_.size() + column_scales_.size() * sizeof(float); }
+  std::size_t owned_bytes() const override {
+    return memory_.size() + (column_scales_.size() + column_sources_.size()) * sizeof(float);
+  }
 
   const TilePlan& plan() const { return *plan_; }
 
   /// A factor for each column that the tiles leave out, so that inputs must carry it; null if there is none.
   const float* column_scales() const { return column_scales_.empty() ? nullptr : column_scales_.data(); }
+
+  /// As in `ColumnMap`.
+  std::span<const std::uint32_t> column_sources() const { return column_sources_; }
+
+  /// What `measure_rounding` gives. The first call measures.
+  const ByLevelWidth<float>& rounding_errors(Executor* executor = nullptr) const;
 
   /// Writes what the tiles leave out of each row: its own scale and the matrix's factor. The
   /// rows may end in the padding.
@@ -71,7 +82,10 @@ class Weights final : public compute::DeviceMatrix {
   /// As stored; null unless the format has a scale for each row.
   const std::byte* row_scales_ = nullptr;
   std::vector<float> column_scales_;
+  std::vector<std::uint32_t> column_sources_;
   AlignedBytes memory_;
+  mutable std::once_flag measured_;
+  mutable ByLevelWidth<float> rounding_errors_{};
 };
 
 /// Calls `copy(column, padded_column, count)` for each run of a row's own columns among some padded ones.

@@ -42,6 +42,11 @@ struct RouteArguments {
   Word count, outputs_per_token, experts;
 };
 
+struct ReorderArguments {
+  Word count, width;
+  Word column_begin, column_end;
+};
+
 struct GatherArguments {
   Word count, columns;
   Word first_row;  // If there are no ids.

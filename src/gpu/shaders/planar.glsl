@@ -32,8 +32,9 @@ struct Row {
   uint first_scale;
 };
 
-Row locate_row(bool other, uint row, uint row_units) {
-  const uint tables = has_codebook * codebook_capacity / 2u + has_column_scales * row_units * unit_quads;
+Row locate_row(bool other, uint row, uint filled_units) {
+  const uint row_units = filled_units + padding_units;
+  const uint tables = has_codebook * codebook_capacity / 2u + (has_column_scales + has_places) * row_units * unit_quads;
   const uint tile_start = row / tile_rows * tile_rows;
   return Row(other, tables + tile_start * row_units * (low_bits + high_bits) + row % tile_rows,
              tile_start * (row_header + row_units * scale_words) + row % tile_rows);
@@ -139,6 +140,7 @@ float quad_minimum(const Unit unit, uint quad) {
   ROUNDED float minimum = run_item(unit, minimum_run, 0u, quad);
   if (is_present(sub_minimum_run)) minimum *= run_item(unit, sub_minimum_run, sub_minimum_bias, quad);
   minimum *= uintBitsToFloat(min_multiplier_bits);
+  if (minimum_is_zero != 0u) minimum *= quad_scale(unit, quad);
   return minimum;
 }
 
@@ -179,14 +181,16 @@ vec4 quad_unscaled(const Unit unit, uint quad) {
 // Four weights without the scales of their row and columns, and without the factor.
 vec4 quad_weights(const Unit unit, uint quad) {
   ROUNDED vec4 weights = quad_unscaled(unit, quad);
+  if (minimum_is_zero != 0u) weights -= run_item(unit, minimum_run, 0u, quad);
   if (is_present(scale_run)) weights *= quad_scale(unit, quad);
-  if (is_present(minimum_run)) weights += quad_minimum(unit, quad);
+  if (is_present(minimum_run) && minimum_is_zero == 0u) weights += quad_minimum(unit, quad);
   return weights;
 }
 
 // One weight in full, for kernels that look rows up.
 float weight_at(uint row_index, uint column, uint columns) {
   const Row row = locate_row(false, row_index, divide_up(columns, unit_columns));
+  if (has_places != 0u) column = codebook_word(has_codebook * 2u * codebook_capacity + column);
   const uint quad = column / 4u;
   ROUNDED float weight = quad_weights(load_unit(row, quad / unit_quads, 0u), quad % unit_quads)[column % 4u];
   ROUNDED float scale = row_scale(row);

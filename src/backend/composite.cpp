@@ -1,0 +1,57 @@
+// Weights of several tensors. A device gets them lowered to blocks, and knows nothing of their families.
+
+#include <algorithm>
+
+#include "backend/state.hpp"
+#include "base/arithmetic.hpp"
+#include "base/error.hpp"
+#include "base/parallel.hpp"
+#include "compute/handles.hpp"
+#include "io/system/aligned_bytes.hpp"
+#include "quant/lowering.hpp"
+
+namespace llmcore {
+namespace {
+
+/// Calls `body(part)` for parts of `rows` that are cut between bands.
+template <typename Body>
+void share_rows(const Backend& backend, Range rows, const Body& body) {
+  Executor* const executor = device_of(backend)->executor();
+  const std::size_t step =
+      round_up(divide_up(rows.size(), 4 * concurrency_of(executor)), Lowering::band_rows);
+  const std::size_t first = rows.begin / step;
+  parallel_for(executor, divide_up(rows.end, step) - first, [&](std::size_t i) {
+    body(Range{std::max(rows.begin, (first + i) * step), std::min(rows.end, (first + i + 1) * step)});
+  });
+}
+
+}  // namespace
+
+Result<Matrix> Backend::prepare_composite(const CompositeView& view) const {
+  return guarded("prepare_composite", [&] {
+    take(validate_composite(view));
+    if (view.rows == 0 || view.columns == 0) return take(prepare({{}, view.rows, view.columns}));
+    const Lowering lowering(view);
+    MatrixView lowered = lowering.shape();
+    const std::size_t row_bytes = lowered.format.row_bytes(lowered.columns);
+    const AlignedBytes bytes(checked_product(view.rows, row_bytes, "the matrix"));
+    share_rows(*this, {0, view.rows},
+               [&](Range rows) { lowering.lower(rows, bytes.data() + rows.begin * row_bytes); });
+    lowered.bytes = {bytes.data(), bytes.size()};
+    return detail::Handles::matrix(state_->device->prepare_mapped(lowered, lowering.column_map()));
+  });
+}
+
+Result<void> Backend::decode_composite(const CompositeView& view, std::span<float> output, Range rows) const {
+  return guarded("decode_composite", [&] {
+    take(validate_composite(view));
+    take(detail::select_rows(view, rows, output.size()));
+    if (output.empty()) return;
+    if (!state_->device->is_host()) return take(decode(take(prepare_composite(view)), output, rows));
+    const Lowering lowering(view);
+    share_rows(*this, rows,
+               [&](Range part) { lowering.decode(part, &output[(part.begin - rows.begin) * view.columns]); });
+  });
+}
+
+}  // namespace llmcore

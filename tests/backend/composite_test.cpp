@@ -1,0 +1,225 @@
+// Weights of several tensors: the golden folders, and descriptions that no family has.
+
+#include <cstdlib>
+#include <filesystem>
+#include <set>
+
+#include "backend/fixture.hpp"
+#include "llmcore/io/tensor_file.hpp"
+#include "support/locations.hpp"
+#include "support/random_composite.hpp"
+
+namespace llmcore::test {
+namespace {
+
+using Streams = CompositePart::Streams;
+
+Floats composite_values(const CompositeView& view) {
+  Floats values(view.rows * view.columns);
+  take(decode_composite(view, values));
+  return values;
+}
+
+/// The sign of a zero may differ.
+testing::AssertionResult same_values(Floats actual, Floats expected) {
+  for (Floats* values : {&actual, &expected}) {
+    for (float& value : *values) value += 0.0F;
+  }
+  return same_bits(actual, expected);
+}
+
+std::set<std::string> golden_folders() {
+  std::set<std::string> folders;
+  for (const auto& entry : std::filesystem::directory_iterator(fixture_path("checkpoints"))) {
+    if (entry.is_directory()) folders.insert(entry.path().filename().string());
+  }
+  return folders;
+}
+
+RandomComposite random_description(std::uint64_t seed) {
+  Random random(seed);
+  RandomComposite weight(random.pick<std::size_t>({1, 7, 32, 72}),
+                         random.pick<std::size_t>({5, 48, 100, 256, 360, 640}),
+                         random.pick<std::size_t>({1, 1, 3}), seed);
+  CompositeView& view = weight.view;
+  const bool has_groups = random.one_in(3);
+  if (has_groups) weight.scatter_groups(random.pick<std::size_t>({0, 24, 32}));
+  const auto arranged = [&](CompositePart part) {
+    part.streams = random.pick({Streams::rows, Streams::rows, Streams::columns, Streams::flat});
+    if (part.streams == Streams::flat && (has_groups || part.tile_rows != 1)) part.streams = Streams::rows;
+    part.crosses_words = !random.one_in(3);
+    if (random.one_in(3)) part.order = {0, 4, 1, 5, 2, 6, 3, 7};
+    if (part.number.is_integer() && random.one_in(4)) part.word_addend = 0x11111111;
+    if (part.number.is_integer() && random.one_in(4)) part.item_addend = 1;
+    return part;
+  };
+  const unsigned bits = random.pick({1, 2, 3, 4, 4, 4, 5, 6, 7, 8});
+  CompositePart codes{.number = random.pick({numbers::unsigned_integer(bits), numbers::unsigned_integer(bits),
+                                             numbers::signed_integer(8), numbers::e2m1, numbers::e4m3})};
+  if (codes.number.is_integer() && random.one_in(4)) {
+    codes.codebook = weight.kept<float>(gaussian_values(std::size_t{1} << codes.number.bits(), seed));
+  } else if (codes.number.is_integer()) {
+    codes.bias = random.pick({0, 1 << (bits - 1)});
+  }
+  weight.set_codes(arranged(codes), random.one_in(3));
+
+  const std::size_t tile_rows = random.pick<std::size_t>({1, 1, 1, 5, CompositePart::whole});
+  const std::size_t tile =
+      has_groups ? 1 : random.pick<std::size_t>({16, 24, 32, 64, 128, 512, CompositePart::whole});
+  const auto term = [&](const NumberLayout& number, std::int32_t bias = 0) {
+    return weight.filled(
+        arranged({.number = number, .bias = bias, .tile_rows = tile_rows, .tile_columns = tile}),
+        random.one_in(3));
+  };
+  view.scales = term(random.pick({numbers::f16, numbers::bf16, numbers::f32, numbers::e8m0, numbers::e4m3}));
+  if (random.one_in(2)) {
+    view.zeros =
+        term(random.pick({numbers::unsigned_integer(bits), numbers::signed_integer(4), numbers::f16}));
+    if (view.zeros->number.is_integer() && random.one_in(4)) view.zeros->bias = 1;
+  } else if (random.one_in(2)) {
+    view.minimums = term(random.pick({numbers::f16, numbers::bf16, numbers::f32}));
+  }
+  if (random.one_in(5)) view.outer_scales = term(numbers::f32), view.scale_addend = 0.02F;
+  static constexpr float factors[] = {0.3F, -2, 7};
+  if (random.one_in(3)) view.factors = std::span(factors).first(view.matrices);
+  return weight;
+}
+
+TEST_P(OnEveryBackend, GoldenCheckpointsDecodeExactlyAndMultiply) {
+  ASSERT_EQ(golden_folders().size(), 45);
+  std::size_t turn = 0;
+  // A software GPU takes over a second to compile the kernels of each, so GPUs get one of each kind.
+  const std::set<std::string> some{"bnb-nf4-straddle", "ct-nvfp4", "fp8-block-ragged",
+                                   "gptq-v2-4bit-actorder", "mlx-affine3"};
+  for (const std::string& name :
+       on_cpu() || std::getenv("LLMCORE_ALL_CHECKPOINTS") ? golden_folders() : some) {
+    SCOPED_TRACE(name);
+    const std::string folder = fixture_path("checkpoints/" + name);
+    const TensorFile file = take(TensorFile::open(folder));
+    const TensorFile golden = take(TensorFile::open(folder + "/expected.safetensors"));
+    std::size_t composites = 0;
+    for (const StoredTensor& tensor : file.tensors()) {
+      if (!tensor.is_composite) continue;
+      ++composites;
+      EXPECT_EQ(tensor.shape, take(golden.tensor(tensor.name))->shape);
+      const Floats expected = reference_values(take(golden.matrix(tensor.name)));
+      const CompositeView view = take(file.composite(tensor.name));
+      const Floats reference = composite_values(view);
+      // The makers of NVFP4 multiply its two scales first.
+      if (name == "ct-nvfp4" || name == "modelopt-nvfp4") {
+        for (std::size_t i = 0; i < expected.size(); ++i)
+          ASSERT_NEAR(reference[i], expected[i], 3e-7 * std::abs(expected[i]));
+      } else {
+        EXPECT_TRUE(same_values(reference, expected));
+      }
+
+      const Matrix weights = take(backend_.prepare_composite(view));
+      Floats decoded(expected.size());
+      take(backend_.decode(weights, decoded));
+      EXPECT_TRUE(same_values(decoded, reference));
+      take(backend_.decode_composite(view, decoded));
+      EXPECT_TRUE(same_values(decoded, reference));
+      // A tile has at most 32 rows. Blocks that straddle rows are cut into the pieces that all rows share.
+      const double padding = static_cast<double>(round_up(view.rows, 32)) / static_cast<double>(view.rows);
+      if (on_cpu() && name != "bnb-nf4-straddle") {
+        EXPECT_LE(weights.owned_bytes(), 1.2 * padding * tensor.size);
+      }
+
+      const StoredMatrix plain = plain_matrix(expected, view.columns);
+      for (const Precision precision : precisions) {
+        const Floats input = gaussian_values((++turn % 2 == 0 ? 3 : 17) * view.columns, 2);
+        const ExpectedValues sums = expected_product(plain, input, precision);
+        const Floats output = matmul(weights, input, precision);
+        EXPECT_TRUE(matches(output, sums));
+        EXPECT_LE(relative_rms_error(output, sums), error_bound(precision));
+      }
+    }
+    EXPECT_EQ(composites, name == "mlx-mixed" ? 2 : 1);
+  }
+}
+
+TEST_P(OnEveryBackend, AnyCompositeDecodesAndMultipliesAsTheReferenceSays) {
+  // A GPU compiles kernels for each.
+  for (std::uint64_t seed = 0; seed < (on_cpu() ? 80 : 6); ++seed) {
+    SCOPED_TRACE(seed);
+    const RandomComposite weight = random_description(seed);
+    const CompositeView& view = weight.view;
+    const Floats expected = composite_values(view);
+    const Matrix weights = take(backend_.prepare_composite(view));
+    Floats decoded(expected.size());
+    take(backend_.decode(weights, decoded));
+    ASSERT_TRUE(same_values(decoded, expected));
+    const Range rows{view.rows / 3, view.rows};
+    decoded.resize(rows.size() * view.columns);
+    take(backend_.decode_composite(view, decoded, rows));
+    ASSERT_TRUE(same_values(decoded, Floats(expected.end() - std::ssize(decoded), expected.end())));
+
+    const Precision precision = precisions[seed % 3];
+    const std::size_t block = weights.format().block_elements();
+    const Range columns{seed % 2 == 0 && block < view.columns ? block : 0, view.columns};
+    const Floats input = gaussian_values(3 * columns.size(), 2);
+    const auto multiplied = [&](std::size_t count) {
+      const Buffer<float> output = zeros(count * view.rows);
+      run(compute::Multiply{{.matrix = weights,
+                             .input = spaced(input, columns.size()).view,
+                             .output = output,
+                             .count = count,
+                             .columns = columns,
+                             .precision = precision}});
+      return read(output);
+    };
+    const Floats output = multiplied(3);
+    EXPECT_TRUE(matches(
+        output, expected_product(plain_matrix(expected, view.columns), input, precision, {}, columns)));
+    if (on_cpu()) {
+      EXPECT_TRUE(same_bits(multiplied(1), std::span(output).first(view.rows)));
+    }
+  }
+}
+
+TEST_P(OnEveryBackend, CompositesWithScatteredGroupsServeAsGatedExperts) {
+  constexpr std::size_t rows = 40, columns = 192;
+  const Ids routes{2, 0, 1, 1, 0, 2};
+  const Floats input = gaussian_values(3 * columns, 2);
+  std::vector<Matrix> matrices;
+  std::vector<ExpectedValues> sums(2);
+  for (std::size_t i = 0; i < 2; ++i) {
+    RandomComposite weight(rows, columns, 3, i);
+    weight.scatter_groups(64);
+    weight.set_codes({.number = numbers::unsigned_integer(4)}, true);
+    weight.view.scales = weight.filled({.number = numbers::f16, .streams = Streams::columns});
+    weight.view.zeros = weight.filled({.number = numbers::unsigned_integer(4), .streams = Streams::columns});
+    matrices.push_back(take(backend_.prepare_composite(weight.view)));
+    const ExpectedValues all =
+        expected_product(plain_matrix(composite_values(weight.view), columns), input, Precision::high);
+    for (std::size_t k = 0; k < routes.size(); ++k) {
+      const auto* first = &all[(k / 2 * 3 + routes[k]) * rows];
+      sums[i].insert(sums[i].end(), first, first + rows);
+    }
+  }
+  const Product gate{
+      .matrix = matrices[0], .input = buffer(input), .count = 3, .experts = {3, 2, ids(routes)}};
+  Product product = gate;
+  product.matrix = matrices[1];
+  product.output = zeros(routes.size() * rows);
+  run(compute::Multiply{gate, product, true});
+  EXPECT_TRUE(matches(read(product.output), times(sums[1], sums[0])));
+}
+
+TEST_P(OnEveryBackend, CompositesStayPacked) {
+  for (const unsigned bits : {2, 3, 4, 8}) {
+    for (const std::size_t group : {32, 128}) {
+      RandomComposite weight(64, 4096);
+      weight.set_codes({.number = numbers::unsigned_integer(bits)}, true);
+      weight.view.scales =
+          weight.filled({.number = numbers::f16, .tile_columns = group, .streams = Streams::columns});
+      weight.view.zeros = weight.filled(
+          {.number = numbers::unsigned_integer(bits), .tile_columns = group, .streams = Streams::columns});
+      EXPECT_LE(take(backend_.prepare_composite(weight.view)).owned_bytes(), 1.2 * weight.stored_bytes())
+          << bits << " bits in groups of " << group;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace llmcore::test
