@@ -7,7 +7,7 @@ target_include_directories(bench_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_compile_options(bench_support PUBLIC -iquote${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(bench_support PUBLIC llmcore llmcore_settings benchmark::benchmark ${CMAKE_DL_LIBS})
 
-foreach(suite dequant encode matmul engram draft draft_fit score gpu model)
+foreach(suite dequant encode matmul checkpoints engram draft draft_fit score gpu model)
   llmcore_glob(sources ${CMAKE_CURRENT_SOURCE_DIR}/${suite})
   add_executable(bench_${suite} ${sources})
   target_link_libraries(bench_${suite} PRIVATE bench_support)
