@@ -25,6 +25,11 @@ std::uint32_t load_word(std::span<const std::byte> bytes, std::size_t offset) {
   return word;
 }
 
+/// For walks down a column, whose steps are too long for the processor to foresee.
+[[gnu::always_inline]] inline void load_soon(std::span<const std::byte> bytes, std::size_t offset) {
+  if (offset < bytes.size()) __builtin_prefetch(&bytes[offset], 0, 2);
+}
+
 NumberLayout held_as(const CompositePart& part) {
   const bool is_plain = part.codebook.empty() && part.bias == 0 && detail::is_field_number(part.number);
   return is_plain ? part.number : numbers::f32;
@@ -75,8 +80,13 @@ struct Lowering::Band {
   Range rows{};
   std::vector<Word> streams{};
   std::vector<Word> blocks{};
-  /// The bits of one row's terms.
-  std::vector<std::uint32_t> scales{}, outer_scales{}, offsets{};
+};
+
+/// The bits of one row's terms.
+struct Lowering::RowTerms {
+  explicit RowTerms(std::size_t blocks) : scales(blocks), outer_scales(blocks), offsets(blocks) {}
+
+  std::vector<std::uint32_t> scales, outer_scales, offsets;
 };
 
 Lowering::Lowering(const CompositeView& view) : view_(view), map_{view.columns} {
@@ -101,6 +111,13 @@ Lowering::Lowering(const CompositeView& view) : view_(view), map_{view.columns} 
                      .element = {codes.number, codes.bias, {bits, 0, {{{elements, std::int32_t(bits)}}}}},
                      .scale = Field{scale_number_, code_bytes},
                      .min_multiplier = view.zeros ? min_is_zero : 1};
+  const std::array<std::uint8_t, 8> swapped_pairs{1, 0, 3, 2, 5, 4, 7, 6};
+  copies_blocks_ = copies_streams_ && map_.sources.empty() && view.columns % elements == 0 &&
+                   elements * bits % 32 == 0 && codes.crosses_words && codes.word_stride == 4 &&
+                   codes.word_addend == 0 &&
+                   (codes.order == CompositePart{}.order || codes.order == swapped_pairs);
+  if (const auto width = static_cast<std::int32_t>(bits); copies_blocks_ && codes.order == swapped_pairs)
+    layout.element.low = {bits, bits, {{{2, -width}, {elements / 2, 2 * width}}}};
   if (offsets) layout.min = Field{offset_number_, scale_end};
   if (!codes.codebook.empty() || codes.item_addend != 0 || codes.number == numbers::e2m1) {
     layout.element = {numbers::unsigned_integer(bits), 0, layout.element.low};
@@ -215,10 +232,7 @@ Range Lowering::code_window(Range rows, std::size_t size) const {
   const bool is_row_major = codes.streams == Streams::rows && codes.word_stride == 4 &&
                             codes.matrix_stride >= (view_.matrices > 1 ? height * codes.stream_stride : 0);
   if (!is_row_major) return {0, size};
-  const auto start = [&](std::size_t row) {
-    return row / height * codes.matrix_stride + row % height * codes.stream_stride;
-  };
-  return {start(rows.begin), std::min(size, start(rows.end - 1) + 4 * stream_words_)};
+  return {row_start(rows.begin), std::min(size, row_start(rows.end - 1) + 4 * stream_words_)};
 }
 
 void Lowering::set_code_window(std::size_t first_byte, std::span<const std::byte> bytes) {
@@ -226,13 +240,20 @@ void Lowering::set_code_window(std::size_t first_byte, std::span<const std::byte
   view_.codes.bytes = bytes;
 }
 
+std::size_t Lowering::row_stride() const {
+  const CompositePart& codes = view_.codes;
+  return codes.streams == Streams::flat ? view_.columns * codes.number.bits() / 8 : codes.stream_stride;
+}
+
+std::size_t Lowering::row_start(std::size_t row) const {
+  const std::size_t height = view_.rows / view_.matrices;
+  return row / height * view_.codes.matrix_stride + row % height * row_stride();
+}
+
 void Lowering::load_streams(Band& band) const {
   const CompositePart& codes = view_.codes;
-  const std::size_t height = view_.rows / view_.matrices;
-  const std::size_t stride =
-      codes.streams == Streams::flat ? view_.columns * codes.number.bits() / 8 : codes.stream_stride;
-  const std::size_t first =
-      band.rows.begin / height * codes.matrix_stride + band.rows.begin % height * stride - window_start_;
+  const std::size_t stride = row_stride();
+  const std::size_t first = row_start(band.rows.begin) - window_start_;
   const std::span<const std::byte> bytes = codes.bytes;
   const std::size_t rows = band.rows.size();
   const std::size_t word_stride = codes.word_stride;
@@ -243,6 +264,8 @@ void Lowering::load_streams(Band& band) const {
     Word* const words = &band.streams[begin];
     const std::size_t start = first + begin * word_stride;
     if (stride == 4 && addend == 0 && start + sizeof(Word) <= bytes.size()) {
+      for (std::size_t i = 0; i <= sizeof(Word); i += sizeof(Word) / 2)
+        load_soon(bytes, start + 12 * word_stride + i);
       std::memcpy(words, &bytes[start], sizeof(Word));
       continue;
     }
@@ -259,12 +282,14 @@ void Lowering::load_across_streams(Band& band) const {
   using Column = std::uint32_t __attribute__((vector_size(band_rows / 2)));
   const CompositePart& codes = view_.codes;
   const std::size_t height = view_.rows / view_.matrices;
-  const std::byte* const first =
-      codes.bytes.data() + band.rows.begin / height * codes.matrix_stride + band.rows.begin % height / 2;
+  const std::size_t first = band.rows.begin / height * codes.matrix_stride + band.rows.begin % height / 2;
   for (std::size_t word = 0; word < stream_words_; ++word) {
     Column square[8]{};
-    for (std::size_t i = 0; i < 8 && 8 * word + i < view_.columns; ++i)
-      std::memcpy(&square[i], first + (8 * word + i) * codes.stream_stride, sizeof(Column));
+    for (std::size_t i = 0; i < 8 && 8 * word + i < view_.columns; ++i) {
+      const std::size_t start = first + (8 * word + i) * codes.stream_stride;
+      load_soon(codes.bytes, start + 32 * codes.stream_stride);
+      std::memcpy(&square[i], &codes.bytes[start], sizeof(Column));
+    }
     const auto exchange = [&](std::size_t distance, std::uint32_t mask) {
 #pragma GCC unroll 8
       for (std::size_t i = 0; i < 8; ++i) {
@@ -325,7 +350,6 @@ void Lowering::for_each_band(Range rows, const Use& use) const {
   const std::size_t words = blocks * block_words_;
   Band band{.streams = std::vector<Word>(moves_.empty() ? words : stream_words_),
             .blocks = std::vector<Word>(moves_.empty() ? 0 : words)};
-  band.scales = band.outer_scales = band.offsets = std::vector<std::uint32_t>(blocks);
   const CompositePart& codes = view_.codes;
   const bool has_nibble_columns = codes.streams == Streams::columns && codes.number.bits() == 4 &&
                                   codes.word_stride == 4 && codes.word_addend == 0;
@@ -395,13 +419,13 @@ void Lowering::read_values(const Term& term, std::size_t row, std::span<std::uin
 }
 
 /// As F32.
-void Lowering::read_scales(std::size_t row, Band& band) const {
-  read_values(scales_, row, band.scales);
+void Lowering::read_scales(std::size_t row, RowTerms& terms) const {
+  read_values(scales_, row, terms.scales);
   if (!view_.outer_scales) return;
-  read_values(outer_scales_, row, band.outer_scales);
-  for (std::size_t i = 0; i < band.scales.size(); ++i) {
-    const float scale = std::bit_cast<float>(band.scales[i]) * std::bit_cast<float>(band.outer_scales[i]);
-    band.scales[i] = std::bit_cast<std::uint32_t>(scale + view_.scale_addend);
+  read_values(outer_scales_, row, terms.outer_scales);
+  for (std::size_t i = 0; i < terms.scales.size(); ++i) {
+    const float scale = std::bit_cast<float>(terms.scales[i]) * std::bit_cast<float>(terms.outer_scales[i]);
+    terms.scales[i] = std::bit_cast<std::uint32_t>(scale + view_.scale_addend);
   }
 }
 
@@ -411,16 +435,22 @@ void Lowering::lower(Range rows, std::byte* bytes) const {
   const std::size_t blocks = term_columns_.size();
   const std::size_t block_bytes = layout.block_bytes;
   const std::size_t block_words = block_words_;
-  for_each_band(rows, [&](Band& band, const Word* words) {
-    for (std::size_t row = band.rows.begin; row < band.rows.end; ++row) {
-      std::byte* const first = bytes + (row - rows.begin) * blocks * block_bytes;
-      scale_number_ == numbers::f32 ? read_scales(row, band) : read_bits(scales_, row, band.scales);
-      scatter_numbers(band.scales, scale_number_.bytes(), first + layout.scale->byte_offset, block_bytes);
-      if (!layout.min) continue;
-      offset_number_ == numbers::f32 ? read_values(offsets_, row, band.offsets)
-                                     : read_bits(offsets_, row, band.offsets);
-      scatter_numbers(band.offsets, offset_number_.bytes(), first + layout.min->byte_offset, block_bytes);
-    }
+  RowTerms terms(blocks);
+  for (std::size_t row = rows.begin; row < rows.end; ++row) {
+    std::byte* const first = bytes + (row - rows.begin) * blocks * block_bytes;
+    const std::byte* const stream =
+        copies_blocks_ ? &view_.codes.bytes[row_start(row) - window_start_] : nullptr;
+    for (std::size_t block = 0; stream && block < blocks; ++block)
+      std::memcpy(first + block * block_bytes, stream + 4 * block * block_words, 4 * block_words);
+    scale_number_ == numbers::f32 ? read_scales(row, terms) : read_bits(scales_, row, terms.scales);
+    scatter_numbers(terms.scales, scale_number_.bytes(), first + layout.scale->byte_offset, block_bytes);
+    if (!layout.min) continue;
+    offset_number_ == numbers::f32 ? read_values(offsets_, row, terms.offsets)
+                                   : read_bits(offsets_, row, terms.offsets);
+    scatter_numbers(terms.offsets, offset_number_.bytes(), first + layout.min->byte_offset, block_bytes);
+  }
+  if (copies_blocks_) return;
+  for_each_band(rows, [&](const Band& band, const Word* words) {
     // In runs of blocks whose words stay in the cache while each row takes its own.
     const std::size_t step = divide_up(64, block_words);
     for (std::size_t begin = 0; begin < blocks; begin += step) {
@@ -451,10 +481,11 @@ void Lowering::decode(Range rows, float* values, bool with_factors) const {
     if (map_.sources[place] != ColumnMap::padding) places[map_.sources[place]] = place;
   }
   std::vector<std::uint32_t> stream(row_words + 2);
-  for_each_band(rows, [&](Band& band, const Word* words) {
+  RowTerms terms(blocks);
+  for_each_band(rows, [&](const Band& band, const Word* words) {
     for (std::size_t row = band.rows.begin; row < band.rows.end; ++row, values += columns) {
-      read_scales(row, band);
-      if (!offsets_.blocks.empty()) read_values(offsets_, row, band.offsets);
+      read_scales(row, terms);
+      if (!offsets_.blocks.empty()) read_values(offsets_, row, terms.offsets);
       for (std::size_t i = 0, lane = row - band.rows.begin; i < row_words; ++i) stream[i] = words[i][lane];
       float* const first = is_direct ? values : staged.data();
       for (std::size_t block = 0; block < blocks; ++block) {
@@ -464,9 +495,9 @@ void Lowering::decode(Range rows, float* values, bool with_factors) const {
       const float factor = with_factors ? shape_.factor_of(row) : 1;
       for (std::size_t block = 0; block < blocks; ++block) {
         // Subtracting 0 and adding -0 leave every value as it is.
-        const float zero = view_.zeros ? std::bit_cast<float>(band.offsets[block]) : 0.0F;
-        const float minimum = view_.minimums ? std::bit_cast<float>(band.offsets[block]) : -0.0F;
-        const float scale = std::bit_cast<float>(band.scales[block]);
+        const float zero = view_.zeros ? std::bit_cast<float>(terms.offsets[block]) : 0.0F;
+        const float minimum = view_.minimums ? std::bit_cast<float>(terms.offsets[block]) : -0.0F;
+        const float scale = std::bit_cast<float>(terms.scales[block]);
         for (float* run = first + block * length; run < first + (block + 1) * length; run += shortest_block) {
 #pragma GCC unroll 4
           for (std::size_t i = 0; i < shortest_block; ++i)

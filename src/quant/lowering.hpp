@@ -45,6 +45,7 @@ class Lowering {
   /// The same word of each row of a band.
   using Word = std::array<std::uint32_t, band_rows>;
   struct Band;
+  struct RowTerms;
 
   /// Part of a code, on its way from a stream to a block: `stream[from] >> right & mask << left`.
   struct Move {
@@ -66,13 +67,15 @@ class Lowering {
 
   template <class Use>
   void for_each_band(Range rows, const Use& use) const;
+  std::size_t row_stride() const;
+  std::size_t row_start(std::size_t row) const;
   void load_streams(Band& band) const;
   void load_across_streams(Band& band) const;
   void load_one_by_one(Band& band) const;
   void move_codes(Band& band) const;
   void read_bits(const Term& term, std::size_t row, std::span<std::uint32_t> bits) const;
   void read_values(const Term& term, std::size_t row, std::span<std::uint32_t> bits) const;
-  void read_scales(std::size_t row, Band& band) const;
+  void read_scales(std::size_t row, RowTerms& terms) const;
   void decode(Range rows, float* values, bool with_factors) const;
 
   CompositeView view_;
@@ -90,6 +93,8 @@ class Lowering {
 
   /// Whether a band takes the stored words of each row as they are. Otherwise it is given plain streams.
   bool copies_streams_ = false;
+  /// Whether a block takes a run of stored bytes as it is, so that lowering needs no band.
+  bool copies_blocks_ = false;
   std::size_t stream_words_ = 0;
   /// Empty if the words of a stream are those of the blocks. Otherwise, for each word of the blocks, its
   /// moves.
