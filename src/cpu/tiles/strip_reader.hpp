@@ -181,7 +181,8 @@ template <std::size_t height>
       for (std::size_t g = 0; g < groups; ++g) read_number(places[g].*number, words, convert, terms[g]);
     });
   }
-  for (std::size_t g = 0; g < groups;) {
+  std::size_t g = 0;
+  while (g < groups) {
     F32 block[height];
     with_conversion(type.block,
                     [&](const auto& convert) { read_number(places[g].block, words, convert, block); });
