@@ -6,8 +6,7 @@
 #include <optional>
 #include <vector>
 
-// The part of the planar form that all backends share: what is left of a format once its bits are sorted
-// into codes, sub-scales and block scales. Each backend tiles those as its kernels like.
+// What is left of a format once its bits are sorted into codes, sub-scales and block scales. GPUs tile those.
 
 namespace llmcore {
 

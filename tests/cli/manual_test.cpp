@@ -17,7 +17,7 @@ bool is_left_to_others(std::string_view line) {
     return true;
   }
   return program == "cmake" || program == "ctest" || program == "pip" || program == "python" ||
-         program == "llama-perplexity";
+         contains(program, "llama-") || contains(line, "tools/ggml/build");
 }
 
 bool needs_absent_gpu(std::string_view line) {

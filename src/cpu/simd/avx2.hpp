@@ -77,7 +77,7 @@ inline Vector in_order(Vector sums) {
   return sums;
 }
 
-inline I32 dot_words(I32 sums, I16 a, I16 b) {
+inline I32 dot_int16(I32 sums, I16 a, I16 b) {
   return in_order(sums + I32(_mm256_madd_epi16(__m256i(a), __m256i(b))));
 }
 

@@ -66,7 +66,7 @@ inline U32 or_masked(U32 a, U32 b, U32 mask) {
 }
 inline bool any_of(I32 mask) { return _mm512_movepi32_mask(__m512i(mask)) != 0; }
 
-inline I32 dot_words(I32 sums, I16 a, I16 b) {
+inline I32 dot_int16(I32 sums, I16 a, I16 b) {
   return I32(_mm512_dpwssd_epi32(__m512i(sums), __m512i(a), __m512i(b)));
 }
 

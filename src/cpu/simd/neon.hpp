@@ -41,7 +41,7 @@ inline U32 move_bits(U32 words, U32 from, U32 to) { return words >> from << to; 
 inline U32 or_masked(U32 a, U32 b, U32 mask) { return a | (b & mask); }
 inline bool any_of(I32 mask) { return vmaxvq_u32(uint32x4_t(mask)) != 0; }
 
-inline I32 dot_words(I32 sums, I16 a, I16 b) {
+inline I32 dot_int16(I32 sums, I16 a, I16 b) {
   const int32x4_t low = vmull_s16(vget_low_s16(int16x8_t(a)), vget_low_s16(int16x8_t(b)));
   return sums + I32(vpaddq_s32(low, vmull_high_s16(int16x8_t(a), int16x8_t(b))));
 }

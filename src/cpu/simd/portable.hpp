@@ -83,7 +83,7 @@ inline U32 or_masked(U32 a, U32 b, U32 mask) { return a | (b & mask); }
 inline bool any_of(I32 mask) { return (mask[0] | mask[1] | mask[2] | mask[3]) != 0; }
 
 /// Adds the two products in each lane. The caller keeps the sums within 32 bits.
-inline I32 dot_words(I32 sums, I16 a, I16 b) {
+inline I32 dot_int16(I32 sums, I16 a, I16 b) {
 #if defined(__SSE2__)
   return sums + I32(_mm_madd_epi16(__m128i(a), __m128i(b)));
 #else

@@ -73,11 +73,11 @@ struct NarrowDots : BytePlanes<1> {
     recent = dot_bytes(quad % run == 0 ? Sums{} : recent, levels, I8(inputs));
   }
   I32 total(I32 offset) const { return widened() + offset; }
-  I32 widened() const { return dot_words(sums, recent, broadcast<I16>(1)); }
+  I32 widened() const { return dot_int16(sums, recent, broadcast<I16>(1)); }
 };
 
 /// Inputs of 16 bits, with levels widened to match: a quad's even columns, then its odd ones.
-struct WordDots {
+struct Int16Dots {
   static constexpr std::size_t steps = 2;
   static constexpr std::size_t operands = 2;
   static constexpr float limit = 32767;
@@ -102,7 +102,7 @@ struct WordDots {
 
   void start(I32 offset) { sums = offset; }
   void add(U8 levels, I32 inputs, std::size_t /*quad*/, std::size_t /*step*/) {
-    sums = dot_words(sums, I16(levels), I16(inputs));
+    sums = dot_int16(sums, I16(levels), I16(inputs));
   }
   I32 total(I32 /*offset*/) const { return sums; }
 };

@@ -244,12 +244,12 @@ template <class Codes>
 Method wide_book_method(const TileFormat& format) {
   using Lone = WideBookReader<lone_height, Codes>;
   using Many = WideBookReader<tile_height, Codes>;
-  return format.group_columns == slice_columns ? rounded_method<WordDots, Scaling::by_slice, Lone, Many>
-                                               : rounded_method<WordDots, Scaling::by_16, Lone, Many>;
+  return format.group_columns == slice_columns ? rounded_method<Int16Dots, Scaling::by_slice, Lone, Many>
+                                               : rounded_method<Int16Dots, Scaling::by_16, Lone, Many>;
 }
 
 Method wide_method(const TileFormat& format, bool packed) {
-  if (format.element.kind == NumberType::Kind::byte_float) return byte_float_method<WordDots>;
+  if (format.element.kind == NumberType::Kind::byte_float) return byte_float_method<Int16Dots>;
   if (packed && format.low_bits == 4) return wide_book_method<PackedCodes<4, 0>>(format);
   // Without a high plane, its mask is empty.
   return wide_book_method<PlannedCodes<Planes::two>>(format);
@@ -297,7 +297,7 @@ Method method_for(const TileFormat& format, Precision precision, bool packed) {
       if (fast && largest <= NarrowDots<2, Sums>::largest_level)
         return method_with<NarrowDots<2, Sums>>(format, packed);
     }
-    return method_with<WordDots>(format, packed);
+    return method_with<Int16Dots>(format, packed);
   }
 }
 

@@ -17,7 +17,7 @@ inline U8 lookup_64(const std::uint8_t* table, U8 indices) {
 #endif
 }
 
-/// A codebook's levels of 12 bits, for `WordDots`.
+/// A codebook's levels of 12 bits, for `Int16Dots`.
 template <std::size_t height, class Codes>
 class WideBookReader {
  public:
@@ -29,7 +29,7 @@ class WideBookReader {
 
   void add_units(const Pass& /*pass*/, GroupTerms<height>& /*terms*/) const {}
 
-  void read(std::size_t slice, std::size_t quad, Operands<WordDots, height>& operands) const {
+  void read(std::size_t slice, std::size_t quad, Operands<Int16Dots, height>& operands) const {
     U32 codes[height];
     codes_.read(slice, quad, words_, codes);
     unrolled<height>([&](std::size_t t) {
@@ -47,11 +47,11 @@ class WideBookReader {
 };
 
 /// FP8, in a unit for each slice of each row. A code's level follows from its distance, counted in codes,
-/// below the top of the slice's highest binade. Wide levels, for `WordDots`, keep four binades more.
+/// below the top of the slice's highest binade. Wide levels, for `Int16Dots`, keep four binades more.
 template <class Dots, std::size_t height>
 class ByteFloatReader {
  public:
-  static constexpr bool is_wide = std::is_same_v<Dots, WordDots>;
+  static constexpr bool is_wide = std::is_same_v<Dots, Int16Dots>;
 
   explicit ByteFloatReader(const Pass& pass)
       : codes_(pass),

@@ -15,6 +15,12 @@
 // A `Strip` says in which bits of which word each quad and each scale lies, and kernels follow it. In place,
 // the words are the stored bytes, transposed into scratch. `prepare` packs them once, without gaps. A format
 // whose groups have another length has them padded to a multiple of 16 columns, which meet zeros.
+//
+//     window  16 stored bytes of each row, which are transposed together
+//     pass    one strip of a tile or two, and the vectors that meet it
+//     level   a code as the small integer that is multiplied
+//     panel   a strip's levels or values, unpacked once for a batch
+//     term    a group's scale or minimum
 
 #include <cstddef>
 #include <cstdint>
