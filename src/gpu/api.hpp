@@ -32,6 +32,7 @@ struct Capabilities {
   /// The turns that all loops of a thread may make together.
   std::uint64_t max_loop_turns = UINT64_MAX;
   bool packs_nearest_halves = false;  ///< Whether `packHalf2x16` is known to round to nearest.
+  bool unpacks_subnormals = false;    ///< Whether `unpackHalf2x16` is known not to flush them.
   bool software = false;              ///< Runs on the CPU, so that compiling costs more than running.
   bool unified_memory = false;        ///< Whether `MemoryKind::device` is mapped too.
   bool integer_dot = false;           ///< Whether the shader `product_dot` can run.

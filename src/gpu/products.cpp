@@ -237,7 +237,9 @@ class Pass {
     const PlanarForm& form = job_.matrix->form();
     Constants constants = form.constants();
     plan_.add_to(constants);
-    constants.keeps_subnormals = job_.matrix->has_subnormal_scales() || other_.matrix->has_subnormal_scales();
+    constants.keeps_subnormals =
+        !encoder_.capabilities().unpacks_subnormals &&
+        (job_.matrix->has_subnormal_scales() || other_.matrix->has_subnormal_scales());
     constants.cuts_units = job_.cuts_units() || other_.cuts_units();
     constants.partner = partner_;
     constants.routing = routing_;

@@ -74,6 +74,7 @@ class PhysicalDevice {
     }
     if (driver.driverID == vk::DriverId::eMesaLlvmpipe) result.max_loop_turns = 65535;
     result.packs_nearest_halves = driver.driverID == vk::DriverId::eNvidiaProprietary;
+    result.unpacks_subnormals = driver.driverID == vk::DriverId::eNvidiaProprietary;
     result.unified_memory =
         !plain && (result.software || properties_.deviceType == vk::PhysicalDeviceType::eIntegratedGpu);
     result.integer_dot = !plain && has_integer_dot(result.software);

@@ -91,11 +91,14 @@ std::span<const std::byte> awkward_shader(std::string_view shader) {
   return std::as_bytes(std::span(module));
 }
 
-void without_matrices(gpu::Capabilities& capabilities) { capabilities.matrix_extension = {}; }
+void without_matrices(gpu::Capabilities& capabilities) {
+  capabilities.matrix_extension = {};
+  capabilities.unpacks_subnormals = false;
+}
 
 void with_mock_matrices(gpu::Capabilities& capabilities) {
   capabilities.matrix_extension = "mock";
-  capabilities.packs_nearest_halves = false;
+  capabilities.packs_nearest_halves = capabilities.unpacks_subnormals = false;
   capabilities.max_threads = 128;
 }
 

@@ -59,6 +59,15 @@ TEST_F(OnVulkan, RandomLayoutsDecodeAndMultiply) {
   }
 }
 
+TEST_F(OnVulkan, SubnormalScalesCount) {
+  StoredMatrix stored = random_matrix(layouts::q4_0, 40, 256, 1);
+  for (std::size_t i = 1; i < stored.bytes.size(); i += stored.format.block_bytes())
+    stored.bytes[i] &= std::byte{0x83};
+  const Backend backend = open();
+  const Matrix matrix = take(backend.prepare(stored.view()));
+  for (const std::size_t count : {1, 9}) expect_product(backend, matrix, stored, count, Precision::high);
+}
+
 TEST_F(OnVulkan, EveryFp8CodeDecodesAndTakesAByte) {
   const Backend backend = open();
   for (const NumberLayout& number : {numbers::e4m3, numbers::e5m2, numbers::e4m3_fnuz, numbers::e5m2_fnuz}) {

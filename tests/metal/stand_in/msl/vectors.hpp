@@ -91,6 +91,9 @@ struct vec : Lanes<T, N> {
     return vec<T, length - 1>::from([&](int i) { return (*this)[names[i] == 'w' ? 3 : names[i] - 'x']; });
   }
 
+  friend vec operator~(vec a) {
+    return from([&](int i) { return ~a[i]; });
+  }
   friend vec operator-(vec a) {
     return from([&](int i) { return -a[i]; });
   }
