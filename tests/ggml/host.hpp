@@ -85,14 +85,14 @@ struct Stored {
   std::vector<char> bytes;
 };
 
-/// Weights loaded into one buffer, named "0", "1" and so on.
+/// Weights loaded into one buffer, named "0.weight", "1.weight" and so on.
 class Model {
  public:
   Model(const std::vector<Stored>& stored, ggml_backend_buffer_type_t memory) {
     for (const Stored& each : stored) {
       weights_.push_back(
           ggml_new_tensor_3d(context_.get(), each.type, each.columns, each.rows, each.experts));
-      ggml_format_name(weights_.back(), "%zu", weights_.size() - 1);
+      ggml_format_name(weights_.back(), "%zu.weight", weights_.size() - 1);
     }
     buffer_.reset(ggml_backend_alloc_ctx_tensors_from_buft(context_.get(), memory));
     ggml_backend_buffer_set_usage(buffer_.get(), GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
@@ -132,6 +132,11 @@ class Session {
   ggml_tensor* input(std::int64_t ne0, std::int64_t ne1, std::int64_t ne2 = 1) {
     return given(ggml_new_tensor_3d(context_.get(), GGML_TYPE_F32, ne0, ne1, ne2),
                  gaussian(ne0 * ne1 * ne2, 100 + fills_.size()));
+  }
+
+  ggml_tensor* floats(std::int64_t ne0, std::vector<float> values) {
+    ggml_tensor* tensor = ggml_new_tensor_2d(context_.get(), GGML_TYPE_F32, ne0, values.size() / ne0);
+    return given(tensor, std::move(values));
   }
 
   ggml_tensor* ids(std::int64_t ne0, std::vector<std::int32_t> values) {

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <future>
+#include <limits>
 
 #include "host.hpp"
 
@@ -71,6 +72,47 @@ std::vector<ggml_type> weight_types() {
 using EachType = testing::TestWithParam<ggml_type>;
 INSTANTIATE_TEST_SUITE_P(Ggml, EachType, testing::ValuesIn(weight_types()),
                          [](const auto& each) { return ggml_type_name(each.param); });
+
+/// What a query adds to its score of a slot.
+using Mask = std::function<float(int query, int slot)>;
+constexpr float unseen = -std::numeric_limits<float>::infinity();
+
+/// Two layers of 6 heads of 64, on 2 key heads and 700 slots. The first one's queries come from a product.
+Session::Build attention_of(int queries, const Mask& mask, float cap = 0) {
+  return [=](ggml_context* c, Session& s, const Model& w) {
+    std::vector<float> biases;
+    for (int i = 0; i < queries * 700; ++i) biases.push_back(mask(i / 700, i % 700));
+    ggml_tensor* shared = ggml_cast(c, s.floats(700, std::move(biases)), GGML_TYPE_F16);
+    const auto cache = [&] {
+      return ggml_permute(c, ggml_cast(c, s.input(64, 2, 700), GGML_TYPE_F16), 0, 2, 1, 3);
+    };
+    ggml_tensor* x = ggml_reshape_3d(c, ggml_mul_mat(c, w[0], s.input(64, queries)), 64, 6, queries);
+    for (int layer = 0; layer < 2; ++layer) {
+      ggml_tensor* keys = cache();
+      x = ggml_flash_attn_ext(c, ggml_permute(c, x, 0, 2, 1, 3), keys, cache(), shared, 0.125F, 0, cap);
+    }
+    return x;
+  };
+}
+
+TEST(Attention, FollowsEveryKindOfMask) {
+  const Mask runs[] = {[](int query, int slot) { return slot <= 600 + query ? 0 : unseen; },
+                       [](int query, int slot) { return slot >= 90 && slot <= 300 + query ? 0 : unseen; },
+                       [](int query, int slot) { return slot >= query && slot < query + 40 ? 0 : unseen; }};
+  const Mask others[] = {[](int query, int slot) { return slot % 3 == query % 3 ? 0 : unseen; },
+                         [](int query, int slot) { return slot <= 50 + query ? -0.125F * slot : unseen; }};
+  const std::vector<Stored> weights{Stored(GGML_TYPE_F16, 64, 384)};
+  const Model model(weights, plugin_memory());
+  for (const int queries : {1, 5, 70}) {
+    SCOPED_TRACE(queries);
+    for (const Mask& mask : runs) expect_right(weights, product_error, attention_of(queries, mask));
+    // These stay with ggml, whose bits depend on the threads.
+    for (const Session::Build& build : {attention_of(queries, others[0]), attention_of(queries, others[1]),
+                                        attention_of(queries, runs[0], 0.5F)}) {
+      EXPECT_LE(relative_error(Session(model, build).run(2), expected_of(weights, build)), product_error);
+    }
+  }
+}
 
 TEST_P(EachType, IsTakenIfItGrowsLittleOrWhenAsked) {
   const ggml_context_ptr context = make_context();
@@ -276,6 +318,14 @@ TEST_F(FromFile, LeavesOtherUsesToGgml) {
         return ggml_mul_mat(c, w[0], ggml_permute(c, s.input(256, 2, 3), 0, 2, 1, 3));
       }};
   for (const Session::Build& use : uses) EXPECT_EQ(Session(*model, use).run(2), Session(plain, use).run(2));
+}
+
+TEST_F(FromFile, FindsAWeightThatHasAScale) {
+  const Stored scale = Stored(GGML_TYPE_F16, 1, 1).decoded();
+  const Model scaled({weights[0], scale}, plain_memory());
+  ggml_set_name(scaled[1], "0.scale");
+  scaled.save(path);
+  EXPECT_EQ(Session(*model, product_of_view).run(1), Session(plain, product_of_view).run(1));
 }
 
 TEST_F(FromFile, RefusesAFileThatWasReplaced) {

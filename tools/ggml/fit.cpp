@@ -39,9 +39,13 @@ bool graphs_fit() {
 }
 
 bool operations_fit() {
-  const std::pair<ggml_op, std::string_view> operations[] = {
-      {GGML_OP_ADD, "ADD"},   {GGML_OP_MUL_MAT, "MUL_MAT"},   {GGML_OP_MUL_MAT_ID, "MUL_MAT_ID"},
-      {GGML_OP_VIEW, "VIEW"}, {GGML_OP_GET_ROWS, "GET_ROWS"}, {GGML_OP_GLU, "GLU"}};
+  const std::pair<ggml_op, std::string_view> operations[] = {{GGML_OP_ADD, "ADD"},
+                                                             {GGML_OP_MUL_MAT, "MUL_MAT"},
+                                                             {GGML_OP_MUL_MAT_ID, "MUL_MAT_ID"},
+                                                             {GGML_OP_VIEW, "VIEW"},
+                                                             {GGML_OP_GET_ROWS, "GET_ROWS"},
+                                                             {GGML_OP_GLU, "GLU"},
+                                                             {GGML_OP_FLASH_ATTN_EXT, "FLASH_ATTN_EXT"}};
   for (const auto& [operation, name] : operations) {
     if (ggml_op_name(operation) != name) return false;
   }

@@ -68,9 +68,13 @@ void GraphRunner::rewrite(const ggml_cgraph& graph) {
   tensors_.clear();
   steps_.clear();
   products_.clear();
+  attentions_.clear();
+  masks_.clear();
   for (int i = 0; i < graph.n_nodes; ++i) {
     ggml_tensor* node = graph.nodes[i];
-    if (!is_computed(*node) || std::ranges::none_of(node->src, weight_of)) {
+    if (is_computed(*node) && !products_.empty() && is_plain_attention(*node)) {
+      add_attention(*node);
+    } else if (!is_computed(*node) || std::ranges::none_of(node->src, weight_of)) {
       nodes_.push_back(node);
     } else if (std::optional<FusedProduct> product = find_product(graph, i)) {
       i = product->last;
@@ -119,6 +123,32 @@ void GraphRunner::add_product(FusedProduct found) {
   });
 }
 
+/// Only a running graph has the mask's values. So ggml's own node follows ours, and is switched on for a mask
+/// that is not made of runs.
+void GraphRunner::add_attention(ggml_tensor& node) {
+  const std::int64_t queries = node.src[0]->ne[1];
+  const auto [entry, is_new] = masks_.try_emplace({node.src[3], queries}, *node.src[3], queries);
+  MaskPaths& paths = entry->second;
+  if (is_new) {
+    add_step([&paths](std::size_t part, std::size_t) {
+      if (part == 0) paths.read();
+      return Result<void>();
+    });
+  }
+  std::optional<SplitAttention> found = attention_of(node, paths);
+  if (!found) return nodes_.push_back(&node);
+  const SplitAttention& split = attentions_.emplace_back(*std::move(found));
+  ggml_tensor& stock = tensors_.emplace_back(node);
+  add_step([this, &split, &paths, &stock, flags = node.flags](std::size_t part, std::size_t parts) {
+    if (part == 0) stock.flags = paths.are_runs() ? flags & ~GGML_TENSOR_FLAG_COMPUTE : flags;
+    return paths.are_runs() ? split.attend(part, parts, scratch_) : Result<void>();
+  });
+  add_step([this, &split, &paths](std::size_t part, std::size_t parts) {
+    return paths.are_runs() ? split.join(part, parts, scratch_) : Result<void>();
+  });
+  nodes_.push_back(&stock);
+}
+
 /// For any other use of a weight, such as a view of it: ggml's own operation, on the bytes that it expects.
 void GraphRunner::add_on_stored_bytes(const ggml_tensor& node) {
   if (weight_of(&node))
@@ -139,10 +169,11 @@ void GraphRunner::add_on_stored_bytes(const ggml_tensor& node) {
 Result<void> GraphRunner::reserve_scratch(std::size_t parts) {
   std::size_t size = 0;
   for (const FusedProduct& product : products_) size = std::max(size, product.split.scratch_bytes(parts));
+  for (const SplitAttention& split : attentions_) size = std::max(size, split.scratch_bytes(parts));
   try {
     if (size > scratch_.size()) scratch_ = std::vector<std::byte>(size);
   } catch (const std::bad_alloc&) {
-    return Error{ErrorCode::out_of_memory, "there is no memory for the scratch of the products"};
+    return Error{ErrorCode::out_of_memory, "there is no memory for the scratch of products and attention"};
   }
   return {};
 }

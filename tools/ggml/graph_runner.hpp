@@ -7,17 +7,21 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "attention.hpp"
 #include "products.hpp"
 
 namespace llmcore::ggml {
 
 /// Has one of ggml's CPU backends run a graph, with custom nodes in place of those that read prepared
-/// weights. Each of ggml's threads enters such a node as one part of the work, and ggml's barrier follows it.
+/// weights, and of attention between them. Each of ggml's threads enters such a node as one part of the work,
+/// and ggml's barrier follows it.
 class GraphRunner {
  public:
   explicit GraphRunner(ggml_backend_t backend) : backend_(backend) {}
@@ -35,6 +39,7 @@ class GraphRunner {
   void rewrite(const ggml_cgraph& graph);
   void add_step(Work work);
   void add_product(FusedProduct found);
+  void add_attention(ggml_tensor& node);
   void add_on_stored_bytes(const ggml_tensor& node);
   Result<void> reserve_scratch(std::size_t parts);
 
@@ -46,6 +51,9 @@ class GraphRunner {
   std::deque<ggml_tensor> tensors_;
   std::deque<Step> steps_;
   std::deque<FusedProduct> products_;
+  std::deque<SplitAttention> attentions_;
+  /// By the mask and the number of queries. Layers share them.
+  std::map<std::pair<const ggml_tensor*, std::int64_t>, MaskPaths> masks_;
   /// Its one tensor is the pattern of every custom node.
   ggml_context_ptr context_{ggml_init({ggml_tensor_overhead(), nullptr, true})};
   std::vector<std::byte> scratch_;

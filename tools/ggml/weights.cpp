@@ -25,14 +25,6 @@ constexpr unsigned most_loading_threads = 8;
 
 std::atomic<bool> any_weight_taken = false;
 
-/// Its threads prepare weights, and sleep afterwards. It is never destroyed, as a host may exit at any time.
-const Backend& backend() {
-  static const auto* const cpu =
-      new Backend(value_of(Backend::cpu({.executor = value_of(make_thread_pool(std::min(
-                                             std::thread::hardware_concurrency(), most_loading_threads)))})));
-  return *cpu;
-}
-
 /// By name, since forks of ggml number their types differently. ggml's products of F32 are as fast as ours.
 std::optional<Format> format_of(ggml_type type) {
   if (type == GGML_TYPE_F32 || ggml_get_type_traits(type)->to_float == nullptr) return std::nullopt;
@@ -188,6 +180,13 @@ ggml_backend_buffer_type describe_buffer_type() {
 
 }  // namespace
 
+const Backend& backend() {
+  static const auto* const cpu =
+      new Backend(value_of(Backend::cpu({.executor = value_of(make_thread_pool(std::min(
+                                             std::thread::hardware_concurrency(), most_loading_threads)))})));
+  return *cpu;
+}
+
 Weight::Weight(const ggml_tensor& tensor, const void* stored,
                std::shared_ptr<const std::vector<std::string>> files)
     : name_(tensor.name), files_(std::move(files)) {
@@ -208,8 +207,10 @@ const std::byte* Weight::stored() const {
   for (auto path = files_->begin(); !file_ && path != files_->end(); ++path) {
     const Result<GgufFile> file = GgufFile::open(*path);
     if (!file) continue;
-    if (const Result<MatrixView> view = file->matrix(name_); view && have_same_values(*this, *view))
-      file_ = *file;
+    Result<MatrixView> view = file->matrix(name_);
+    if (!view) continue;
+    view->factors = {};  // llama.cpp applies a tensor's scale in its graph.
+    if (have_same_values(*this, *view)) file_ = *file;
   }
   if (!file_)
     throw std::runtime_error("the weight " + name_ +

@@ -16,6 +16,9 @@
 
 namespace llmcore::ggml {
 
+/// Its threads prepare weights, and sleep afterwards. It is never destroyed, as a host may exit at any time.
+const Backend& backend();
+
 /// A tensor whose memory holds a prepared matrix, with its experts stacked.
 class Weight {
  public:
