@@ -41,7 +41,9 @@ AttentionPlan plan_attention(const Capabilities& device, const Attention& op) {
     const std::size_t wanted = most_splits > 1 ? 4 * device.compute_units : device.compute_units / 2;
     while (plan.workgroup_rows > 1 && !device.software && tiles() * most_splits < wanted)
       plan.workgroup_rows /= 2;
-    plan.tile_keys = device.software ? 32 : plan.workgroup_rows == 1 ? 128 : 64;
+    plan.tile_keys = plan.workgroup_rows == 1 ? 128 : 64;
+    // A tile's loads are unrolled, and a software device compiles them slowly.
+    if (device.software) plan.tile_keys = op.max_length <= 4096 ? 8 : 32;
   }
   const std::size_t room = (plan.matrices ? 3 : 8) * device.compute_units / 2;
   while (plan.splits < most_splits && 2 * tiles() * plan.splits <= room) plan.splits *= 2;
