@@ -54,11 +54,14 @@ class LlamaLoader {
             needs_bias || reader_.has(bias) ? reader_.vector(bias, rows) : Buffer<float>(), precision_};
   }
 
-  /// A GGUF file has them stacked.
+  /// A GGUF file has them stacked, and so has an MLX folder.
   Linear experts(WeightName name, std::size_t rows, std::size_t columns) {
     std::vector<std::string> names;
-    if (is_gguf_) names.push_back(stem(name) + ".weight");
-    for (std::size_t i = 0; !is_gguf_ && i < settings_.experts; ++i)
+    const std::string stacked =
+        is_gguf_ ? stem(name) + ".weight" : formatted("{}mlp.switch_mlp.{}.weight", prefix_, name.checkpoint);
+    const bool is_stacked = is_gguf_ || reader_.has(stacked);
+    if (is_stacked) names.push_back(stacked);
+    for (std::size_t i = 0; !is_stacked && i < settings_.experts; ++i)
       names.push_back(formatted("{}mlp.experts.{}.{}.weight", prefix_, i, name.checkpoint));
     return {reader_.matrix(names, rows * settings_.experts / names.size(), columns), {}, precision_};
   }
@@ -101,7 +104,11 @@ class LlamaLoader {
     prefix_.clear();
     std::string tokens = stem({"token_embd", "model.embed_tokens"}) + ".weight";
     const std::string head = stem({"output", "lm_head"}) + ".weight";
-    if (settings_.ties_head) {  // A checkpoint may keep the one matrix under either name, or both.
+    // A checkpoint may keep the one matrix under either name, or both. As in `transformers`, two that differ
+    // are not tied.
+    if (settings_.ties_head && reader_.has(tokens) && reader_.has(head))
+      settings_.ties_head = reader_.are_copies(tokens, head);
+    if (settings_.ties_head) {
       if (!reader_.has(tokens) && reader_.has(head)) tokens = head;
       reader_.ignore(head);
     }
@@ -120,7 +127,7 @@ class LlamaLoader {
   }
 
   WeightReader reader_;
-  const LlamaSettings& settings_;
+  LlamaSettings settings_;
   Precision precision_;
   bool is_gguf_;
   std::string prefix_;  ///< Of the layer being read.

@@ -138,6 +138,7 @@ std::vector<double> checkpoint_frequencies(const Json& json, std::size_t head_wi
   if (!scaling) return plain_frequencies(head_width, base, 1);
 
   const Numbers inner = numbers_of(*scaling);
+  inner.require("partial_rotary_factor", 1);
   const auto named = scaling->find(scaling->find("rope_type") ? "rope_type" : "type");
   const std::string type = named ? named->string() : "default";
   if (type != "default" && type != "linear" && type != "llama3")
@@ -159,7 +160,10 @@ void refuse_checkpoint_variants(const Json& json) {
   if (const auto name = json.find("hidden_act");
       name && name->string() != "silu" && name->string() != "swish")
     refuse_setting("hidden_act", name->string(), "silu");
-  if (is_on(json, "use_sliding_window")) refuse_setting("use_sliding_window", "true", "false");
+  for (const std::string_view key : {"use_sliding_window", "rope_traditional"}) {
+    if (is_on(json, key)) refuse_setting(key, "true", "false");
+  }
+  if (json.find("is_causal") && !is_on(json, "is_causal")) refuse_setting("is_causal", "false", "true");
   if (const auto types = json.find("layer_types")) {
     for (const Json& type : types->items()) {
       if (type.string() != "full_attention")
@@ -220,7 +224,7 @@ void refuse_gguf_variants(const Numbers& numbers, const LlamaSettings& settings)
         "final_logit_softcapping", "expert_shared_count"})
     numbers.require(key, 0);
   for (const std::string_view key :
-       {"logit_scale", "residual_scale", "embedding_scale", "expert_weights_scale"}) {
+       {"logit_scale", "residual_scale", "embedding_scale", "expert_weights_scale", "expert_group_count"}) {
     if (numbers.find(key) != 0) numbers.require(key, 1);
   }
   if (numbers.find("attention.sliding_window") < static_cast<double>(settings.config.context_length))

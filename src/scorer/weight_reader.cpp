@@ -9,7 +9,9 @@ namespace {
 
 /// Tables that follow from the settings, and scales for rounding activations or the cache.
 bool is_dispensable(std::string_view name) {
-  constexpr std::string_view endings[] = {".inv_freq", ".input_scale", ".k_scale", ".v_scale"};
+  constexpr std::string_view endings[] = {".inv_freq",     ".input_scale",  ".k_scale",
+                                          ".v_scale",      ".q_scale",      ".kv_scale",
+                                          ".output_scale", ".k_zero_point", ".v_zero_point"};
   return std::any_of(std::begin(endings), std::end(endings),
                      [&](std::string_view end) { return name.ends_with(end); });
 }
@@ -23,6 +25,21 @@ void WeightReader::finish_checking() {
          quoted(tensor.name));
   }
   checking_ = false;
+}
+
+bool WeightReader::are_copies(const std::string& first, const std::string& second) const {
+  const StoredTensor& a = *file_.find(first);
+  const StoredTensor& b = *file_.find(second);
+  if (a.is_composite || a.type != b.type || a.size != b.size) return false;
+  constexpr std::uint64_t piece = 1 << 18;
+  std::vector<std::byte> ours, theirs;
+  for (std::uint64_t offset = 0; offset < a.size && ours == theirs; offset += piece) {
+    ours.resize(std::min(piece, a.size - offset));
+    theirs.resize(ours.size());
+    take(file_.read(first, offset, ours));
+    take(file_.read(second, offset, theirs));
+  }
+  return ours == theirs;
 }
 
 void WeightReader::check(const std::string& name, std::size_t rows, std::size_t columns) {

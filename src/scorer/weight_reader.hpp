@@ -21,6 +21,8 @@ class WeightReader {
   void finish_checking();
 
   bool has(const std::string& name) const { return file_.find(name) != nullptr; }
+  /// Whether two tensors that exist are stored alike, byte for byte.
+  bool are_copies(const std::string& first, const std::string& second) const;
   void ignore(const std::string& name) { used_.insert(name); }
 
   /// The tensors, of `rows` each, one below another.

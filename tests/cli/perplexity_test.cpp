@@ -48,10 +48,13 @@ TEST(Perplexity, IsThatOfLlamaCppsScoresWindowByWindow) {
 TEST(Perplexity, TextGetsOneStartToken) {
   const TemporaryFolder folder;
   const std::string model = folder.write("m.gguf", llama_with_letters().bytes());
-  EXPECT_EQ(run_cli({"perplexity", model, "--text", "-", "--window", "3", "--precision", "exact", "--json"},
-                    "ab cd e")
-                .out,
-            run_perplexity({model, "--window", "3"}, {1, 30, 5, 32, 7, 34}).out);
+  for (const char* text : {"ab cd e", "<s>ab cd e"}) {
+    EXPECT_EQ(run_cli({"perplexity", model, "--text", "-", "--special", "--window", "3", "--precision",
+                       "exact", "--json"},
+                      text)
+                  .out,
+              run_perplexity({model, "--window", "3"}, {1, 30, 5, 32, 7, 34}).out);
+  }
 }
 
 TEST(Perplexity, DivergenceFollowsItsDefinition) {

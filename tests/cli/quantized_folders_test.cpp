@@ -57,6 +57,16 @@ TEST(QuantizedFolders, DequantLosesNeitherValuesNorItsInputs) {
   EXPECT_EQ(folder.names().size(), 2);
 }
 
+TEST(QuantizedFolders, DequantNarrowsNoIntegers) {
+  CheckpointBuilder builder("fp8-block");
+  builder.tensors["position_ids"] = {"I32", {1, 2}, raw_bytes(std::vector<std::int32_t>{1001, 70001})};
+  const TemporaryFolder folder, scratch;
+  const std::string out = scratch.path("plain.safetensors");
+  ASSERT_EQ(run_cli({"dequant", builder.save(folder), "--dtype", "bf16", "-o", out}).status, 0);
+  const TensorFile file = take(TensorFile::open(out));
+  EXPECT_EQ(reference_values(take(file.matrix("position_ids"))), (std::vector<float>{1001, 70001}));
+}
+
 TEST(QuantizedFolders, MatmulOfAUnitVectorGivesAColumn) {
   const std::string folder = fixture_path("checkpoints/ct-old-int4-gidx");
   std::vector<float> unit(384);

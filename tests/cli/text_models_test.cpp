@@ -53,6 +53,7 @@ TEST(ScoreTokens, TokenizesTheContextAndEachTextApart) {
             model.score_ids("[1, 30, 5]", "[[32, 7], [34]]"));
   EXPECT_EQ(model.score_texts({"--context", "ab", "cd", ""}), model.score_ids("[1, 30, 5]", "[[6, 7], []]"));
   EXPECT_EQ(model.score_texts({"--context", "a \n", "b"}), model.score_ids("[1, 30]", "[[3, 56, 5]]"));
+  EXPECT_TRUE(contains(model.score_texts({"--context", "ab ", "", "--empty-last"}), "null"));
   EXPECT_EQ(model.score_texts({"cd"}), model.score_ids("[1]", "[[32, 7]]"));
   EXPECT_EQ(model.score_texts({"--context", "a", "</s>"}), model.score_ids("[1, 30]", "[[0, 22, 0]]"));
   EXPECT_EQ(model.score_texts({"--context", "<s>a", "</s>", "--special"}),

@@ -222,6 +222,24 @@ TEST(Checkpoints, EveryMissingOrShortPartIsNamed) {
   }
 }
 
+TEST(Checkpoints, PartsThatTheSettingsPromiseMustBeThere) {
+  for (const auto& [name, suffix] :
+       {std::pair("gptq-v1-4bit-actorder", "g_idx"), std::pair("ct-old-int4-gidx", "weight_g_idx"),
+        std::pair("ct-int4-asym", "weight_zero_point")}) {
+    Builder builder(name);
+    ASSERT_EQ(builder.tensors.erase(std::string(Builder::module) + suffix), 1);
+    EXPECT_TRUE(refuses(builder, ErrorCode::invalid_data, suffix));
+  }
+}
+
+TEST(Checkpoints, CodesDoNotPassForWeightsWhereNoSettingsAreFound) {
+  for (const char* name : {"fp8-block", "ct-int4", "awq-gemm-g32", "bnb-int8"})
+    EXPECT_TRUE(refuses(Builder(name).replace("quantization_config", "other"), ErrorCode::unsupported,
+                        "does not explain"));
+  EXPECT_EQ(decoded(Builder("ct-int4").replace("quantization_config", "compression_config")),
+            golden("ct-int4"));
+}
+
 TEST(Checkpoints, AGroupIndexOutOfRangeIsRefused) {
   for (const std::int32_t index : {-1, 3}) {
     Builder builder("gptq-v2-4bit-actorder");

@@ -156,6 +156,20 @@ TEST(Families, AFolderGivesTheSameScores) {
     expect_family_scores(take(Checkpoint(name).load()), name, 1e-3);
 }
 
+TEST(Families, AHeadThatDiffersFromTheEmbeddingIsNotTiedToIt) {
+  Checkpoint checkpoint("llama");
+  auto& head = checkpoint.weights.tensors["lm_head.weight"];
+  head = checkpoint.weights.tensors["model.embed_tokens.weight"];
+  std::vector<float> values = values_in<float>(head.data);
+  values.back() += 1;
+  head.data = raw_bytes(values);
+  const auto distribution = [&](const char* tied) {
+    checkpoint.config["tie_word_embeddings"] = tied;
+    return distribution_after(take(checkpoint.load()), run_of(1, 5));
+  };
+  EXPECT_EQ(distribution("true"), distribution("false"));
+}
+
 TEST(Families, AQuantizedFolderScoresAsItsDecodedWeightsDo) {
   Checkpoint plain("qwen3moe");
   Checkpoint quantized = plain;
@@ -216,6 +230,9 @@ TEST(Families, WhatIsNotImplementedIsRefusedByName) {
       {"hidden_act", R"("gelu")", unsupported, "hidden_act"},
       {"use_sliding_window", "true", unsupported, "use_sliding_window"},
       {"partial_rotary_factor", "0.5", unsupported, "partial_rotary_factor"},
+      {"rope_scaling", R"({"partial_rotary_factor": 0.5})", unsupported, "partial_rotary_factor"},
+      {"rope_traditional", "true", unsupported, "rope_traditional"},
+      {"is_causal", "false", unsupported, "is_causal"},
       {"mlp_only_layers", "[0]", unsupported, "mlp_only_layers"},
       {"num_hidden_layers", "1", unsupported, "model.layers.1."},
       {"num_hidden_layers", "3", invalid, "model.layers.2."},
@@ -233,6 +250,7 @@ TEST(Families, WhatIsNotImplementedIsRefusedByName) {
     return load_extended("llama", [&](GgufBuilder& file) { file.key(key, value); });
   };
   EXPECT_TRUE(fails_with(with_key("llama.rope.scaling.type", std::string("yarn")), unsupported, "yarn"));
+  EXPECT_TRUE(fails_with(with_key("llama.expert_group_count", 2U), unsupported, "expert_group_count"));
   EXPECT_TRUE(fails_with(with_key("llama.attention.sliding_window", 16U), unsupported, "sliding_window"));
   EXPECT_TRUE(fails_with(with_key("llama.expert_count", 8U), unsupported, "expert_count"));
   EXPECT_TRUE(succeeds(with_key("llama.attention.sliding_window", 256U)));

@@ -165,10 +165,16 @@ std::vector<std::uint16_t> narrowed(std::span<const float> values, const NumberL
   return halves;
 }
 
-void write_safetensors(Decoder& decoder, const std::vector<Selection>& selections, const NumberLayout& number,
+void write_safetensors(Decoder& decoder, const std::vector<Selection>& selections, const NumberLayout& asked,
                        const std::string& path) {
+  // Integers are ids and positions, which 16 bits would round.
+  const auto number_for = [&](const Selection& selection) {
+    const auto& format = selection.tensor->format;
+    return format && format->number() && format->number()->is_integer() ? numbers::f32 : asked;
+  };
   std::vector<SafetensorsTensor> tensors;
   for (const Selection& selection : selections) {
+    const NumberLayout number = number_for(selection);
     tensors.push_back({.name = selection.tensor->name,
                        .dtype = number == numbers::f32   ? "F32"
                                 : number == numbers::f16 ? "F16"
@@ -179,6 +185,7 @@ void write_safetensors(Decoder& decoder, const std::vector<Selection>& selection
   const SafetensorsFile::Entry for_transformers[] = {{"format", "pt"}};
   SafetensorsWriter writer(path, tensors, for_transformers);
   for (const Selection& selection : selections) {
+    const NumberLayout number = number_for(selection);
     decoder.decode(selection, [&](std::span<const float> values) {
       if (number == numbers::f32) return writer.write(std::as_bytes(values));
       const std::vector<std::uint16_t> halves = narrowed(values, number, selection.tensor->name);

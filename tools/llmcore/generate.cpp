@@ -109,6 +109,7 @@ std::string text_of_ids(const std::optional<Tokenizer>& tokenizer, std::span<con
 
 int run_generate(const Arguments& arguments) {
   if (arguments.has("--prompt") == arguments.has("--ids")) wrong_usage("expected either --prompt or --ids");
+  arguments.forbid_together("--ids", "--special");
   const TensorFile file = open_model(arguments);
   GeneratorOptions options = generator_options(arguments);
   const std::optional<Tokenizer> tokenizer = generation_tokenizer(arguments, file);

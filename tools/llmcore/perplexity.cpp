@@ -64,6 +64,7 @@ std::vector<std::string> perplexity_inputs(const Arguments& arguments) {
 
 void check_perplexity_usage(const Arguments& arguments) {
   if (arguments.has("--text") == arguments.has("--tokens")) wrong_usage("expected either --text or --tokens");
+  arguments.forbid_together("--tokens", "--special");
   if (arguments.has("--imatrix") && !arguments.has("--format")) wrong_usage("--imatrix needs --format");
   if (arguments.has("--chart") && !arguments.has("--format") && !arguments.has("--reference"))
     wrong_usage("--chart needs --format or --reference");
@@ -117,6 +118,8 @@ Contest load_contest(const Arguments& arguments, const TensorFile& file) {
   if (formats.empty() || contest.models.empty()) contest.add_stored(file, arguments.operands()[0], options);
   ModelEncoder encoder(file, formats, importances ? &*importances : nullptr, make_executor(arguments));
   for (const Format& format : formats) {
+    if (importances && !format.layout())
+      note(formatted("llmcore: {} is only rounded, so importances do not change it", format.name()));
     const ModelEncoder::Encoded encoded = encoder.load(format, options);
     contest.models.push_back(encoded.model);
     contest.contestants.push_back({std::string(format.name()), encoded.bits_per_weight, encoded.share,
@@ -145,6 +148,8 @@ void judge_all(auto& reader, std::vector<std::int32_t> window, std::size_t lengt
     window.clear();
   };
   for (auto piece = reader.next_piece(); !piece.empty(); piece = reader.next_piece()) {
+    if (ids_read == 0 && !window.empty() && window[0] == piece[0])
+      window.clear();  // The text has the start token.
     ids_read += static_cast<double>(piece.size());
     for (const std::int32_t id : piece) {
       window.push_back(id);

@@ -182,9 +182,12 @@ int run_quantize(const Arguments& arguments) {
   std::ranges::move(remarks_on(encodings, format, has_importances), std::back_inserter(notes));
   if (has_importances && !format.layout())
     notes.push_back(formatted("{} is only rounded, so importances do not change it", format.name()));
-  if (written == Written::gguf_decoded && !arguments.has("--decoded"))
+  const auto foreign = std::ranges::find_if_not(encodings, llama_cpp_runs, &Encoding::format);
+  if ((written == Written::gguf_decoded || written == Written::gguf_blocks) && foreign != encodings.end() &&
+      !arguments.has("--decoded")) {
     notes.push_back(
-        formatted("llama.cpp does not run {}, so the copy holds its values as F32", format.name()));
+        formatted("llama.cpp does not run {}, so the copy holds its values as F32", foreign->format.name()));
+  }
   for (const std::string_view container : {".gguf", ".safetensors", ".npy"}) {
     if (written == Written::raw_blocks && has_extension(*output, container))
       notes.push_back(formatted("{} holds raw blocks, whatever its name says", quoted(*output)));

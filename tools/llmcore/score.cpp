@@ -36,6 +36,7 @@ class Service {
       : json_(arguments.has("--json")),
         per_character_(arguments.has("--per-character")),
         special_(arguments.has("--special")),
+        empty_ranks_last_(options.rules.empty_ranks_last),
         kept_part_(options.rules.keep_text_start ? "first" : "last"),
         file_(open_model(arguments)),
         model_(take(SentenceModel::load(file_, model_options(arguments)))),
@@ -82,7 +83,8 @@ class Service {
     std::size_t room = model_.context_length();
     for (const std::string& text : texts) {
       within(formatted("texts[{}]", ids.size()), [&] {
-        ids.push_back(tokenizer_->encode(space + text, {.special = special_, .continues = !words.empty()}));
+        const std::string whole = text.empty() && empty_ranks_last_ ? text : space + text;
+        ids.push_back(tokenizer_->encode(whole, {.special = special_, .continues = !words.empty()}));
         if (ids.back().size() >= model_.context_length()) {
           fail(ErrorCode::invalid_argument,
                "its {} tokens do not fit the model's window, which has room for {}", ids.back().size(),
@@ -165,6 +167,7 @@ class Service {
   bool json_;
   bool per_character_;
   bool special_;
+  bool empty_ranks_last_;
   bool has_replied_ = false;
   std::string_view kept_part_;
   TensorFile file_;

@@ -37,6 +37,7 @@ Method method_of(const Folder& folder) {
       auto settings = config->find("quantization_config");
       if (const auto text = config->find("text_config"); text && !settings)
         settings = text->find("quantization_config");
+      if (!settings) settings = config->find("compression_config");
       if (!settings || settings->members().empty()) return;
       method.settings = {*settings};
       if (const auto name = settings->find("quant_method")) {
@@ -83,6 +84,51 @@ std::set<std::string> modules_of(const Folder& folder, const Family& family) {
   return prefixes;
 }
 
+/// Codes beside such a tensor would otherwise pass for plain weights.
+void refuse_stray_parts(const Folder& folder, const Checkpoint& checkpoint) {
+  std::set<const StoredTensor*> used;
+  for (const Weight& weight : checkpoint.weights) used.insert(weight.tensors.begin(), weight.tensors.end());
+  for (const StoredTensor& tensor : folder.tensors) {
+    for (const char* end : {".qweight", ".weight_packed", "weight_scale", "_scale_inv", ".absmax", ".SCB"}) {
+      if (tensor.name.ends_with(end) && !used.contains(&tensor))
+        fail(ErrorCode::unsupported,
+             "tensor {} is part of a quantized weight that config.json does not explain",
+             quoted(tensor.name));
+    }
+  }
+}
+
+Checkpoint describe_weights(const Folder& folder) {
+  const Method method = method_of(folder);
+  if (method.settings.empty()) return {};
+  const auto* const row = std::ranges::find_if(
+      families, [&](const auto& family) { return equal_ignoring_case(family.first, method.name); });
+  const Family family = within(method.file, [&] {
+    if (row != std::end(families)) return row->second(Settings(method.settings));
+    std::vector<std::string_view> names;
+    for (const auto& known : families) names.push_back(known.first);
+    fail(ErrorCode::unsupported, "quant_method {} is not supported; llmcore reads {}", quoted(method.name),
+         joined(names));
+  });
+
+  Checkpoint checkpoint{std::string(row->first)};
+  for (const std::string& prefix : modules_of(folder, family)) {
+    Module module(folder, prefix);
+    naming("module", module.name(), [&] {
+      std::string codes = family.describe(module);
+      const NumberLayout& number = module.weight.codes.number;
+      if (codes.empty()) codes = formatted("{}{}", number.is_integer() ? "int" : "fp", number.bits());
+      module.weight.type = codes == checkpoint.family ? codes : formatted("{}-{}", checkpoint.family, codes);
+      // Inputs are never quantized as the maker's kernels would.
+      for (const char* unused : {"input_scale", "input_global_scale", "input_zero_point"}) {
+        if (module.has(unused)) module.take(unused, Holds::anything);
+      }
+    });
+    checkpoint.weights.push_back(std::move(module.weight));
+  }
+  return checkpoint;
+}
+
 }  // namespace
 
 CompositeView Weight::view(
@@ -111,33 +157,8 @@ CompositeView Weight::view(
 }
 
 Checkpoint recognize(const Folder& folder) {
-  const Method method = method_of(folder);
-  if (method.settings.empty()) return {};
-  const auto* const row = std::ranges::find_if(
-      families, [&](const auto& family) { return equal_ignoring_case(family.first, method.name); });
-  const Family family = within(method.file, [&] {
-    if (row != std::end(families)) return row->second(Settings(method.settings));
-    std::vector<std::string_view> names;
-    for (const auto& known : families) names.push_back(known.first);
-    fail(ErrorCode::unsupported, "quant_method {} is not supported; llmcore reads {}", quoted(method.name),
-         joined(names));
-  });
-
-  Checkpoint checkpoint{std::string(row->first)};
-  for (const std::string& prefix : modules_of(folder, family)) {
-    Module module(folder, prefix);
-    naming("module", module.name(), [&] {
-      std::string codes = family.describe(module);
-      const NumberLayout& number = module.weight.codes.number;
-      if (codes.empty()) codes = formatted("{}{}", number.is_integer() ? "int" : "fp", number.bits());
-      module.weight.type = codes == checkpoint.family ? codes : formatted("{}-{}", checkpoint.family, codes);
-      // Inputs are never quantized as the maker's kernels would.
-      for (const char* unused : {"input_scale", "input_global_scale", "input_zero_point"}) {
-        if (module.has(unused)) module.take(unused, Holds::anything);
-      }
-    });
-    checkpoint.weights.push_back(std::move(module.weight));
-  }
+  Checkpoint checkpoint = describe_weights(folder);
+  refuse_stray_parts(folder, checkpoint);
   return checkpoint;
 }
 

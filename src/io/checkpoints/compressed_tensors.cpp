@@ -17,6 +17,8 @@ struct Scheme {
   unsigned bits = 0;
   std::size_t tile_rows = CompositePart::whole;
   std::size_t tile_columns = CompositePart::whole;
+  bool needs_zeros = false;
+  bool needs_group_indices = false;
 };
 
 Scheme scheme_of(const Json& group, const Settings& outer) {
@@ -38,6 +40,10 @@ Scheme scheme_of(const Json& group, const Settings& outer) {
     scheme.tile_rows = 1;
     if (strategy != "channel") scheme.tile_columns = extent_of(weights["group_size"]);
   }
+  const auto symmetric = weights.find("symmetric");
+  const auto order = weights.find("actorder");
+  scheme.needs_zeros = symmetric && symmetric->text() == "false";
+  scheme.needs_group_indices = order && order->is_string() && order->string() == "group";
   return scheme;
 }
 
@@ -165,8 +171,8 @@ std::string describe_module(Module& module, const Scheme& scheme, bool is_old) {
                      kind == "int" || (kind == "naive" && is_integer) ? Holds::bytes : Holds::byte_floats);
   }
   weight.scales = module.tiles("weight_scale", Holds::scales, scheme.tile_rows, scheme.tile_columns);
-  if (module.has("weight_zero_point")) describe_zeros(module, scheme);
-  if (module.has("weight_g_idx")) describe_groups(module);
+  if (scheme.needs_zeros || module.has("weight_zero_point")) describe_zeros(module, scheme);
+  if (scheme.needs_group_indices || module.has("weight_g_idx")) describe_groups(module);
   if (kind == "nvfp4" || module.has("weight_global_scale")) module.set_factors("weight_global_scale");
   for (float& factor : weight.factors) factor = 1 / factor;
   return kind.find("fp") == std::string::npos ? "" : kind;

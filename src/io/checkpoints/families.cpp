@@ -146,7 +146,12 @@ Family gptq(const Settings& settings) {
   const std::size_t group_size = group_size_of(settings);
   const auto dynamic = settings.find("dynamic");
   const bool is_dynamic = dynamic && !dynamic->members().empty();
+  const auto is_true = [&](const char* flag) {
+    return settings.find(flag) && settings[flag].text() == "true";
+  };
+  const bool scatters_groups = is_true("desc_act") && !is_true("static_groups") && group_size != whole;
   return {{".qweight", ".qzeros", ".scales"}, [=](Module& module) {
+            if (scatters_groups) module.take("g_idx", Holds::integers);
             describe_gptq(module, bits, group_size, is_dynamic, zeros_less_one);
             return "";
           }};
