@@ -11,6 +11,13 @@
 namespace llmcore::encoding {
 namespace {
 
+/// The first item with the least key. There is at least one.
+template <typename Item, typename Key>
+const Item& least_by(const std::vector<Item>& items, const Key& key) {
+  return *std::min_element(items.begin(), items.end(),
+                           [&](const Item& a, const Item& b) { return key(a) < key(b); });
+}
+
 /// Shares of the values' sum of squares: what F32's own rounding leaves, and what BF16's may add.
 constexpr double rounding_noise = 0x1p-47;
 constexpr double storage_allowance = 0x1p-15;
@@ -68,7 +75,8 @@ std::vector<Anchor> anchors_of(const Levels& levels, bool has_min) {
     for (std::size_t i = count; i-- > 0;) {
       if (levels[i].value != 0) anchors.push_back({0, levels[i].value});
     }
-    std::ranges::stable_sort(anchors, {}, [](Anchor anchor) { return std::abs(anchor.high); });
+    std::stable_sort(anchors.begin(), anchors.end(),
+                     [](Anchor a, Anchor b) { return std::abs(a.high) < std::abs(b.high); });
   } else if (levels.is_even()) {
     for (std::size_t i = count; i-- > 1;) anchors.push_back({levels[0].value, levels[i].value});
   } else {
@@ -105,7 +113,7 @@ class ExactFit::Block {
       if (!list_lines(values_.subspan(group * length_, length_), lines_[group])) return false;
       bound += 4 * lines_[group].front().error;
     }
-    const auto& pivot = *std::ranges::min_element(lines_, {}, [](const std::vector<GridLine>& lines) {
+    const auto& pivot = least_by(lines_, [](const std::vector<GridLine>& lines) {
       return std::pair(lines.front().scale == 0, lines.size());
     });
     std::vector<double> scales;
@@ -156,7 +164,8 @@ class ExactFit::Block {
   bool list_points(std::span<const float> values) {
     points_.clear();
     for (const float value : values) {
-      auto place = std::ranges::lower_bound(points_, value, {}, &Point::value);
+      auto place = std::partition_point(points_.begin(), points_.end(),
+                                        [&](const Point& point) { return point.value < value; });
       if (place == points_.end() || place->value != value) place = points_.insert(place, {value, 0});
       ++place->count;
       if (points_.size() > fit_.levels_.size()) return false;
@@ -259,7 +268,7 @@ class ExactFit::Block {
       }
       trials_left_ -= std::ssize(lines_[group]);
       if (stored_[group].empty()) return;
-      sum += std::ranges::min(stored_[group], {}, &StoredLine::error).error;
+      sum += least_by(stored_[group], [](const StoredLine& line) { return line.error; }).error;
     }
     if (!has_min()) return try_both_fields(d, {});
 
@@ -268,9 +277,8 @@ class ExactFit::Block {
       return stored.line->offset_with(stored.scale) / fit_.min_multiplier_;
     };
     const auto size_of = [&](const StoredLine& stored) { return std::abs(min_of(stored)); };
-    const auto& pivot = *std::ranges::max_element(stored_, {}, [&](const std::vector<StoredLine>& lines) {
-      return size_of(std::ranges::min(lines, {}, size_of));
-    });
+    const auto& pivot = least_by(
+        stored_, [&](const std::vector<StoredLine>& lines) { return -size_of(least_by(lines, size_of)); });
     for (const StoredLine& stored : pivot)
       try_fields(fit_.min_, min_of(stored), [&](Stored m) { try_both_fields(d, m); });
   }

@@ -96,7 +96,8 @@ std::span<const float> MatrixEncoder::without_factors(std::span<const float> val
 }
 
 void MatrixEncoder::require_finite(std::span<const float> values, std::size_t first) const {
-  const auto bad = std::ranges::find_if_not(values, [](float value) { return detail::is_finite(value); });
+  const auto bad =
+      std::find_if_not(values.begin(), values.end(), [](float value) { return detail::is_finite(value); });
   if (bad == values.end()) return;
   const std::size_t index = first + (bad - values.begin());
   fail(ErrorCode::invalid_argument, "row {}, column {}: expected a finite value, found {}", index / columns_,
@@ -177,7 +178,8 @@ void MatrixEncoder::encode(std::span<const float> values, std::size_t first, std
                 out.data() + values.size() + start / columns_ * format_.row_scaled()->scale.bytes());
   });
   if (row_encoder_)
-    std::ranges::copy(row_encoder_->column_field(), out.last(row_encoder_->column_field().size()).begin());
+    std::copy(row_encoder_->column_field().begin(), row_encoder_->column_field().end(),
+              out.last(row_encoder_->column_field().size()).begin());
 }
 
 }  // namespace llmcore::encoding

@@ -93,8 +93,9 @@ void RowEncoder::encode(std::span<const float> row, std::byte* codes, std::byte*
   }
   if (BlockBits bits(as_block_); !layout_.column_field && error > 0 && exact_.improve(row, error, bits)) {
     stored.bits = bits[BlockPart::Role::scale][0];
-    std::ranges::transform(bits[BlockPart::Role::element], codes,
-                           [](std::uint32_t code) { return static_cast<std::byte>(code); });
+    const auto elements = bits[BlockPart::Role::element];
+    std::transform(elements.begin(), elements.end(), codes,
+                   [](std::uint32_t code) { return static_cast<std::byte>(code); });
   }
   std::memcpy(scale, &stored.bits, layout_.scale.bytes());
 }

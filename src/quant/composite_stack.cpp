@@ -13,12 +13,16 @@ void require_alike(bool alike, std::string_view what) {
   if (!alike) fail(ErrorCode::unsupported, "they cannot be stacked, since their {} differ", what);
 }
 
+bool have_same_bytes(std::span<const std::byte> a, std::span<const std::byte> b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end());
+}
+
 bool stored_alike(const CompositePart& a, const CompositePart& b) {
   const auto form = [](const CompositePart& p) {
     return std::tuple(p.bytes.size(), p.number, p.bias, p.tile_rows, p.tile_columns, p.streams,
                       p.stream_stride, p.word_stride, p.crosses_words, p.order, p.word_addend, p.item_addend);
   };
-  return form(a) == form(b) && std::ranges::equal(a.codebook, b.codebook);
+  return form(a) == form(b) && have_same_bytes(a.codebook, b.codebook);
 }
 
 }  // namespace
@@ -33,9 +37,9 @@ CompositeStack::CompositeStack(std::span<const CompositeView> views) {
                         v.group_of_column.has_value());
     };
     require_alike(view.matrices == 1 && !view.outer_scales && form(view) == form(view_), "parts");
-    require_alike(!view.group_of_column ||
-                      std::ranges::equal(view.group_of_column->bytes, view_.group_of_column->bytes),
-                  "group indices");
+    require_alike(
+        !view.group_of_column || have_same_bytes(view.group_of_column->bytes, view_.group_of_column->bytes),
+        "group indices");
     codes.push_back(view.codes);
     scales.push_back(view.scales);
     if (const auto& part = view.zeros ? view.zeros : view.minimums) offsets.push_back(*part);

@@ -505,7 +505,8 @@ void Lowering::decode(Range rows, float* values, bool with_factors) const {
         }
       }
       if (!is_direct && places.empty()) std::copy_n(first, columns, values);
-      std::ranges::transform(places, values, [first](std::uint32_t place) { return first[place]; });
+      std::transform(places.begin(), places.end(), values,
+                     [first](std::uint32_t place) { return first[place]; });
     }
   });
 }

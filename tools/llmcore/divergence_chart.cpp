@@ -108,8 +108,8 @@ ChartBox place_label(double x, double y, double width, std::span<const ChartBox>
         const ChartBox box{left, left + width, label_y};
         const bool is_inside =
             left > plot_left && box.right < chart_width && label_y > plot_top && label_y <= plot_bottom;
-        if (is_inside &&
-            std::ranges::none_of(taken, [&](const ChartBox& other) { return box.overlaps(other); }))
+        if (is_inside && std::none_of(taken.begin(), taken.end(),
+                                      [&](const ChartBox& other) { return box.overlaps(other); }))
           return box;
       }
     }

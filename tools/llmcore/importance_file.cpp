@@ -29,7 +29,8 @@ void ImportanceFile::add(const std::string& name, std::span<const std::byte> flo
   std::vector<float> sums(floats.size() / sizeof(float));
   if (sums.empty()) fail(ErrorCode::invalid_data, "the entry {} is empty", quoted(name));
   std::memcpy(sums.data(), floats.data(), floats.size());
-  const auto bad = std::ranges::find_if(sums, [](float sum) { return !std::isfinite(sum) || sum < 0; });
+  const auto bad =
+      std::find_if(sums.begin(), sums.end(), [](float sum) { return !std::isfinite(sum) || sum < 0; });
   if (bad != sums.end())
     fail(ErrorCode::invalid_data, "the entry {} holds {}, which is no sum of squares", quoted(name), *bad);
   if (!entries_.emplace(name, std::move(sums)).second)

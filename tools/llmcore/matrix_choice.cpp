@@ -46,7 +46,7 @@ constexpr const char* used_as_floats[] = {"*conv[12]d*",
 bool matches(const char* glob, const std::string& name) { return fnmatch(glob, name.c_str(), 0) == 0; }
 
 bool matches_any(std::span<const char* const> globs, const std::string& name) {
-  return std::ranges::any_of(globs, [&](const char* glob) { return matches(glob, name); });
+  return std::any_of(globs.begin(), globs.end(), [&](const char* glob) { return matches(glob, name); });
 }
 
 /// Empty for a matrix of weights.
@@ -82,8 +82,9 @@ MatrixChoice choose_matrices(const TensorFile& file, std::span<const std::string
   std::map<std::string_view, std::vector<const StoredTensor*>> by_reason;
   for (const StoredTensor& tensor : file.tensors()) {
     if (tensor.shape.size() < 2) continue;
-    const bool skipped = std::ranges::any_of(
-        skip, [&](const std::string& glob) { return matches(glob.c_str(), tensor.name); });
+    const bool skipped = std::any_of(skip.begin(), skip.end(), [&](const std::string& glob) {
+      return matches(glob.c_str(), tensor.name);
+    });
     const std::string_view reason = skipped ? "--skip matches them" : reason_to_keep(file, tensor);
     (reason.empty() ? choice.weights : choice.kept).push_back(&tensor);
     if (!reason.empty()) by_reason[reason].push_back(&tensor);
@@ -93,7 +94,7 @@ MatrixChoice choose_matrices(const TensorFile& file, std::span<const std::string
         formatted("matrices left out because {}: {}", reason, count_with_example(tensors)));
   for (const std::string& glob : skip) {
     const auto is_matched = [&](const StoredTensor& tensor) { return matches(glob.c_str(), tensor.name); };
-    if (std::ranges::none_of(file.tensors(), is_matched))
+    if (std::none_of(file.tensors().begin(), file.tensors().end(), is_matched))
       choice.notes.push_back(formatted("--skip {} matches the whole name of no tensor", quoted(glob)));
   }
   if (choice.weights.empty()) {

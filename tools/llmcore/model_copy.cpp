@@ -36,7 +36,8 @@ struct GgmlType {
 
 std::optional<GgmlType> ggml_type_of(const Format& format) {
   for (const NamedFormat& named : named_formats()) {
-    const auto* row = std::ranges::find(file_types, named.name, [](const auto& pair) { return pair.first; });
+    const auto* row = std::find_if(std::begin(file_types), std::end(file_types),
+                                   [&](const auto& pair) { return pair.first == named.name; });
     if (named.format == format && row != std::end(file_types)) return GgmlType{*named.ggml_id, row->second};
   }
   return std::nullopt;
@@ -65,7 +66,8 @@ void add_metadata(const GgufFile& model, const Format* format, const ImportanceF
   constexpr std::string_view replaced[] = {"general.file_type", "general.quantization_version", "split.no",
                                            "split.count", "split.tensors.count"};
   for (const GgufValue& value : model.metadata()) {
-    if (std::ranges::count(replaced, value.key()) == 0 && !value.key().starts_with("quantize.imatrix."))
+    if (std::count(std::begin(replaced), std::end(replaced), value.key()) == 0 &&
+        !value.key().starts_with("quantize.imatrix."))
       writer.add_key(value);
   }
   writer.add_key("general.file_type", format ? ggml_type_of(*format).value().file_type : 0);
@@ -84,9 +86,12 @@ std::size_t room_for_factors(const GgufFile& model, const StoredTensor& tensor) 
   if (const GgufTensor* scale = model.find_tensor(tensor.name)->scale)
     return scale->rows() * scale->columns();
   const Result<std::string> architecture = model.get<std::string>("general.architecture");
-  if (!architecture || std::ranges::count(scaled_architectures, *architecture) == 0) return 0;
+  if (!architecture ||
+      std::count(std::begin(scaled_architectures), std::end(scaled_architectures), *architecture) == 0)
+    return 0;
   const auto is_its_end = [&](std::string_view end) { return tensor.name.ends_with(end); };
-  const bool in_layer = tensor.name.starts_with("blk.") && std::ranges::any_of(scaled_matrices, is_its_end);
+  const bool in_layer = tensor.name.starts_with("blk.") &&
+                        std::any_of(std::begin(scaled_matrices), std::end(scaled_matrices), is_its_end);
   return tensor.shape.size() == 2 && (in_layer || tensor.name == "output.weight") ? 1 : 0;
 }
 

@@ -22,7 +22,7 @@ ModelEncoder::ModelEncoder(const TensorFile& file, std::span<const Format> forma
 void ModelEncoder::choose_factors(const MatrixView& stored, std::size_t experts, const Format& format) {
   factors_.clear();
   if (stored.format == format &&
-      std::ranges::all_of(stored.factors, [](float f) { return std::isnormal(f); }))
+      std::all_of(stored.factors.begin(), stored.factors.end(), [](float f) { return std::isnormal(f); }))
     return factors_.assign(stored.factors.begin(), stored.factors.end());
   const ScaleRange range = take(scale_range(format));
   if (!range.is_narrow) return;
@@ -69,7 +69,8 @@ ModelEncoder::Encoded ModelEncoder::load(const Format& format, SentenceModelOpti
     return guarded(formatted("tensor {}", quoted(name)), [&] {
       progress.update(std::exchange(all_values, all_values + stored.rows * stored.columns), in_file);
       const StoredTensor& tensor = *take(file_.tensor(name));
-      if (!std::ranges::all_of(formats_, [&](const Format& other) { return fits(tensor, other); })) {
+      if (!std::all_of(formats_.begin(), formats_.end(),
+                       [&](const Format& other) { return fits(tensor, other); })) {
         misfits_.push_back(&tensor);
         return stored;
       }

@@ -55,10 +55,12 @@ struct Contest {
 /// Every file that is read, of which only one can be standard input.
 std::vector<std::string> perplexity_inputs(const Arguments& arguments) {
   std::vector<std::string> paths = model_paths(arguments.operands()[0]);
-  if (const auto reference = arguments.text("--reference"))
-    std::ranges::move(model_paths(*reference), std::back_inserter(paths));
-  for (const char* option : {"--text", "--tokens", "--imatrix", "--format"})
-    std::ranges::copy(arguments.all(option), std::back_inserter(paths));
+  if (const auto reference = arguments.text("--reference")) {
+    for (const std::string& path : model_paths(*reference)) paths.push_back(path);
+  }
+  for (const char* option : {"--text", "--tokens", "--imatrix", "--format"}) {
+    for (const std::string& path : arguments.all(option)) paths.push_back(path);
+  }
   return paths;
 }
 
@@ -71,7 +73,7 @@ void check_perplexity_usage(const Arguments& arguments) {
   if (arguments.text("--chart") == "-")
     wrong_usage("--chart needs a file, since the results go to standard output");
   const std::vector<std::string> inputs = perplexity_inputs(arguments);
-  if (std::ranges::count(inputs, "-") > 1) wrong_usage("only one input can be standard input");
+  if (std::count(inputs.begin(), inputs.end(), "-") > 1) wrong_usage("only one input can be standard input");
   for (const std::string& input : arguments.has("--chart") ? inputs : std::vector<std::string>()) {
     if (is_same_file(arguments.required("--chart"), input == "-" ? "/dev/stdin" : input))
       fail(ErrorCode::invalid_argument, "the chart would replace the input {}", quoted(input));

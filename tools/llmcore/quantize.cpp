@@ -150,8 +150,8 @@ int run_quantize(const Arguments& arguments) {
                          importances.of(*tensor)});
     values += tensor->rows * tensor->columns;
   }
-  if (has_importances &&
-      std::ranges::all_of(encodings, [](const Encoding& e) { return e.importances.empty(); })) {
+  if (has_importances && std::all_of(encodings.begin(), encodings.end(),
+                                     [](const Encoding& e) { return e.importances.empty(); })) {
     fail(ErrorCode::invalid_data, "{} has no entry for {}{}", printable(importances.path()),
          quoted(encodings[0].tensor->name),
          chosen ? "" : " or any other matrix: was it made for another model?");
@@ -179,10 +179,11 @@ int run_quantize(const Arguments& arguments) {
   }
 
   std::vector<std::string>& notes = choice.notes;
-  std::ranges::move(remarks_on(encodings, format, has_importances), std::back_inserter(notes));
+  for (const std::string& remark : remarks_on(encodings, format, has_importances)) notes.push_back(remark);
   if (has_importances && !format.layout())
     notes.push_back(formatted("{} is only rounded, so importances do not change it", format.name()));
-  const auto foreign = std::ranges::find_if_not(encodings, llama_cpp_runs, &Encoding::format);
+  const auto foreign = std::find_if(encodings.begin(), encodings.end(),
+                                    [](const Encoding& e) { return !llama_cpp_runs(e.format); });
   if ((written == Written::gguf_decoded || written == Written::gguf_blocks) && foreign != encodings.end() &&
       !arguments.has("--decoded")) {
     notes.push_back(

@@ -58,7 +58,7 @@ std::vector<float> TensorQuantizer::factors_for(const StoredTensor& tensor, cons
   // Values that the format holds already stay exact with their own factors.
   if (file_.gguf() && tensor.format == format) {
     const std::span<const float> own = take(file_.gguf()->factors(tensor.name));
-    if (std::ranges::all_of(own, [](float factor) { return std::isnormal(factor); }))
+    if (std::all_of(own.begin(), own.end(), [](float factor) { return std::isnormal(factor); }))
       return {own.begin(), own.end()};
   }
   const ScaleRange range = take(scale_range(format));

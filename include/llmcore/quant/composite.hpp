@@ -187,7 +187,8 @@ inline std::string_view part_fault(const CompositeView& view, const CompositePar
     if (!is_finite(item_value(part, bits))) return "have a codebook that is not finite";
   }
   if (part.tile_rows == 0 || part.tile_columns == 0) return "have empty tiles";
-  if (!std::ranges::is_permutation(part.order, CompositePart{}.order)) return "need an order of 0 to 7";
+  if (!std::is_permutation(part.order.begin(), part.order.end(), CompositePart{}.order.data()))
+    return "need an order of 0 to 7";
   if (part.streams > CompositePart::Streams::flat) return "have an unknown kind of streams";
   const bool flat = part.streams == CompositePart::Streams::flat;
   if (flat && (part.tile_rows != 1 || view.group_of_column))

@@ -35,8 +35,8 @@ double best_unit(std::span<const float> values, double least, double peak) {
 
 std::optional<Levels> rounded_book(const TileFormat& format, bool wide, Isa isa) {
   const std::span values(format.element.table, std::size_t{1} << (format.low_bits + format.high_bits));
-  const double lowest = std::min(0.0F, std::ranges::min(values));
-  const double highest = std::max(0.0F, std::ranges::max(values));
+  const double lowest = std::min(0.0F, *std::min_element(values.begin(), values.end()));
+  const double highest = std::max(0.0F, *std::max_element(values.begin(), values.end()));
   const double peak = std::max(-lowest, highest);
   const double unit = best_unit(values, wide ? peak / largest_wide_level : (highest - lowest) / 254, peak);
   Levels levels{.has_table = true,

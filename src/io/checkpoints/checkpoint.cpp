@@ -101,8 +101,9 @@ void refuse_stray_parts(const Folder& folder, const Checkpoint& checkpoint) {
 Checkpoint describe_weights(const Folder& folder) {
   const Method method = method_of(folder);
   if (method.settings.empty()) return {};
-  const auto* const row = std::ranges::find_if(
-      families, [&](const auto& family) { return equal_ignoring_case(family.first, method.name); });
+  const auto* const row = std::find_if(std::begin(families), std::end(families), [&](const auto& family) {
+    return equal_ignoring_case(family.first, method.name);
+  });
   const Family family = within(method.file, [&] {
     if (row != std::end(families)) return row->second(Settings(method.settings));
     std::vector<std::string_view> names;

@@ -150,7 +150,7 @@ void describe_zeros(Module& module, const Scheme& scheme) {
 void describe_groups(Module& module) {
   Weight& weight = module.weight;
   const std::vector<double> indices = module.values("weight_g_idx", module.columns(), module.columns());
-  if (std::ranges::find(indices, -1) != indices.end()) return;
+  if (std::find(indices.begin(), indices.end(), -1) != indices.end()) return;
   weight.group_of_column = module.part("weight_g_idx", Holds::integers, {module.columns()});
   weight.groups = (module.columns() - 1) / weight.scales.tile_columns + 1;
   weight.scales.tile_columns = 1;

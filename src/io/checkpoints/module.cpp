@@ -85,7 +85,8 @@ const StoredTensor& Module::take(std::string_view suffix, Holds holds) {
   if (!expected.empty())
     fail(ErrorCode::invalid_data, "tensor {} is {}; expected {}", quoted(full_name), quoted(tensor->type),
          expected);
-  if (std::ranges::find(weight.tensors, tensor) == weight.tensors.end()) weight.tensors.push_back(tensor);
+  if (std::find(weight.tensors.begin(), weight.tensors.end(), tensor) == weight.tensors.end())
+    weight.tensors.push_back(tensor);
   return *tensor;
 }
 
