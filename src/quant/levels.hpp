@@ -44,6 +44,7 @@ class Levels {
   double nearest_value(double value) const {
     if (!is_even_) return levels_[nearest(value)].value;
     const double steps = (std::clamp(value, lowest(), highest()) - lowest()) * inverse_spacing_;
+    // NOLINTNEXTLINE(bugprone-incorrect-roundings): `steps` is not negative, and a tie may go either way.
     return lowest() + static_cast<int>(steps + 0.5) * spacing_;
   }
 
