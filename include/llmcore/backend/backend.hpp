@@ -29,6 +29,8 @@ struct BackendOptions {
   std::shared_ptr<Executor> executor{};
   /// A file of its own in which a GPU keeps its compiled pipelines, so that the next run starts at once. It
   /// and its folders are made as needed. One that is damaged, or cannot be written, only costs time.
+  /// A submission that has compiled a pipeline replaces it. Another device's, or one over 64 MiB, is ignored.
+  /// Metal does not use it, since macOS keeps compiled shaders itself.
   std::string pipeline_cache{};
 };
 
@@ -53,9 +55,12 @@ class Backend {
   const DeviceInfo& info() const;
 
   /// Copies a matrix, without loss, into the form that this device multiplies fastest.
+  /// Wide integers and F64 become F32, and rows and columns are padded to a multiple of at most 32.
   Result<Matrix> prepare(const MatrixView& view) const;
 
   /// `prepare` and `decode` for a weight of several tensors (quant/composite.hpp). Its codes stay packed.
+  /// It takes up to 1.2 times the stored bytes. Groups that differ in size or are not multiples of 16 columns
+  /// take more, as do blocks that straddle rows, which get a scale for each gcd(columns, block) weights.
   Result<Matrix> prepare_composite(const CompositeView& view) const;
   Result<void> decode_composite(const CompositeView& view, std::span<float> output, Range rows = {}) const;
 

@@ -116,8 +116,10 @@ struct Attention {
   /// neither end included.
   Buffer<std::int32_t> paths{};
   /// No path is longer. It bounds scratch memory; the time follows the real lengths.
+  /// On a GPU it also decides how paths are split, so keep it within about twice the real length.
   std::size_t max_length = 0;
   /// Unless this is `exact`, a GPU may round queries, keys, values and weights to F16.
+  /// Cooperative matrices do so at `fast`, and at `high` with an F16 cache. The CPU always works in F32.
   Precision precision = Precision::high;
 };
 

@@ -28,6 +28,7 @@ struct DraftBuilderOptions {
   /// orders are ever pruned.
   bool prune = true;
   /// Bytes of working memory, beyond a fixed few MiB. What does not fit goes to temporary files.
+  /// Those take about 4 bytes a token, 12 to 24 more for each working thread, and the size of the table.
   std::size_t memory_limit = std::size_t{1} << 30;
   /// Where those go; empty means `TMPDIR`, or `/tmp`. They have no names, so even a killed process leaves
   /// none.

@@ -52,6 +52,7 @@ struct DrafterOptions {
 struct Draft {
   std::span<const std::int32_t> tokens{};
   /// For each token, the estimated chance that it is right if its ancestors are.
+  /// For a copy by `lookup` it is only a rule of thumb: L / (L + 3) after a match of L tokens.
   std::span<const float> probabilities{};
   /// For each token, the index of the earlier one that it follows, or -1 if it follows the history. In a
   /// chain, that is always the one before. Siblings differ.
@@ -75,6 +76,8 @@ struct Draft {
 /// Guesses how one request goes on. A draft depends only on the options, the memory and the present history,
 /// not on how that history came about, and its cost does not grow with the history. One thread at a time may
 /// use a drafter.
+/// The history takes 92 bytes a token, in a capacity that doubles. `append` and `truncate` take a constant
+/// time, on average, for each token that they add or remove.
 class Drafter {
  public:
   /// Fails if the mode needs a table and has none, `theta` is NaN, `max_tokens` exceeds

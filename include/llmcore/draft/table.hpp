@@ -34,6 +34,8 @@ using DraftSink = std::function<Result<void>(std::span<const std::byte>)>;
 
 /// The likeliest next token for each common context of a corpus, in either format. A table never changes:
 /// copies share it, and any number of threads may use it.
+/// An order has fewer than 2^32 entries. The index that is built beside the bytes takes a byte an entry, or 4
+/// to 20 in a table of up to two million entries.
 class DraftTable {
  public:
   /// Maps and checks a file. A `vocab_size` other than 0 must equal the table's. The file may be deleted

@@ -62,6 +62,8 @@ struct EngramBatch {
 ///
 /// A read checks its sizes and ids first, and then has written nothing. After an `io` error, or an
 /// `invalid_data` error for an invalid row, the output is unspecified. Errors name the row.
+/// `system_error` is `EDOM` for a row with a NaN or an overflow, `EIO` if the file has shrunk, and otherwise
+/// that of the read. Closing a table that has made direct reads takes Linux some tens of milliseconds.
 class EngramTable {
  public:
   /// Opens a descriptor of its own, and checks that the file holds the rows.

@@ -53,6 +53,11 @@ struct GgufTensor {
 /// A GGUF model, version 2 or 3, in one file or split over several. Opening reads and checks the headers
 /// only. Copies share the open files, and every method is thread-safe. Pointers, spans and views stay valid
 /// while any copy lives, and the files must not change meanwhile.
+///
+/// Opening refuses a truncated file, a repeated or empty key, a repeated tensor name, a row that is not whole
+/// blocks, a tensor that is misaligned or outside the file, and `split.*` keys that disagree with the shards.
+/// `general.alignment` may be a power of two or a multiple of 8. Tensors may come in any order or share their
+/// start, and the last need not be padded.
 class GgufFile {
  public:
   /// Beyond these, opening fails with `limit_exceeded`. The first three count all shards together.

@@ -49,6 +49,12 @@ struct EncodeOptions {
 /// A value that is not finite, or whose scale is too large for the format, is `invalid_argument`; scales too
 /// small for it become zero (see `scale_range`). Decoder functions and plain integers are `unsupported`.
 /// After a failure `out` holds nothing of use. The bytes depend on neither the threads nor the processor.
+///
+/// Exact values are found whichever codes their blocks use, and with up to 64 levels also after they were
+/// saved as BF16. That is not promised for q8_2f, for groups of under 4 elements, or, with a minimum, for a
+/// codebook of over 16 values, a sub-block of equal values, or a minimum so much larger than the scale that
+/// F32 blurs the grid. Every code is used, even TQ2_0's fourth, which ggml decodes but never writes; but a
+/// plain int8 element is -128 only where that makes a block exact.
 Result<void> encode(const Format& format, std::size_t rows, std::size_t columns,
                     std::span<const float> values, std::span<std::byte> out, Executor* executor = nullptr);
 Result<void> encode(const Format& format, std::size_t rows, std::size_t columns,

@@ -19,6 +19,7 @@ enum class ShaderLanguage { msl, glsl };
 /// `decode_` and the format's name. The values have the walker's bits, unless fast math is on or the GPU
 /// flushes a subnormal F32. A format without a `BlockLayout` is `unsupported`. An invalid layout, or a name
 /// that is not an identifier or that either language reserves, is `invalid_argument`.
+/// A name has at most 255 ASCII characters, no `__`, and not `gl` as its first word.
 Result<std::string> emit_decoder(const Format& format, ShaderLanguage language,
                                  std::string_view function_name = {});
 

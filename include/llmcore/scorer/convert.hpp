@@ -24,6 +24,9 @@ enum class ModelWeights { int8, f16, f32 };
 class Gpt2Conversion {
  public:
   /// Reads only headers, and refuses a configuration whose arithmetic a sentence model cannot express.
+  /// That is an activation other than GELU, another epsilon, inner width or attention scaling,
+  /// cross-attention, or an untied head. It accepts the other names of extents, such as `hidden_size`, the
+  /// embeddings as `lm_head.weight`, and the prefixes of PyTorch's wrappers, such as `_orig_mod.`.
   static Result<Gpt2Conversion> open(const std::string& folder, ModelWeights weights = ModelWeights::int8);
 
   /// Passes the bytes of all the `tensors` to `use`, in order. They do not depend on `executor`. What `use`

@@ -26,6 +26,9 @@ struct ScorerOptions {
   /// The most bytes for cached positions, of which up to 4,096 or a window are kept. It changes the speed,
   /// and no result: the cache always grows to hold a call's longest sequence, or its tree. `automatic` is 5
   /// MiB, and more once a single call needs it.
+  /// It grows up to 2,048 positions or 64 MiB, or half the size of the weights if that is more. The least
+  /// recently used positions go first, and a call larger than the cache runs in several passes. Scratch space
+  /// comes on top: for 128 positions with weights under 32 MiB on the CPU, and otherwise for 512.
   std::size_t memory_limit = automatic;
 };
 

@@ -25,6 +25,8 @@ struct SentenceModelState;
 struct SentenceModelOptions {
   /// Where the weights live and scoring runs, and on which threads. Default: the CPU, on the calling thread.
   std::optional<Backend> backend{};
+  /// In a model file, `high` keeps the most sensitive products in F32, and on a GPU all of them. In Llama and
+  /// Qwen only routers are `exact`, and the cache holds F16 at `fast`.
   Precision precision = Precision::high;
   /// Optional: gives the matrix to use for a stored one, of the same shape and valid until the next call. It
   /// is called once for each matrix but routers, with its name in the file. Experts come stacked, from a

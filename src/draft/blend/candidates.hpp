@@ -2,6 +2,8 @@
 
 // The tokens that the request, the table and the memory propose for the next position, with the evidence for
 // each.
+// The request proposes what followed earlier occurrences of its last 1 to 16 tokens, and the next token of a
+// passage that is being copied, also after an edit has interrupted it.
 
 #include <array>
 #include <cstddef>

@@ -1,6 +1,15 @@
 #pragma once
 
 // The way into Metal.
+//
+// The kernels are the GLSL shaders that need no optional feature, which the build translates to MSL 2.3
+// (macOS 11). They are compiled on first use with fast math off, because the language then lets a product and
+// a sum fuse only within a statement, and decoding never has both in one. The option for that,
+// `fastMathEnabled`, is deprecated from macOS 15, but its successor does not exist before.
+//
+// A Mac allows 31 buffers, 4 KB through `setBytes` and 32 KB of threadgroup memory. The kernels use at most
+// 20, 128 bytes and 16 KiB. The specification lets a GPU round toward zero and flush subnormals, which would
+// cost decoding its exact bits.
 
 #include <cstddef>
 #include <memory>

@@ -6,6 +6,10 @@
 //
 // Device 0 is of Apple's family and runs everything backward: threads, SIMD groups, threadgroups, and
 // commands that no barrier parts. Device 1 is not, and runs forward.
+//
+// It cannot show that Apple's compiler accepts the MSL, how exact Metal's `exp` and `log` are, or anything
+// about the driver. Small allocations share a buffer, so an overrun from one into the next shows only as
+// wrong values.
 
 #include <atomic>
 #include <cstddef>

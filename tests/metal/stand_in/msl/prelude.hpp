@@ -3,6 +3,7 @@
 // As much of MSL and its standard library as the kernels use. Functions take arguments of one exact type,
 // because Metal's overloads make a mixed call ambiguous.
 // `metal::fast` is left out, so that no kernel can use it.
+// When a kernel starts to use another function, add it here and declare it in address_spaces.clcpp.
 
 #include <utility>
 
