@@ -1,4 +1,4 @@
-// The examples of docs/checkpoints.md.
+// The example of docs/checkpoints.md, and a host's own description of the same weight.
 
 #include <gtest/gtest.h>
 
@@ -17,7 +17,6 @@ llmcore::Result<llmcore::Matrix> load(const llmcore::Backend& backend, const llm
 }
 // [end]
 
-// [example checkpoint-describe]
 llmcore::CompositeView describe(std::size_t rows, std::size_t columns, std::span<const std::byte> codes,
                                 std::span<const float> scales) {
   return {.rows = rows,
@@ -29,7 +28,6 @@ llmcore::CompositeView describe(std::size_t rows, std::size_t columns, std::span
                      .tile_columns = 128,
                      .stream_stride = (columns + 127) / 128 * sizeof(float)}};
 }
-// [end]
 
 }  // namespace
 

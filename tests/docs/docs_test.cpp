@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cctype>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -56,14 +57,31 @@ TEST(Docs, EveryCppExampleIsCodeThatTheTestsCompile) {
   EXPECT_GT(examples, 0U);
 }
 
-TEST(Docs, EveryLinkLeadsToAFile) {
+/// Whether a heading of `page` has this anchor: its words in lower case, joined by hyphens.
+bool has_anchor(const std::string& page, const std::string& anchor) {
+  for (const std::string& heading : between(contents_of(page), "## ", "\n")) {
+    std::string own;
+    for (const unsigned char c : heading) {
+      if (c == ' ' || c == '-') own += '-';
+      if (std::isalnum(c) != 0) own += static_cast<char>(std::tolower(c));
+    }
+    if (own == anchor) return true;
+  }
+  return false;
+}
+
+TEST(Docs, EveryLinkLeadsToAFileAndItsHeading) {
   for (const std::string& page : pages()) {
     std::string prose = contents_of(page);
     for (const std::string& code : between(prose, "```cpp\n", "```"))
       prose.erase(prose.find(code), code.size());
     for (const std::string& link : between(prose, "](", ")")) {
       if (link.starts_with("http")) continue;
-      EXPECT_TRUE(fs::exists(fs::path(page).parent_path() / link.substr(0, link.find('#'))))
+      const std::size_t mark = link.find('#');
+      const fs::path target =
+          mark == 0 ? fs::path(page) : fs::path(page).parent_path() / link.substr(0, mark);
+      EXPECT_TRUE(fs::exists(target) &&
+                  (mark == std::string::npos || has_anchor(target.string(), link.substr(mark + 1))))
           << page << ": " << link;
     }
   }

@@ -50,7 +50,6 @@ struct FeedForward {
 };
 // [end]
 
-// [example products-chunks]
 Result<void> multiply_in_halves(CommandList& list, const Matrix& w, const Buffer<float>& x,
                                 const Buffer<float>& y) {
   const std::size_t half = w.columns() / 2;  // A multiple of the format's block length.
@@ -59,7 +58,6 @@ Result<void> multiply_in_halves(CommandList& list, const Matrix& w, const Buffer
   return list.multiply(
       {.matrix = w, .input = x.view(half), .output = y, .columns = {half, w.columns()}, .residual = y});
 }
-// [end]
 
 std::vector<float> reference_product(const test::StoredMatrix& matrix, const std::vector<float>& x) {
   const std::vector<float> weights = test::reference_values(matrix.view());

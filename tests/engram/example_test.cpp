@@ -59,7 +59,6 @@ TEST(EngramExamples, TheDecodeLoopFeedsEachTableToItsLayer) {
 }
 
 TEST(EngramExamples, ADraftIsCommittedInPart) {
-  // [example engram-draft]
   const auto hasher = *llmcore::EngramHasher::create_header_only(llmcore::deepseek_v41_engram);
   const std::vector<int32_t> prompt{11, 12, 13, 14}, draft{21, 22, 23, 24, 25};
   std::vector<uint32_t> ids(draft.size() * hasher.layout().ids_per_token());
@@ -68,7 +67,6 @@ TEST(EngramExamples, ADraftIsCommittedInPart) {
   llmcore::EngramHistory trial = history;  // Hash the draft on a copy.
   const auto hashed = hasher.hash(trial, draft, ids);
   const auto committed = hasher.advance(history, std::span(draft).first(2));  // Two were accepted.
-  // [end]
   EXPECT_TRUE(hashed && committed);
   EXPECT_EQ(std::vector(history.ids.begin(), history.ids.begin() + 3), (std::vector{22, 21, 14}));
 }

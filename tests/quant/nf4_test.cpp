@@ -25,7 +25,6 @@ static_assert(llmcore::is_valid(nf4));
 // [end]
 // clang-format on
 
-// [example nf4-round-trip]
 llmcore::Result<void> round_trip(std::span<float> weights, std::size_t rows) {
   const llmcore::Format format(nf4, "nf4");
   const std::size_t columns = weights.size() / rows;
@@ -33,7 +32,6 @@ llmcore::Result<void> round_trip(std::span<float> weights, std::size_t rows) {
   if (auto done = llmcore::encode(format, rows, columns, weights, blocks); !done) return done;
   return llmcore::decode({format, rows, columns, blocks}, weights);
 }
-// [end]
 
 llmcore::Result<void> from_own_codes(std::span<const std::int16_t> codes, std::span<const float> scales,
                                      std::span<std::byte> blocks) {

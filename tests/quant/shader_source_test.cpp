@@ -19,7 +19,10 @@ TEST(ShaderSource, ThePageShowsWhatIsEmitted) {
   const llmcore::Result<std::string> source =
       llmcore::emit_decoder(llmcore::layouts::q4_0, llmcore::ShaderLanguage::msl, "unpack");
   // [end]
-  EXPECT_TRUE(contains(contents_of(source_path("docs/shader-emitter.md")), take(source)));
+  const std::string signature =
+      "template <typename Floats>\nvoid unpack(device const uchar* block, Floats values) {\n";
+  EXPECT_TRUE(contains(take(source), signature));
+  EXPECT_TRUE(contains(contents_of(source_path("docs/gpu.md")), signature));
 }
 
 TEST(ShaderSource, RefusesWhatIsNotAnIdentifier) {

@@ -34,10 +34,8 @@ TEST(ScorerExamples, Typing) {
 }
 
 TEST(ScorerExamples, ThePortsCall) {
-  // [example scorer-sentences]
   auto model = llmcore::SentenceModel::load_file(path);
   auto scores = model->score_sentences("It is hard to ", {"recognize speech", "wreck a nice beach"});
-  // [end]
   EXPECT_NEAR((*scores)[0], -16.801797, 0.01);
   EXPECT_NEAR((*scores)[1], -32.890808, 0.01);
 }
