@@ -1,11 +1,12 @@
 cmake_minimum_required(VERSION 3.21)
-project(llmcore VERSION 1.0.0 LANGUAGES CXX
+project(llmcore VERSION 1.1.0 LANGUAGES CXX
         DESCRIPTION "Quantized products, Engram lookups, drafting and scoring for local LLM engines")
 
 option(LLMCORE_CLI "Build the llmcore command" ${PROJECT_IS_TOP_LEVEL})
 option(LLMCORE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(LLMCORE_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(LLMCORE_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
+option(LLMCORE_SHARED "Also build the C interface as a shared library" OFF)
 option(LLMCORE_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -30,7 +31,7 @@ target_include_directories(llmcore PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(llmcore PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
-foreach(part base quant io compute cpu encode gpu backend scorer engram draft)
+foreach(part base quant io compute cpu encode gpu backend scorer engram draft c)
   if(part STREQUAL gpu) # Its subfolders depend on the GPU API.
     llmcore_add_part(${part} src/${part}/*.cpp)
   else()
@@ -48,6 +49,9 @@ include(tools/cmake/instruction_sets.cmake)
 include(tools/cmake/gpu.cmake)
 include(tools/cmake/metal.cmake)
 
+if(LLMCORE_SHARED)
+  include(tools/cmake/shared.cmake)
+endif()
 if(LLMCORE_CLI)
   add_subdirectory(tools/llmcore)
 endif()

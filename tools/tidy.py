@@ -5,8 +5,11 @@ import os
 import re
 import subprocess
 import sys
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import nanobind
 
 ROOT = Path(__file__).resolve().parents[1]
 #: Flags for warnings and precompiled headers, which belong to a compiler that need not be Clang.
@@ -14,14 +17,16 @@ COMPILER_FLAG = re.compile(r" -W\S+| -Xclang \S+| -include (\S+|\"[^\"]*)cmake_p
 
 
 def built_apart() -> list[Path]:
-    """The consumer's programs and the fuzzer, except where they need ggml's headers."""
-    sources = [*(ROOT / "tests" / "consumer").glob("*.cpp"), ROOT / "tests" / "fuzz" / "fuzzer.cpp"]
+    """The consumer's programs, the fuzzer and the Python module, except where they need ggml's headers."""
+    patterns = ("tests/consumer/*.cpp", "tests/fuzz/fuzzer.cpp", "tools/python/*.cpp")
+    sources = [source for pattern in patterns for source in ROOT.glob(pattern)]
     return [source for source in sources if "<ggml.h>" not in source.read_text()]
 
 
 def write_database(build: Path) -> tuple[Path, list[str]]:
     """Keeps a source's last command only: a kernel has one for each instruction set."""
-    plain = ["c++", "-std=c++20", "-Iinclude", "-Isrc", "-c"]
+    python = ["-isystem", nanobind.include_dir(), "-isystem", sysconfig.get_path("include")]
+    plain = ["c++", "-std=c++20", "-Iinclude", "-Isrc", *python, "-c"]
     commands = {
         str(source): {"file": str(source), "directory": str(ROOT), "arguments": [*plain, str(source)]}
         for source in built_apart()

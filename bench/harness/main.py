@@ -8,7 +8,19 @@ from harness import chart, peers, report
 from harness.context import ROOT, CompareError, Context, note
 from harness.measurement import Measurement
 
-SUITES = ("dequant", "encode", "matmul", "checkpoints", "engram", "draft", "score", "llama", "gpu", "model")
+SUITES = (
+    "dequant",
+    "encode",
+    "matmul",
+    "checkpoints",
+    "engram",
+    "draft",
+    "score",
+    "llama",
+    "gpu",
+    "model",
+    "python",
+)
 
 
 def parse_arguments() -> argparse.Namespace:

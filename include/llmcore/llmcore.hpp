@@ -1,8 +1,9 @@
 #pragma once
 
-// The whole public API. Each header also stands alone.
+// The whole C++ API. Each header also stands alone.
 
 #include "llmcore/backend/backend.hpp"
+#include "llmcore/backend/tensors.hpp"
 #include "llmcore/base/executor.hpp"
 #include "llmcore/base/range.hpp"
 #include "llmcore/base/result.hpp"

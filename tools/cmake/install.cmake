@@ -3,7 +3,18 @@
 include(CMakePackageConfigHelpers)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/llmcore)
 
+# A C compiler does not link the C++ runtime by itself.
+set(cxx_runtime ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
+list(FILTER cxx_runtime INCLUDE REGEX "^(stdc\\+\\+|c\\+\\+|m)$")
+list(REMOVE_DUPLICATES cxx_runtime)
+foreach(library ${cxx_runtime})
+  target_link_libraries(llmcore INTERFACE $<INSTALL_INTERFACE:$<$<LINK_LANGUAGE:C>:${library}>>)
+endforeach()
+
 install(TARGETS llmcore EXPORT llmcore-targets)
+if(LLMCORE_SHARED)
+  install(TARGETS llmcore_shared EXPORT llmcore-targets)
+endif()
 install(DIRECTORY include/llmcore TYPE INCLUDE)
 install(FILES README.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
@@ -18,7 +29,7 @@ install(FILES tools/cmake/llmcore-config.cmake ${PROJECT_BINARY_DIR}/llmcore-con
         DESTINATION ${package_folder})
 
 file(RELATIVE_PATH includes_from_pkgconfig ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-list(TRANSFORM CMAKE_DL_LIBS PREPEND -l OUTPUT_VARIABLE loader_flags)
+string(JOIN " -l" libraries -pthread ${CMAKE_DL_LIBS} ${cxx_runtime})
 configure_file(tools/cmake/llmcore.pc.in llmcore.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/llmcore.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
