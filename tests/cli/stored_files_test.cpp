@@ -20,6 +20,7 @@ TEST(StoredFiles, DraftTablesStillDraft) {
   };
   EXPECT_EQ(draft("draft/native-v1.bin", "70000"), (std::vector{1, 199999, 1, 131072, 0, 70000}));
   EXPECT_EQ(draft("draft/native-v2.bin", "4,199999").at(1), 199999);
+  EXPECT_EQ(draft("draft/native-v2-built.bin", "50000"), (std::vector{1, 40000, 1, 300, 0, 50000}));
   EXPECT_EQ(draft("draft/ember-v1.bin", "50000"), (std::vector{1, 40000, 1, 300, 0, 50000}));
 }
 
@@ -31,13 +32,15 @@ TEST(StoredFiles, LayoutFilesStillDescribeTheirFormats) {
 TEST(StoredFiles, AConvertedModelStillScoresAsTransformersDoes) {
   const std::string cases = fixture_path("scorer/tiny-gpt2.jsonl");
   const auto golden = CliRun{.out = contents_of(cases)}.json_lines();
-  const auto replies = run_cli({"score", "--model", fixture_path("scorer/converted-v1.safetensors"),
-                                "--batch", cases, "--json"})
-                           .json_lines();
-  ASSERT_EQ(replies.size(), 3U);
-  for (std::size_t i = 0; i < replies.size(); ++i) {
-    for (std::size_t text = 0; text < golden[i]["scores"].size(); ++text)
-      EXPECT_NEAR(replies[i]["scores"].at(text).number(), golden[i]["scores"].at(text).number(), 0.5);
+  for (const char* model : {"scorer/converted-v1.safetensors", "scorer/converted-v2.safetensors"}) {
+    const auto replies =
+        run_cli({"score", "--model", fixture_path(model), "--batch", cases, "--json"}).json_lines();
+    ASSERT_EQ(replies.size(), 3U);
+    for (std::size_t i = 0; i < replies.size(); ++i) {
+      for (std::size_t text = 0; text < golden[i]["scores"].size(); ++text)
+        EXPECT_NEAR(replies[i]["scores"].at(text).number(), golden[i]["scores"].at(text).number(), 0.5)
+            << model;
+    }
   }
 }
 

@@ -44,17 +44,20 @@ std::string without_space(std::string text) {
   return text;
 }
 
-TEST(Docs, EveryCppExampleIsCodeThatTheTestsCompile) {
-  std::string compiled;
-  for (const std::string& path : files_under("tests", ".cpp")) compiled += without_space(contents_of(path));
-  std::size_t examples = 0;
-  for (const std::string& page : pages()) {
-    for (const std::string& example : between(contents_of(page), "```cpp\n", "```")) {
-      EXPECT_NE(compiled.find(without_space(example)), std::string::npos) << page << ":\n" << example;
-      ++examples;
+TEST(Docs, EveryExampleInCOrCppIsCodeThatTheTestsCompile) {
+  for (const std::string language : {"c", "cpp"}) {
+    std::string compiled;
+    for (const std::string& path : files_under("tests", "." + language))
+      compiled += without_space(contents_of(path));
+    std::size_t examples = 0;
+    for (const std::string& page : pages()) {
+      for (const std::string& example : between(contents_of(page), "```" + language + "\n", "```")) {
+        EXPECT_NE(compiled.find(without_space(example)), std::string::npos) << page << ":\n" << example;
+        ++examples;
+      }
     }
+    EXPECT_GT(examples, 0U) << language;
   }
-  EXPECT_GT(examples, 0U);
 }
 
 /// Whether a heading of `page` has this anchor: its words in lower case, joined by hyphens.
