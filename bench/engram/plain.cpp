@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "io/records/record_calls.hpp"
+#include "io/system/os.hpp"
 #include "llmcore/engram/row.hpp"
 
 namespace llmcore::bench::plain {

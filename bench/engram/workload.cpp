@@ -9,7 +9,7 @@
 #include <filesystem>
 
 #include "base/error.hpp"
-#include "io/records/record_calls.hpp"
+#include "io/system/os.hpp"
 #include "io/system/output_file.hpp"
 #include "support/random_matrix.hpp"
 

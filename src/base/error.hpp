@@ -35,6 +35,8 @@ template <typename... Args>
 
 /// Fails with "`action`: the system's text for `error_number`".
 [[noreturn]] void fail_system(int error_number, std::string_view action);
+/// The same with another text.
+[[noreturn]] void fail_system(int error_number, std::string_view action, std::string_view reason);
 
 /// The exception being handled, with "`context`: " before its message unless that is empty.
 Error current_error(std::string_view context = {}) noexcept;

@@ -1,7 +1,10 @@
 #include "base/process.hpp"
 
+// This layer is below io/system/os.hpp.
+#ifndef _WIN32
 #include <pthread.h>
 #include <sched.h>
+#endif
 
 #include <algorithm>
 #include <atomic>
@@ -39,10 +42,12 @@ std::optional<std::size_t> quota_in(const std::string& folder, bool version_2) {
 }  // namespace
 
 ForkWatch::ForkWatch() : forks_before_(forks) {
+#ifndef _WIN32
   [[maybe_unused]] static const bool counting = [] {
     if (pthread_atfork(nullptr, nullptr, [] { ++forks; }) != 0) throw std::bad_alloc();
     return true;
   }();
+#endif
 }
 
 bool ForkWatch::forked() const noexcept { return forks.load(std::memory_order_relaxed) != forks_before_; }

@@ -103,7 +103,7 @@ class RowJob final : public RecordJob {
     if (fault_->error_number == end_of_file) {
       fail({ErrorCode::io, "cannot read " + row + ": the file has shrunk since it was opened", EIO});
     }
-    fail_system(fault_->error_number, "cannot read " + row);
+    os::fail(fault_->error_number, "cannot read " + row);
   }
 
  private:

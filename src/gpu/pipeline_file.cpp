@@ -1,12 +1,12 @@
 #include "gpu/pipeline_file.hpp"
 
-#include <filesystem>
 #include <vector>
 
 #include "base/error.hpp"
 #include "base/xxhash.hpp"
 #include "io/system/file.hpp"
 #include "io/system/output_file.hpp"
+#include "io/system/path.hpp"
 
 namespace llmcore::gpu {
 namespace {
@@ -21,8 +21,8 @@ std::uint64_t checksum_of(std::span<const std::byte> bytes) { return XXH64(bytes
 PipelineFile::PipelineFile(Api& api, const std::string& path) : api_(api) {
   if (path.empty()) return;
   static_cast<void>(guarded("", [&] {
-    if (std::filesystem::exists(path) && !std::filesystem::is_regular_file(path)) return;
-    path_ = std::filesystem::absolute(path);
+    if (path_exists(path) && !is_regular_file(path)) return;
+    path_ = os::absolute_path(path);
     const InputFile file(path_);
     std::uint64_t checksum = 0;
     if (file.size() <= sizeof checksum || file.size() > max_pipeline_file_bytes) return;
@@ -43,7 +43,7 @@ void PipelineFile::update() {
     if (saved.size() == kept_bytes_) return;
     const auto bytes = std::as_bytes(std::span(saved));
     const std::uint64_t checksum = checksum_of(bytes);
-    std::filesystem::create_directories(std::filesystem::path(path_).parent_path());
+    create_folders(parent_of(path_));
     OutputFile file(path_);
     file.write(std::as_bytes(std::span(&checksum, 1)));
     file.write(bytes);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "io/system/path.hpp"
 
 namespace llmcore {
 namespace {
@@ -111,7 +112,8 @@ const Signature* signature_of(std::span<const std::byte> bytes) {
 
 /// Such as `model.gguf.part1of2` or `model.gguf-split-a`.
 bool names_a_piece(std::string_view path) {
-  const std::string_view name = path.substr(path.rfind('/') + 1);
+  const std::string file_name = file_name_of(path);
+  const std::string_view name = file_name;
   for (const std::string_view container : {".gguf", ".safetensors"}) {
     const std::size_t at = name.rfind(container);
     const std::string_view rest =

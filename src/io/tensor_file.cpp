@@ -1,7 +1,6 @@
 #include "llmcore/io/tensor_file.hpp"
 
 #include <algorithm>
-#include <filesystem>
 #include <map>
 #include <set>
 
@@ -11,12 +10,11 @@
 #include "io/json.hpp"
 #include "io/names.hpp"
 #include "io/system/input_bytes.hpp"
+#include "io/system/path.hpp"
 #include "quant/lowering.hpp"
 
 namespace llmcore {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr std::size_t piece_bytes = std::size_t{8} << 20;
 static_assert(piece_bytes >= BlockLayout::max_block_bytes &&
@@ -56,15 +54,16 @@ StoredTensor stored(const checkpoints::Weight& weight) {
   return tensor;
 }
 
+/// A broken link counts, as a model's cache may lack the file that it leads to.
+bool is_listed(const std::string& path) { return path_exists(path) || os::is_link(path); }
+
 /// The file in a Hugging Face folder that holds or lists its tensors.
 std::string weights_in(const std::string& folder) {
   for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
-    // A broken link counts, as a model's cache may lack the file that it leads to.
-    const fs::path path = fs::path(folder) / name;
-    if (std::error_code ignored; fs::exists(fs::symlink_status(path, ignored))) return path.string();
+    if (std::string path = path_in(folder, name); is_listed(path)) return path;
   }
   for (const char* name : {"pytorch_model.bin", "pytorch_model.bin.index.json"}) {
-    if (std::error_code ignored; fs::exists(fs::path(folder) / name, ignored))
+    if (path_exists(path_in(folder, name)))
       fail(ErrorCode::unsupported, "{} has {}, but only model.safetensors can be read", quoted(folder), name);
   }
   fail(ErrorCode::not_found, "{} is a directory without model.safetensors or model.safetensors.index.json",
@@ -94,8 +93,8 @@ class TensorFile::State {
     parts_ = std::exchange(tensors, {});
     const auto json = [&](const std::string& file) {
       std::optional<Json> parsed;
-      const std::string path = (fs::path(folder) / file).string();
-      if (std::error_code ignored; !fs::exists(fs::symlink_status(path, ignored))) return parsed;
+      const std::string path = path_in(folder, file);
+      if (!is_listed(path)) return parsed;
       read_json_file(
           path, max_config_bytes, [&](const Json& value) { parsed = value; }, index_limits);
       paths.push_back(path);
@@ -297,15 +296,14 @@ class TensorFile::State {
     std::map<std::string, std::size_t> shards;
     const auto read_map = [&](const Json& json) {
       for (const auto& [tensor, shard] : json["weight_map"].members()) {
-        const fs::path file = fs::path(shard.string()).lexically_normal();
-        if (file.empty() || file.has_root_path() || *file.begin() == "..")
+        if (!stays_inside(shard.string()))
           shard.refuse(formatted("the shard {} is outside the index's folder", quoted(shard.string())));
-        shards[shard_of[tensor] = file.string()];
+        shards[shard_of[tensor] = normal_path(shard.string())];
       }
     };
     read_json_file(path, max_index_bytes, read_map, index_limits);
     for (auto& [shard, position] : shards) {
-      const std::string shard_path = (fs::path(path).parent_path() / shard).string();
+      const std::string shard_path = path_in(parent_of(path), shard);
       position = safetensors.size();
       add_safetensors(shard_path, std::make_shared<InputBytes>(InputFile(shard_path)),
                       [&, &file = shard](const std::string& tensor) {
@@ -328,13 +326,12 @@ class TensorFile::State {
 
 Result<TensorFile> TensorFile::open(const std::string& path) {
   return guarded("", [&] {
-    std::error_code ignored;
-    const std::string file = path != "-" && fs::is_directory(path, ignored) ? weights_in(path) : path;
+    const std::string file = path != "-" && is_folder(path) ? weights_in(path) : path;
     const auto input = std::make_shared<InputBytes>(file, [&](std::span<const std::byte> start) {
       const FileKind kind = kind_of_file(start);
       const bool is_index =
           kind == FileKind::shard_index || (kind != FileKind::foreign && file.ends_with(".index.json"));
-      if (!is_index || !fs::is_regular_file(file, ignored) || file == "-")
+      if (!is_index || !is_regular_file(file) || file == "-")
         require_kind(start, {FileKind::gguf, FileKind::safetensors});
     });
     const auto state = std::make_shared<State>(input->name());

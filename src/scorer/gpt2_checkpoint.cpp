@@ -1,20 +1,15 @@
 #include "scorer/gpt2_checkpoint.hpp"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/error.hpp"
 #include "io/json.hpp"
+#include "io/system/path.hpp"
 
 namespace llmcore::scorer {
 namespace {
 
 constexpr std::uint64_t max_json_bytes = std::uint64_t{8} << 20;
-
-bool exists(const std::string& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
-}
 
 bool has_tanh_gelu(const Json& config) {
   const auto function = config.find("activation_function");
@@ -76,7 +71,7 @@ SentenceModelConfig read_gpt2_config(const std::string& path) {
 
 TensorFile open_weights(const std::string& folder) {
   Result<TensorFile> file = TensorFile::open(folder);
-  if (!file && !exists(folder + "/model.safetensors") && exists(folder + "/pytorch_model.bin")) {
+  if (!file && !path_exists(folder + "/model.safetensors") && path_exists(folder + "/pytorch_model.bin")) {
     fail(ErrorCode::unsupported, "{} has pytorch_model.bin, but only model.safetensors can be converted",
          quoted(folder));
   }

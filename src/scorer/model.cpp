@@ -1,8 +1,7 @@
 #include "scorer/model.hpp"
 
-#include <filesystem>
-
 #include "backend/state.hpp"
+#include "io/system/path.hpp"
 #include "scorer/llama_settings.hpp"
 #include "scorer/loading.hpp"
 #include "scorer/model_file.hpp"
@@ -13,12 +12,11 @@ namespace {
 /// The `config.json` of a Hugging Face checkpoint, or nothing if the file is not meant as one.
 std::optional<std::string> checkpoint_config(const TensorFile& file) {
   if (is_sentence_model(file.safetensors().front()) || file.paths().empty()) return std::nullopt;
-  std::error_code ignored;
-  if (!std::filesystem::exists(file.paths().front(), ignored)) return std::nullopt;
-  const auto path = std::filesystem::path(file.paths().front()).replace_filename("config.json");
+  if (!path_exists(file.paths().front())) return std::nullopt;
+  std::string path = path_beside(file.paths().front(), "config.json");
   const bool is_one_file = file.name() == file.paths().front();
-  if (is_one_file && !std::filesystem::exists(path, ignored)) return std::nullopt;
-  return path.string();
+  if (is_one_file && !path_exists(path)) return std::nullopt;
+  return path;
 }
 
 Model load_any(const TensorFile& file, Uploader& uploader, Precision precision) {

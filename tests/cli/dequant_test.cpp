@@ -1,5 +1,4 @@
 #include <cmath>
-#include <filesystem>
 
 #include "llmcore/io/gguf.hpp"
 #include "llmcore/io/safetensors.hpp"
@@ -9,6 +8,7 @@
 #include "support/locations.hpp"
 #include "support/random_matrix.hpp"
 #include "support/run_cli.hpp"
+#include "support/system.hpp"
 
 namespace llmcore::test {
 namespace {
@@ -77,7 +77,7 @@ TEST_F(Dequant, BadInputLeavesNoOutput) {
 }
 
 TEST_F(Dequant, NeverReplacesItsInput) {
-  std::filesystem::create_symlink(model, folder.path("link"));
+  link_or_skip(model, folder.path("link"));
   EXPECT_TRUE(is_refused(run_cli({"dequant", model, "w", "-o", folder.path("link")}), 1, "would replace"));
   EXPECT_EQ(contents_of(model), bytes);
 }
@@ -167,7 +167,7 @@ TEST_F(Info, ListsTensorsWithoutRawControlCharacters) {
 
 TEST_F(Info, ReadsOnlyTheHeaderOfAHugeFile) {
   const std::string path = folder.write("huge", GgufBuilder().record("w", {1 << 16, 800000}, 0, 0).bytes());
-  std::filesystem::resize_file(path, std::uint64_t{210} << 30);
+  resize_file(path, std::uint64_t{210} << 30);
   const Json line = run_cli({"info", path, "--json"}).json_lines().at(0);
   EXPECT_EQ(line["tensor_bytes"].integer<std::uint64_t>(), 209715200000U);
   EXPECT_EQ(floats_of(run_cli({"dequant", path, "w", "--rows", "799999:", "-o", "-"})), Floats(1 << 16));
@@ -189,14 +189,11 @@ TEST_F(Info, TellsKindsApartByContentInFilesAndPipes) {
       {"draft/o8.bin", "draft table"},
   };
   for (const auto& [name, kind] : cases) {
-    folder.write("file", contents_of(fixture_path(name)));
-    const auto lines =
-        run_shell(folder.path(),
-                  "llmcore info file --json; llmcore info - --json < file; cat file | llmcore info - --json")
-            .json_lines();
-    ASSERT_EQ(lines.size(), 3U);
-    EXPECT_EQ(lines[0]["kind"].string(), kind);
-    for (const Json& line : lines) EXPECT_EQ(line.text(), lines[0].text());
+    const std::string contents = contents_of(fixture_path(name));
+    const CliRun named = run_cli({"info", fixture_path(name), "--json"});
+    EXPECT_EQ(named.json_lines().at(0)["kind"].string(), kind);
+    for (const Feed feed : {Feed::file, Feed::pipe})
+      EXPECT_EQ(run_cli({"info", "-", "--json"}, contents, feed).out, named.out);
   }
 }
 

@@ -116,12 +116,13 @@ TEST_F(DraftCommand, MergesMoreTablesThanItMayOpenFiles) {
 }
 
 TEST(Batch, NotesEachUnknownKeyOnce) {
+  const TemporaryFolder folder;
   const std::array<std::string, 3> cases[] = {{"draft next", R"("history": [1, 2, 1, 2])", "Theta"},
                                               {"score", R"("texts": ["see", "sea"])", "Context"}};
   for (const auto& [command, known, misspelt] : cases) {
     const auto run = [&, name = command](const std::string& members) {
-      return run_shell(
-          "/", formatted("printf '%s\\n' '{{{0}}}' '{{{0}}}' | llmcore {1} --batch -", members, name));
+      folder.write("batch", formatted("{{{0}}}\n{{{0}}}\n", members));
+      return run_cli_in(folder.path(), name + " --batch - < batch");
     };
     const CliRun plain = run(known), noted = run(formatted(R"({}, "{}": "a")", known, misspelt));
     EXPECT_EQ(plain.err, "");

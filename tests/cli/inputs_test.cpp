@@ -1,29 +1,34 @@
 #include <algorithm>
-#include <filesystem>
 
+#include "io/system/path.hpp"
 #include "support/expect.hpp"
 #include "support/files.hpp"
 #include "support/gguf_builder.hpp"
 #include "support/locations.hpp"
 #include "support/run_cli.hpp"
+#include "support/system.hpp"
 
 namespace llmcore::test {
 namespace {
 
-/// Scripts run in a folder of an awkward name, in which `f` leads to the fixtures.
+/// Commands run beside a folder of an awkward name, and `blocks.gguf`.
 class Inputs : public testing::Test {
  protected:
   Inputs() {
-    std::filesystem::create_directory_symlink(fixture_path(""), folder.path("f"));
-    std::filesystem::create_directory(folder.path(place));
-    std::filesystem::create_symlink(fixture_path("scorer/tiny-gpt2/model.safetensors"),
-                                    folder.path(place + "/model.safetensors"));
+    link_or_copy(fixture_path("quant/blocks.gguf"), folder.path("blocks.gguf"));
+    create_folders(folder.path(place));
+    link_or_copy(fixture_path("scorer/tiny-gpt2/model.safetensors"),
+                 folder.path(place + "/model.safetensors"));
   }
 
   /// In `command`, `"$D"` is the awkward folder, and `"$F"` the file `name` in it.
   CliRun run(std::string_view command, std::string_view name, std::string_view contents) const {
-    folder.write(formatted("{}/{}", place, name), contents);
-    return run_shell(folder.path(), formatted("D='{}'; F=$D/'{}'; llmcore {}", place, name, command));
+    const std::string file = formatted("{}/{}", place, name);
+    folder.write(file, contents);
+    std::string line(command);
+    if (const std::size_t at = line.find("$F"); at != line.npos) line.replace(at, 2, file);
+    if (const std::size_t at = line.find("$D"); at != line.npos) line.replace(at, 2, place);
+    return run_cli_in(folder.path(), line);
   }
 
   static std::string replaced(std::string_view text, char from, std::string_view to) {
@@ -107,8 +112,8 @@ TEST_F(Inputs, AFailedDownloadIsCalledWhatItIs) {
       {R"(draft next 1 --table "$F")", "m"},
       {R"(score a --model "$F")", "m"},
       {R"(score a --model - < "$F")", "m"},
-      {R"(matmul f/quant/blocks.gguf f32 --input "$F")", "m"},
-      {R"(matmul f/quant/blocks.gguf f32 --input "$F")", "m.npy"},
+      {R"(matmul blocks.gguf f32 --input "$F")", "m"},
+      {R"(matmul blocks.gguf f32 --input "$F")", "m.npy"},
       {R"(convert "$D" -o out)", "config.json"},
   };
   for (const auto& [command, name] : loaders) {
@@ -137,6 +142,8 @@ TEST_F(Inputs, ControlCharactersNeverReachTheTerminal) {
   layout.replace(layout.find(R"("nf4")"), 5, json);
   const std::string line = formatted(R"({{"texts": [{0}], "history": {0}, {0}: 1}})", json);
 
+  // Windows allows only some of them in a name.
+  const std::string name = on_windows ? "a\x7f\xC2\x9B" : odd;
   for (const std::string& contents : {gguf, safetensors, layout, line, odd}) {
     for (const std::string_view command :
          {R"(info "$F")", R"(dequant "$F")", R"(dequant "$F" absent)", R"(quantize "$F" --format q4_0)",
@@ -144,11 +151,11 @@ TEST_F(Inputs, ControlCharactersNeverReachTheTerminal) {
           R"(score --model "$F" a)", R"(draft next --batch "$F")",
           R"(draft build /dev/null --vocab 9 -o "$F")"}) {
       for (const std::string_view option : {"", " --json"})
-        EXPECT_FALSE(has_control_characters(run(formatted("{}{}", command, option), odd, contents)))
+        EXPECT_FALSE(has_control_characters(run(formatted("{}{}", command, option), name, contents)))
             << command << option;
     }
   }
-  EXPECT_FALSE(has_control_characters(run(R"(layout "$F" --emit glsl)", odd, layout)));
+  EXPECT_FALSE(has_control_characters(run(R"(layout "$F" --emit glsl)", name, layout)));
 }
 
 }  // namespace

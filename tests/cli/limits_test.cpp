@@ -1,12 +1,11 @@
 // Memory is held to its bounds by the shell's `ulimit`: a run that passes one ends in "out of memory".
 
-#include <filesystem>
-
 #include "support/expect.hpp"
 #include "support/files.hpp"
 #include "support/gguf_builder.hpp"
 #include "support/locations.hpp"
 #include "support/run_cli.hpp"
+#include "support/system.hpp"
 
 namespace llmcore::test {
 namespace {
@@ -34,7 +33,7 @@ class Limits : public testing::Test {
   }
 
   void write_sparse(std::string_view name, std::string_view start, std::uint64_t more) const {
-    std::filesystem::resize_file(folder.write(name, start), start.size() + more);
+    resize_file(folder.write(name, start), start.size() + more);
   }
 
   static std::string times(std::size_t count, std::string_view text) {

@@ -50,13 +50,13 @@ TEST(Manual, EveryShellExampleRuns) {
   namespace fs = std::filesystem;
   std::vector<std::string> pages{source_path("README.md")};
   for (const auto& entry : fs::directory_iterator(source_path("docs"))) {
-    if (entry.path().extension() == ".md") pages.push_back(entry.path());
+    if (entry.path().extension() == ".md") pages.push_back(entry.path().string());
   }
   ASSERT_TRUE(contains(script_of(pages[0]), "llmcore dequant"));
   for (const std::string& page : pages) {
     const TemporaryFolder folder;
-    fs::create_directory_symlink(source_path("tests"), folder.path("tests"));
-    fs::create_directory_symlink(build_path(""), folder.path("build"));
+    link_or_skip(source_path("tests"), folder.path("tests"));
+    link_or_skip(build_path(""), folder.path("build"));
     const CliRun run = run_shell(folder.path(), "set -v\n" + script_of(page));
     EXPECT_EQ(run.status, 0) << page << '\n' << run.err;
   }

@@ -1,16 +1,22 @@
 #include <fcntl.h>
 
 #include <csignal>
-#include <filesystem>
 
 #include "io/system/file.hpp"
 #include "support/expect.hpp"
 #include "support/files.hpp"
 #include "support/locations.hpp"
 #include "support/run_cli.hpp"
+#include "support/system.hpp"
 
 namespace llmcore::test {
 namespace {
+
+#ifdef _WIN32
+
+TEST(Outputs, SurviveLimitsAndSignals) { GTEST_SKIP() << "it needs a POSIX shell and signals"; }
+
+#else
 
 bool has_nameless_files([[maybe_unused]] const std::string& folder) {
 #ifdef O_TMPFILE
@@ -24,7 +30,7 @@ bool has_nameless_files([[maybe_unused]] const std::string& folder) {
 class Outputs : public testing::Test {
  protected:
   Outputs() {
-    std::filesystem::create_directory_symlink(fixture_path(""), folder.path("f"));
+    link_or_skip(fixture_path(""), folder.path("f"));
     folder.write("x", std::string(4 * 768 * 200, '\0'));
     folder.write("out.gguf", "earlier");
     // A test that was started in the background would pass on that it ignores these.
@@ -72,7 +78,7 @@ TEST_F(Outputs, SurviveAReportThatCannotBePrinted) {
 }
 
 TEST_F(Outputs, SurviveASignal) {
-  std::filesystem::resize_file(folder.path("x"), std::uint64_t{1} << 36);
+  resize_file(folder.path("x"), std::uint64_t{1} << 36);
   std::vector signals{SIGINT, SIGTERM, SIGHUP};
   if (has_nameless_files(folder.path())) signals.push_back(SIGKILL);
   for (const int signal : signals) {
@@ -83,6 +89,8 @@ TEST_F(Outputs, SurviveASignal) {
     EXPECT_EQ(ended.status, 128 + signal) << ended.err;
   }
 }
+
+#endif
 
 }  // namespace
 }  // namespace llmcore::test

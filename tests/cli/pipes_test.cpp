@@ -1,8 +1,10 @@
 // Node.js, among others, gives its children pipes that do not block.
 
+#ifndef _WIN32
 #include <fcntl.h>
 #include <poll.h>
 #include <unistd.h>
+#endif
 
 #include <future>
 
@@ -13,6 +15,12 @@
 
 namespace llmcore::test {
 namespace {
+
+#ifdef _WIN32
+
+TEST(NonBlockingPipes, AreWaitedFor) { GTEST_SKIP() << "it needs a POSIX shell"; }
+
+#else
 
 /// Runs `command` in the fixtures' folder with one end of a non-blocking pipe, redirected by `arrow`.
 class NonBlockingPipe {
@@ -80,6 +88,8 @@ TEST(NonBlockingPipes, OutputWaitsForRoom) {
     EXPECT_TRUE(run.status == 0 && run.out == plain.out) << command << run.err;
   }
 }
+
+#endif
 
 }  // namespace
 }  // namespace llmcore::test

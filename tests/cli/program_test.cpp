@@ -28,7 +28,7 @@ TEST(Program, EveryHelpEndsWithAnExampleThatRuns) {
   ASSERT_GE(names.size(), 10U);
   for (const std::string& name : names) {
     const TemporaryFolder folder;
-    std::filesystem::create_directory_symlink(source_path("tests"), folder.path("tests"));
+    link_or_skip(source_path("tests"), folder.path("tests"));
     const std::string help = run_shell(folder.path(), formatted("llmcore {} --help", name)).out;
     const std::string example = help.substr(help.rfind("Example:\n") + 9);
     ASSERT_TRUE(contains(example, formatted("llmcore {}", name)));

@@ -1,5 +1,4 @@
 #include <cmath>
-#include <filesystem>
 
 #include "support/expect.hpp"
 #include "support/files.hpp"
@@ -10,14 +9,12 @@
 namespace llmcore::test {
 namespace {
 
-/// Scripts run in a folder in which `f` leads to the fixtures.
+/// Commands run in a folder in which `f` leads to the fixtures.
 class PublishedFiles : public testing::Test {
  protected:
-  PublishedFiles() { std::filesystem::create_directory_symlink(fixture_path("files"), folder.path("f")); }
+  PublishedFiles() { link_or_copy(fixture_path("files"), folder.path("f")); }
 
-  CliRun run(std::string_view command) const {
-    return run_shell(folder.path(), formatted("llmcore {}", command));
-  }
+  CliRun run(std::string_view command) const { return run_cli_in(folder.path(), std::string(command)); }
 
   std::vector<float> output_of(std::string_view command) const {
     const CliRun done = run(formatted("{} -o -", command));

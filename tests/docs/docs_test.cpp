@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 std::vector<std::string> files_under(std::string_view folder, std::string_view extension) {
   std::vector<std::string> paths;
   for (const auto& entry : fs::recursive_directory_iterator(source_path(folder))) {
-    if (entry.path().extension() == extension) paths.push_back(entry.path());
+    if (entry.path().extension() == extension) paths.push_back(entry.path().generic_string());
   }
   return paths;
 }

@@ -199,6 +199,9 @@ TEST(DraftBuilder, ReportsProgressAndCancelsWithoutATrace) {
 }
 
 TEST(DraftBuilderDeathTest, AProcessKilledWhileCountingLeavesNothing) {
+#ifdef _WIN32
+  GTEST_SKIP() << "it needs fork and signals";
+#else
   const TemporaryFolder folder;
   const std::string path = folder.write("table", "earlier");
   for (const int signal : {SIGINT, SIGKILL}) {
@@ -215,6 +218,7 @@ TEST(DraftBuilderDeathTest, AProcessKilledWhileCountingLeavesNothing) {
     EXPECT_EQ(contents_of(path), "earlier");
     EXPECT_EQ(folder.names(), std::vector<std::string>{"table"});
   }
+#endif
 }
 
 TEST(DraftBuilder, GivesItsBytesToASinkUntilThatFails) {

@@ -7,6 +7,7 @@
 
 #include "engram/tiny_model.hpp"
 #include "support/expect.hpp"
+#include "support/system.hpp"
 
 namespace llmcore::test {
 namespace {
@@ -47,6 +48,39 @@ TEST(EngramDirect, NeverMakesAReadThatTheFileSystemWouldCache) {
     EXPECT_EQ(table.io(), alignment == 4096 ? EngramIo::direct : EngramIo::pread);
   }
 }
+
+TEST(EngramDirect, TheSystemsQueueHoldsManyReadsAndEndsEachOnce) {
+  constexpr size_t block = 4096, depth = DirectQueue::max_depth;
+  const TemporaryFolder folder;
+  std::string bytes;
+  for (size_t i = 0; i < depth; ++i) bytes.append(i + 1 < depth ? block : 100, static_cast<char>(i));
+  const InputFile file(folder.write("blocks", bytes));
+  const RecordCalls calls;
+  const auto queue =
+      calls.set_direct(file.descriptor(), true) ? calls.open_queue(file.descriptor()) : nullptr;
+  if (!queue && !on_windows) GTEST_SKIP() << "there is no queue of direct reads here";
+  ASSERT_TRUE(queue);
+
+  std::byte* const buffers = os::allocate_pages(depth * block);
+  for (size_t slot = 0; slot < depth; ++slot) queue->add(slot, {slot * block, block}, buffers + slot * block);
+  std::vector<int64_t> counts(depth), expected(depth, block);
+  expected.back() = 100;
+  for (const size_t least : {depth / 4, depth}) {
+    for (const auto& [slot, result] : queue->exchange(least)) counts[slot] += result;
+  }
+  EXPECT_EQ(counts, expected);
+  EXPECT_TRUE(as_text({buffers, bytes.size()}) == bytes);
+  os::free_pages({buffers, depth * block});
+}
+
+#ifdef _WIN32  // Elsewhere this depends on the file system.
+TEST(EngramDirect, StaysDirectOnWindows) {
+  const EngramTable table = take(EngramTable::open(TinyModel().source(0)));
+  std::vector<float> values(3 * 256);
+  take(table.read(std::array{0U, 100U, 293U}, values));
+  EXPECT_EQ(table.io(), EngramIo::direct);
+}
+#endif
 
 TEST(EngramDirect, ClosesTheQueuesOfAllThreadsAtOnce) {
   constexpr int threads = 4;

@@ -1,11 +1,7 @@
 // What reading leaves in memory, on files too large or too cold for the fixtures to show.
 
-#include <fcntl.h>
 #include <gtest/gtest.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-#include <filesystem>
 #include <fstream>
 
 #include "engram/tiny_model.hpp"
@@ -13,7 +9,13 @@
 #include "llmcore/engram/model.hpp"
 #include "support/expect.hpp"
 #include "support/gguf_builder.hpp"
+#include "support/system.hpp"
 
+#if defined(__linux__)
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#endif
 #if defined(__GLIBC__)
 #include <malloc.h>
 #endif
@@ -120,9 +122,8 @@ TEST(EngramFootprint, ReadsBeyondFourGibibytesOfASparseFileOfTheRealSize) {
   const TemporaryFolder folder;
   constexpr uint64_t starts[] = {0, 101'377'638'400}, second_bytes = 101'380'404'048;
   const std::string header = real_size_header(starts[1]), path = folder.write("real.gguf", header);
-  std::error_code error;
-  std::filesystem::resize_file(path, header.size() + starts[1] + second_bytes, error);
-  if (error) GTEST_SKIP() << "no sparse file of this size here: " << error.message();
+  const auto resized = guarded("", [&] { resize_file(path, header.size() + starts[1] + second_bytes); });
+  if (!resized) GTEST_SKIP() << "no sparse file of this size here: " << resized.error().message;
 
   // The published rows of compressed id 0 in columns 0 and 23, and the last row of each table.
   const Ids written[] = {{5702652, 380066193, 384006167}, {14361964, 372375971, 384016681}};

@@ -3,12 +3,12 @@
 #include <gtest/gtest.h>
 
 #include <cstdlib>
-#include <filesystem>
 #include <numeric>
 #include <thread>
 
 #include "engram/tiny_model.hpp"
 #include "support/expect.hpp"
+#include "support/system.hpp"
 
 namespace llmcore::test {
 namespace {
@@ -143,7 +143,7 @@ TEST_F(EngramTableTest, AFileThatShrinksIsAnError) {
   for (const EngramIo io : every_io) {
     const std::string path = folder.write("shrinking", tiny.table_bytes(0));
     const EngramTable table = take(EngramTable::open(path, 0, 294, {.io = io}));
-    std::filesystem::resize_file(path, 150 * 264 + 100);
+    resize_file(path, 150 * 264 + 100);
     const auto result = crcs_read(table, all_rows);
     EXPECT_TRUE(fails_with(result, ErrorCode::io, "row 150 "));
     EXPECT_EQ(result.error().system_error, EIO);
@@ -201,6 +201,7 @@ TEST_F(EngramTableTest, FallsBackToPreadWhereverDirectReadsAreRefused) {
 }
 
 TEST_F(EngramTableTest, ReadsInAForkedChildWhoseQueueTheKernelRefuses) {
+  if (on_windows) GTEST_SKIP() << "Windows has no fork";
   const EngramTable table = take(EngramTable::open(tiny.source(0)));
   expect_all_rows(table);
   EXPECT_EXIT(std::_Exit(take(crcs_read(table, all_rows)) != tiny.crcs_of_rows(0, all_rows)),

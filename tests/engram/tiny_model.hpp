@@ -10,7 +10,7 @@
 
 #include "engram/golden.hpp"
 #include "engram/table_file.hpp"
-#include "io/records/record_calls.hpp"
+#include "io/system/os.hpp"
 
 namespace llmcore::test {
 
@@ -70,18 +70,18 @@ class FaultyCalls : public RecordCalls {
     return direct == on;
   }
   size_t direct_alignment(int /*descriptor*/) const override { return alignment; }
-  std::unique_ptr<DirectQueue> open_queue() const override {
-    return allow_queue ? std::make_unique<Queue>(*this) : nullptr;
+  std::unique_ptr<DirectQueue> open_queue(int descriptor) const override {
+    return allow_queue ? std::make_unique<Queue>(*this, descriptor) : nullptr;
   }
 
  private:
   class Queue : public DirectQueue {
    public:
-    explicit Queue(const FaultyCalls& calls) : calls_(calls) {}
+    Queue(const FaultyCalls& calls, int descriptor) : calls_(calls), descriptor_(descriptor) {}
     ~Queue() override { calls_.on_queue_close(); }
 
-    void add(size_t slot, int descriptor, FileRange range, std::byte* to) override {
-      pending_.push_back([=, this] { return Completion{slot, calls_.read(descriptor, range, to)}; });
+    void add(size_t slot, FileRange range, std::byte* to) override {
+      pending_.push_back([=, this] { return Completion{slot, calls_.read(descriptor_, range, to)}; });
       calls_.most_in_flight = std::max(calls_.most_in_flight.load(), pending_.size());
     }
     std::span<const Completion> exchange(size_t least) override {
@@ -93,6 +93,7 @@ class FaultyCalls : public RecordCalls {
 
    private:
     const FaultyCalls& calls_;
+    int descriptor_;
     std::vector<std::function<Completion()>> pending_;
     std::vector<Completion> ended_;
   };

@@ -27,7 +27,7 @@ TEST_P(Replay, SeedsLoadAndTheirFirstHalvesDoNot) {
 TEST_P(Replay, FindingsAndDamagedHeadersDoNoHarm) {
   for (const auto& file : std::filesystem::directory_iterator(fixture_path("fuzz"))) {
     if (!file.path().filename().string().starts_with(GetParam().name)) continue;
-    EXPECT_NO_THROW(GetParam().run(bytes_of(contents_of(file.path())))) << file.path();
+    EXPECT_NO_THROW(GetParam().run(bytes_of(contents_of(file.path().string())))) << file.path();
   }
   const std::vector<std::string> seeds = GetParam().seeds();
   Random random(1);

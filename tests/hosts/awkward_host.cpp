@@ -1,8 +1,10 @@
 // Uses every part of the library where a host makes that hard, and expects the bits of an ordinary call.
 // Usage: awkward_host FIXTURES floats|exit|fork
 
+#ifndef _WIN32
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include <llmcore/llmcore.hpp>
 #include <thread>
@@ -145,6 +147,9 @@ int main(int argc, char** argv) {
     }).join();
     at_exit.is_wanted = true;
   } else {
+#ifdef _WIN32
+    std::puts("Skipped: Windows has no fork.");
+#else
     // One child only returns from main, and the other goes on first.
     for (const bool goes_on : {false, true}) {
       std::this_thread::sleep_for(std::chrono::milliseconds(20));  // For the workers to fall asleep.
@@ -153,5 +158,6 @@ int main(int argc, char** argv) {
       require(wait(&status) > 0 && status == 0, "a child failed");
     }
     require(engine->use_everything() == expected, "the results differ in the parent");
+#endif
   }
 }

@@ -7,7 +7,7 @@ foreach(mode floats exit fork)
   set_tests_properties(host_${mode} PROPERTIES LABELS hosts TIMEOUT 600)
 endforeach()
 # A child leaves its parent's threads alone, which is a leak by design.
-set_tests_properties(host_fork PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
+set_tests_properties(host_fork PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0 SKIP_REGULAR_EXPRESSION Skipped:)
 
 if(NOT CMAKE_CROSSCOMPILING)
   add_test(NAME host_projects COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}

@@ -66,8 +66,7 @@ TEST(Checkpoints, PartsMayLieInDifferentShardsBehindLinks) {
   folder.write("stray.safetensors", "not opened");
   JsonObject shards;
   for (const auto& [name, tensor] : builder.tensors) {
-    fs::create_symlink(blobs.write(name, Builder::file_of({{name, tensor}})),
-                       folder.path(name + ".safetensors"));
+    link_or_skip(blobs.write(name, Builder::file_of({{name, tensor}})), folder.path(name + ".safetensors"));
     shards.add(name, name + ".safetensors");
   }
   folder.write("model.safetensors.index.json", JsonObject().add("weight_map", shards).text());

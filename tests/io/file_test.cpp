@@ -1,13 +1,18 @@
 #include "io/system/file.hpp"
 
+#ifndef _WIN32
 #include <sys/stat.h>
+#endif
 
 #include <filesystem>
 
 #include "io/file_kind.hpp"
 #include "io/system/output_file.hpp"
+#include "io/system/path.hpp"
+#include "io/system/scratch_space.hpp"
 #include "support/expect.hpp"
 #include "support/files.hpp"
+#include "support/system.hpp"
 
 namespace llmcore::test {
 namespace {
@@ -16,10 +21,13 @@ using Names = std::vector<std::string>;
 
 TEST(InputFile, NamesWhatItCannotRead) {
   const TemporaryFolder folder;
-  ASSERT_EQ(::mkfifo(folder.path("pipe").c_str(), 0600), 0);
   EXPECT_TRUE(throws([&] { return InputFile(folder.path("absent")); }, ErrorCode::not_found, "absent"));
   EXPECT_TRUE(throws([&] { return InputFile(folder.path()); }, ErrorCode::io, "directory"));
+  EXPECT_TRUE(throws([&] { return InputFile("/dev/null"); }, ErrorCode::invalid_argument, "device"));
+#ifndef _WIN32
+  ASSERT_EQ(::mkfifo(folder.path("pipe").c_str(), 0600), 0);
   EXPECT_TRUE(throws([&] { return InputFile(folder.path("pipe")); }, ErrorCode::invalid_argument, "pipe"));
+#endif
 }
 
 TEST(InputFile, RefusesToReadPastTheEnd) {
@@ -32,7 +40,9 @@ TEST(InputFile, RefusesToReadPastTheEnd) {
 }
 
 TEST(ReadFile, StopsAtItsLimit) {
-  EXPECT_TRUE(throws([] { return read_file("/dev/zero", 100000); }, ErrorCode::limit_exceeded, "100000"));
+  const TemporaryFolder folder;
+  const std::string path = on_windows ? folder.write("long", std::string(100001, 0)) : "/dev/zero";
+  EXPECT_TRUE(throws([&] { return read_file(path, 100000); }, ErrorCode::limit_exceeded, "100000"));
 }
 
 TEST(Lookalikes, AreCalledWhatTheyAre) {
@@ -61,6 +71,7 @@ TEST(OutputFile, LeavesTheEarlierFileUntilItCommits) {
 }
 
 TEST(OutputFile, KeepsLinksAndPermissions) {
+  if (on_windows) GTEST_SKIP() << "these are POSIX's permissions";
   namespace fs = std::filesystem;
   const TemporaryFolder folder;
   const auto owner_only = fs::perms::owner_read | fs::perms::owner_write;
@@ -72,6 +83,45 @@ TEST(OutputFile, KeepsLinksAndPermissions) {
   EXPECT_TRUE(fs::is_symlink(folder.path("link")));
   EXPECT_EQ(contents_of(folder.path("target")), "new");
   EXPECT_EQ(fs::status(folder.path("target")).permissions(), owner_only);
+}
+
+TEST(OutputFile, ReplacesAFileThatIsOpenAndMapped) {
+  const TemporaryFolder folder;
+  const std::string path = folder.write("模型 😀", "old");
+  {
+    const InputFile earlier(path);
+    const MappedFile mapping(earlier);
+    OutputFile file(path);
+    file.write("new");
+    file.commit();
+    EXPECT_EQ(as_text(mapping.bytes()), "old");
+    EXPECT_EQ(contents_of(path), "new");
+  }
+  EXPECT_EQ(folder.names(), Names{"模型 😀"});
+}
+
+TEST(OutputFile, SeveralShareAFolder) {
+  const TemporaryFolder folder;
+  const std::string large(200000, 'x');
+  OutputFile first(folder.path("a")), second(folder.path("b"));
+  first.write(large);
+  second.write(large + "y");
+  second.commit();
+  first.commit();
+  EXPECT_TRUE(contents_of(folder.path("a")) == large && contents_of(folder.path("b")) == large + "y");
+}
+
+TEST(Paths, MayBeLongerThan260Characters) {
+  const TemporaryFolder folder;
+  const std::string part(100, 'p'), deep = folder.path(formatted("{0}/{0}/../{0}/{0}/模型", part));
+  create_folders(deep);
+  OutputFile file(path_in(deep, "out"));
+  file.write("new");
+  file.commit();
+  EXPECT_EQ(read_file(path_in(deep, "out"), 3), "new");
+  EXPECT_TRUE(create_scratch_file(deep));
+  // Until the folder has a short name again, the standard library cannot remove it on Windows.
+  std::filesystem::rename(folder.path(formatted("{0}/{0}", part)), folder.path("a"));
 }
 
 TEST(OutputFile, LeavesNothingAfterASignalHandler) {

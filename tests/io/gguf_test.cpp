@@ -9,6 +9,7 @@
 #include "support/files.hpp"
 #include "support/gguf_builder.hpp"
 #include "support/random_matrix.hpp"
+#include "support/system.hpp"
 
 namespace llmcore::test {
 namespace {
@@ -173,7 +174,7 @@ TEST(Gguf, ReadsTheEndOfAHugeSparseFile) {
   constexpr std::uint64_t size = std::uint64_t{200} << 30;
   const std::string header = GgufBuilder().record("table", {256, size / 256}, i8, 0).bytes();
   const std::string path = folder.write("huge.gguf", header);
-  std::filesystem::resize_file(path, header.size() + size);
+  resize_file(path, header.size() + size);
   const GgufFile file = take(GgufFile::open(path));
   std::byte last[1] = {std::byte{1}};
   EXPECT_TRUE(succeeds(file.read("table", size - 1, last)));
@@ -181,8 +182,7 @@ TEST(Gguf, ReadsTheEndOfAHugeSparseFile) {
   EXPECT_TRUE(fails_with(file.read("table", size, last), ErrorCode::invalid_argument, "too few"));
 
   const std::string array = GgufBuilder::encoded(0U) + GgufBuilder::encoded(size / 2);
-  std::filesystem::resize_file(folder.write("array.gguf", GgufBuilder().raw_key("k", 9, array).bytes()),
-                               size);
+  resize_file(folder.write("array.gguf", GgufBuilder().raw_key("k", 9, array).bytes()), size);
   EXPECT_TRUE(fails_with(GgufFile::open(folder.path("array.gguf")), ErrorCode::limit_exceeded, "128 MiB"));
 }
 
@@ -195,7 +195,7 @@ TEST(Gguf, RefusesAHeaderThatPassesTheLimitOnlyWithItsLastKey) {
     std::ofstream(path, std::ios::app | std::ios::binary)
         << GgufBuilder::encoded(std::uint64_t{1}) << key << GgufBuilder::encoded(8U)
         << GgufBuilder::encoded(length);
-    std::filesystem::resize_file(path, std::filesystem::file_size(path) + length);
+    resize_file(path, std::filesystem::file_size(path) + length);
   }
   EXPECT_TRUE(fails_with(GgufFile::open(path), ErrorCode::limit_exceeded, "key 'c'"));
 }

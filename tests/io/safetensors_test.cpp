@@ -4,6 +4,7 @@
 
 #include "support/expect.hpp"
 #include "support/files.hpp"
+#include "support/system.hpp"
 
 namespace llmcore::test {
 namespace {
@@ -120,11 +121,11 @@ TEST(Safetensors, OpensAHugeFileByItsHeaderAndLimitsThat) {
   const TemporaryFolder folder;
   const std::string huge =
       folder.write("huge", file_of(one_tensor("U8", "[68719476736]", "[0, 68719476736]")));
-  std::filesystem::resize_file(huge, std::filesystem::file_size(huge) + (1ULL << 36));
+  resize_file(huge, std::filesystem::file_size(huge) + (1ULL << 36));
   EXPECT_EQ(take(SafetensorsFile::open(huge)).tensors()[0].size, 1ULL << 36);
 
   const std::string wordy = folder.write("wordy", raw_bytes<std::uint64_t>({1ULL << 30}) + "{");
-  std::filesystem::resize_file(wordy, 1ULL << 31);
+  resize_file(wordy, 1ULL << 31);
   EXPECT_TRUE(fails_with(SafetensorsFile::open(wordy), ErrorCode::limit_exceeded, "wordy"));
 }
 

@@ -17,7 +17,20 @@ inline void* counted_allocation(std::size_t size, std::size_t alignment = __STDC
   ++allocations;
   alignment = std::max(alignment, sizeof(void*));
   if (size > PTRDIFF_MAX) return nullptr;
-  return std::aligned_alloc(alignment, round_up(std::max<std::size_t>(size, 1), alignment));
+  size = round_up(std::max<std::size_t>(size, 1), alignment);
+#ifdef _WIN32
+  return _aligned_malloc(size, alignment);
+#else
+  return std::aligned_alloc(alignment, size);
+#endif
+}
+
+inline void free_counted(void* memory) {
+#ifdef _WIN32
+  _aligned_free(memory);
+#else
+  std::free(memory);
+#endif
 }
 
 inline void* or_bad_alloc(void* memory) { return memory ? memory : throw std::bad_alloc(); }
@@ -36,10 +49,14 @@ inline void* or_bad_alloc(void* memory) { return memory ? memory : throw std::ba
   return llmcore::test::or_bad_alloc(
       llmcore::test::counted_allocation(size, static_cast<std::size_t>(alignment)));
 }
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::align_val_t) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory) noexcept { llmcore::test::free_counted(memory); }
+[[gnu::noinline]] void operator delete(void* memory, std::size_t) noexcept {
+  llmcore::test::free_counted(memory);
+}
+[[gnu::noinline]] void operator delete(void* memory, std::align_val_t) noexcept {
+  llmcore::test::free_counted(memory);
+}
 [[gnu::noinline]] void operator delete(void* memory, std::size_t, std::align_val_t) noexcept {
-  std::free(memory);
+  llmcore::test::free_counted(memory);
 }
 // NOLINTEND(misc-definitions-in-headers)

@@ -27,6 +27,11 @@ class TemporaryFolder {
 
 std::string contents_of(const std::string& path);
 
+/// Makes `path` a symbolic link, or skips the test where there are none.
+void link_or_skip(const std::string& target, const std::string& path);
+/// The same for a file or folder that a copy can stand in for.
+void link_or_copy(const std::string& target, const std::string& path);
+
 /// Little-endian bytes as an array of `T`.
 template <typename T>
 std::vector<T> values_in(std::string_view bytes) {

@@ -1,17 +1,16 @@
 #include "support/run_cli.hpp"
 
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
-
 #include <algorithm>
+#include <iomanip>
 #include <sstream>
 
+#include "io/system/file.hpp"
+#include "io/system/path.hpp"
 #include "support/expect.hpp"
 #include "support/files.hpp"
 #include "support/locations.hpp"
-
-extern char** environ;
+#include "support/skip.hpp"
+#include "support/system.hpp"
 
 namespace llmcore::test {
 
@@ -25,37 +24,48 @@ std::vector<Json> CliRun::json_lines(int expected_status) const {
 
 namespace {
 
-CliRun run_program(std::string program, const std::vector<std::string>& arguments, std::string_view input) {
-  const TemporaryFolder folder;
-  const std::string streams[] = {folder.write("in", input), folder.write("out", ""), folder.write("err", "")};
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  for (int i = 0; i < 3; ++i) posix_spawn_file_actions_addopen(&actions, i, streams[i].c_str(), O_RDWR, 0);
-
-  std::vector<char*> argv{program.data()};
-  for (const std::string& argument : arguments) argv.push_back(const_cast<char*>(argument.c_str()));
-  argv.push_back(nullptr);
-
-  pid_t child = 0;
-  const int error = posix_spawn(&child, program.c_str(), &actions, nullptr, argv.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) fail_system(error, program);
-  int status = 0;
-  ::waitpid(child, &status, 0);
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), contents_of(streams[1]),
-          contents_of(streams[2])};
+CliRun run_program(const std::vector<std::string>& words, const std::string& folder, std::string_view input,
+                   Feed feed = Feed::file) {
+  const TemporaryFolder streams;
+  Pipe in = feed == Feed::pipe ? make_pipe() : Pipe{os::open_stream(streams.write("in", input)), {}};
+  const Descriptor out = os::open_device(streams.write("out", "")),
+                   err = os::open_device(streams.write("err", ""));
+  const Process process(words, folder, {in.reader.get(), out.get(), err.get()});
+  in.reader = {};
+  if (in.writer) write_all(in.writer.get(), bytes_of(input));
+  in.writer = {};
+  const int status = process.wait();
+  return {status, contents_of(streams.path("out")), contents_of(streams.path("err"))};
 }
 
 }  // namespace
 
-CliRun run_cli(const std::vector<std::string>& arguments, std::string_view input) {
-  return run_program(build_path("llmcore"), arguments, input);
+CliRun run_cli(const std::vector<std::string>& arguments, std::string_view input, Feed feed) {
+  std::vector<std::string> words{build_path("llmcore")};
+  words.insert(words.end(), arguments.begin(), arguments.end());
+  return run_program(words, "", input, feed);
+}
+
+CliRun run_cli_in(const std::string& folder, const std::string& arguments) {
+  std::vector<std::string> words{build_path("llmcore")};
+  std::string input;
+  std::istringstream stream(arguments);
+  for (std::string word; stream >> std::quoted(word, '"', '\0');) {
+    if (words.back() != "<") {
+      words.push_back(word);
+      continue;
+    }
+    words.pop_back();
+    input = contents_of(path_in(folder, word));
+  }
+  return run_program(words, folder, input);
 }
 
 CliRun run_shell(const std::string& folder, const std::string& script) {
-  return run_program("/bin/sh",
-                     {"-ec", formatted("cd \"$1\"; PATH=$2:$PATH\n{}", script), "sh", folder, build_path("")},
-                     "");
+  if (on_windows) skip_test("it needs a POSIX shell");
+  return run_program(
+      {"/bin/sh", "-ec", formatted("cd \"$1\"; PATH=$2:$PATH\n{}", script), "sh", folder, build_path("")}, "",
+      "");
 }
 
 testing::AssertionResult is_refused(const CliRun& run, int status, std::string_view part) {

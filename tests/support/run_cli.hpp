@@ -20,10 +20,17 @@ struct CliRun {
   std::vector<Json> json_lines(int expected_status = 0) const;
 };
 
-/// Runs the built `llmcore` with `input` on its standard input.
-CliRun run_cli(const std::vector<std::string>& arguments, std::string_view input = "");
+/// What standard input is. A pipe must be read to its end.
+enum class Feed { file, pipe };
 
-/// Runs a shell script in `folder`, with the built `llmcore` first on the path.
+/// Runs the built `llmcore` with `input` on its standard input.
+CliRun run_cli(const std::vector<std::string>& arguments, std::string_view input = "",
+               Feed feed = Feed::file);
+
+/// The same in `folder`, for arguments that spaces separate and double quotes join. `< FILE` gives the input.
+CliRun run_cli_in(const std::string& folder, const std::string& arguments);
+
+/// Runs a shell script in `folder`, with the built `llmcore` first on the path. Windows skips the test.
 CliRun run_shell(const std::string& folder, const std::string& script);
 
 /// Whether the run ended with `status` and one line on standard error that contains `part`.

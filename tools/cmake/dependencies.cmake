@@ -13,6 +13,9 @@ endmacro()
 function(llmcore_link_system_library target library header debian_name homebrew_name)
   string(TOUPPER LLMCORE_${homebrew_name} prefix)
   find_path(${prefix}_INCLUDE_DIR ${header})
+  if(WIN32) # The command is one file there.
+    set(CMAKE_FIND_LIBRARY_SUFFIXES .a)
+  endif()
   find_library(${prefix}_LIBRARY ${library})
   if(NOT ${prefix}_INCLUDE_DIR OR NOT ${prefix}_LIBRARY)
     message(FATAL_ERROR "The llmcore command needs ${library}. Install ${debian_name} (Debian, Ubuntu) or "
@@ -25,6 +28,12 @@ endfunction()
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
   message(FATAL_ERROR "llmcore needs GCC 12 or Clang 14, as in Debian 12 and Ubuntu 24.04, or a later one. "
                       "This is GCC ${CMAKE_CXX_COMPILER_VERSION}.")
+endif()
+
+if(WIN32 AND NOT (MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL Clang))
+  message(FATAL_ERROR "On Windows llmcore needs Clang with MinGW-w64, as in tools/cmake/windows.cmake. GCC does not "
+                      "align the stack for AVX there (its bug 54412), and MSVC lacks the kernels' vector types. "
+                      "Programs from any compiler can use the DLL that -DLLMCORE_SHARED=ON builds.")
 endif()
 
 set(THREADS_PREFER_PTHREAD_FLAG ON)

@@ -13,6 +13,11 @@ target_compile_options(llmcore_settings INTERFACE
   # GCC 12 reports overlaps in std::string's operator+ that cannot happen (its bug 105651).
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-psabi>)
 
+if(WIN32)
+  # The project's programs need none of MinGW's DLLs.
+  target_link_options(llmcore_settings INTERFACE -static)
+endif()
+
 # Sets the optimisation level of TARGET in a release, and for a parent project that has chosen neither a build type
 # nor a level. Code off the hot path compiles faster at a low one.
 function(llmcore_optimize target level)
@@ -49,9 +54,17 @@ function(llmcore_unite)
   endif()
 endfunction()
 
+# Sources whose names end in posix.cpp or windows.cpp are for that system alone.
+if(WIN32)
+  set(LLMCORE_FOREIGN_SOURCES "posix\\.cpp$")
+else()
+  set(LLMCORE_FOREIGN_SOURCES "windows\\.cpp$")
+endif()
+
 # Lists the C++ sources directly in FOLDER.
 function(llmcore_glob variable folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX ${LLMCORE_FOREIGN_SOURCES})
   set(${variable} ${sources} PARENT_SCOPE)
 endfunction()
 
@@ -59,6 +72,7 @@ endfunction()
 function(llmcore_add_part name)
   list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  list(FILTER sources EXCLUDE REGEX ${LLMCORE_FOREIGN_SOURCES})
   if(NOT ARGN MATCHES "simd\\.cpp") # Those belong to the part of each instruction set.
     list(FILTER sources EXCLUDE REGEX "\\.simd\\.cpp$")
   endif()

@@ -14,6 +14,12 @@ set_target_properties(llmcore_cli PROPERTIES OUTPUT_NAME llmcore RUNTIME_OUTPUT_
 target_link_libraries(llmcore_cli PRIVATE llmcore_tokenizer llmcore llmcore_settings)
 llmcore_optimize(llmcore_cli 1)
 llmcore_unite(llmcore_cli llmcore_tokenizer)
+if(WIN32)
+  set_source_files_properties(support/windows.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  target_include_directories(llmcore_cli SYSTEM PRIVATE ${LLMCORE_PCRE2_INCLUDE_DIR})
+  target_compile_definitions(llmcore_tokenizer PUBLIC PCRE2_STATIC UTF8PROC_STATIC)
+  target_link_options(llmcore_cli PRIVATE -municode)
+endif()
 
 # The demo model, and what `selftest` checks against.
 set(fixtures ${PROJECT_SOURCE_DIR}/tests/fixtures)

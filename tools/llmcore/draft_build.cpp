@@ -1,9 +1,10 @@
 #include <algorithm>
-#include <cstdlib>
-#include <filesystem>
+#include <cerrno>
 
 #include "base/error.hpp"
 #include "draft_support.hpp"
+#include "io/system/os.hpp"
+#include "io/system/path.hpp"
 #include "llmcore/draft/builder.hpp"
 #include "support/ids.hpp"
 #include "support/options.hpp"
@@ -15,10 +16,12 @@ namespace {
 
 /// Beside the table unless TMPDIR says otherwise, because /tmp is often memory itself.
 std::string spill_directory(const std::string& output) {
-  namespace fs = std::filesystem;
-  std::error_code error;
-  if (output == "-" || std::getenv("TMPDIR") || fs::is_other(output, error)) return {};
-  return fs::weakly_canonical(fs::absolute(output, error), error).parent_path().string();
+  if (output == "-" || os::environment_variable("TMPDIR")) return {};
+  const os::Status status = os::status_of(output);
+  if (status.kind == os::Status::Kind::other) return {};
+  // A loop of links cannot be followed, and is reported when the table is written.
+  const bool can_follow = status.error == 0 || os::errno_of(status.error) == ENOENT;
+  return parent_of(os::absolute_path(can_follow ? os::follow_links(output) : output));
 }
 
 /// With `--model`, the vocabulary size may still be 0.

@@ -1,4 +1,3 @@
-#include <filesystem>
 #include <map>
 
 #include "base/error.hpp"
@@ -6,6 +5,7 @@
 #include "draft_support.hpp"
 #include "io/file_kind.hpp"
 #include "io/system/input_bytes.hpp"
+#include "io/system/path.hpp"
 #include "sentence_models.hpp"
 #include "support/console.hpp"
 #include "support/facts.hpp"
@@ -135,8 +135,7 @@ Description describe_tensors(const TensorFile& file) {
 
 /// `input` keeps the bytes of a pipe, which the description borrows.
 Description describe(const std::string& path, std::shared_ptr<InputBytes>& input) {
-  if (std::error_code ignored; path.ends_with(".index.json") || std::filesystem::is_directory(path, ignored))
-    return describe_tensors(take(TensorFile::open(path)));
+  if (path.ends_with(".index.json") || is_folder(path)) return describe_tensors(take(TensorFile::open(path)));
   input = std::make_shared<InputBytes>(path, [](std::span<const std::byte> start) {
     require_kind(start,
                  {FileKind::gguf, FileKind::safetensors, FileKind::shard_index, FileKind::draft_table});

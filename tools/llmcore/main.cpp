@@ -1,40 +1,15 @@
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <csignal>
 #include <string>
 #include <vector>
 
 #include "base/error.hpp"
-#include "io/system/output_file.hpp"
 #include "llmcore/base/version.hpp"
 #include "support/command.hpp"
 #include "support/console.hpp"
+#include "support/process.hpp"
 #include "support/table.hpp"
 
 namespace llmcore::cli {
 namespace {
-
-void end_by_signal(int signal) {
-  remove_unfinished_output();
-  std::signal(signal, SIG_DFL);
-  std::raise(signal);
-}
-
-void leave_no_partial_files() {
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE, SIGBUS}) {
-    if (std::signal(signal, end_by_signal) == SIG_IGN) std::signal(signal, SIG_IGN);
-  }
-  std::signal(SIGXFSZ, SIG_IGN);  // so that the write fails instead, with a message
-}
-
-/// A file that took the number of a closed standard stream would receive what is printed. The stand-ins fail
-/// as a closed stream does.
-void occupy_closed_streams() {
-  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-    if (::fcntl(stream, F_GETFD) == -1) ::open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
-  }
-}
 
 /// The commands whose names start with `prefix`.
 std::vector<const Command*> commands_under(std::string_view prefix) {
@@ -94,18 +69,14 @@ int dispatch(std::vector<std::string> words, std::string& name) {
 }
 
 }  // namespace
-}  // namespace llmcore::cli
 
-int main(int argc, char** argv) {
-  using namespace llmcore;
-  cli::occupy_closed_streams();
-  cli::leave_no_partial_files();
+int run_command_line(std::vector<std::string> words) {
   std::string name;
   int status = 0;
   std::string problem;
   try {
-    status = cli::dispatch({argv + (argc > 0), argv + argc}, name);
-  } catch (const cli::UsageError& error) {
+    status = dispatch(std::move(words), name);
+  } catch (const UsageError& error) {
     status = 2;
     problem = formatted("{} (see llmcore {}--help)", error.message, name);
   } catch (...) {
@@ -113,10 +84,12 @@ int main(int argc, char** argv) {
     problem = current_error().message;
   }
   // Results that came before a failure are written too.
-  if (const auto flushed = guarded({}, [] { cli::flush_output(); }); !flushed && problem.empty()) {
+  if (const auto flushed = guarded({}, [] { flush_output(); }); !flushed && problem.empty()) {
     status = 1;
     problem = flushed.error().message;
   }
-  if (!problem.empty()) cli::note(formatted("llmcore: {}", problem));
+  if (!problem.empty()) note(formatted("llmcore: {}", problem));
   return status;
 }
+
+}  // namespace llmcore::cli

@@ -1,11 +1,10 @@
 #include "matrix_choice.hpp"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <map>
 
 #include "base/error.hpp"
+#include "support/process.hpp"
 #include "support/tensors.hpp"
 
 namespace llmcore::cli {
@@ -43,10 +42,8 @@ constexpr const char* used_as_floats[] = {"*conv[12]d*",
                                           "*hc_*",
                                           "*.codebook*"};
 
-bool matches(const char* glob, const std::string& name) { return fnmatch(glob, name.c_str(), 0) == 0; }
-
 bool matches_any(std::span<const char* const> globs, const std::string& name) {
-  return std::any_of(globs.begin(), globs.end(), [&](const char* glob) { return matches(glob, name); });
+  return std::any_of(globs.begin(), globs.end(), [&](const char* glob) { return matches_glob(glob, name); });
 }
 
 /// Empty for a matrix of weights.
@@ -83,7 +80,7 @@ MatrixChoice choose_matrices(const TensorFile& file, std::span<const std::string
   for (const StoredTensor& tensor : file.tensors()) {
     if (tensor.shape.size() < 2) continue;
     const bool skipped = std::any_of(skip.begin(), skip.end(), [&](const std::string& glob) {
-      return matches(glob.c_str(), tensor.name);
+      return matches_glob(glob.c_str(), tensor.name);
     });
     const std::string_view reason = skipped ? "--skip matches them" : reason_to_keep(file, tensor);
     (reason.empty() ? choice.weights : choice.kept).push_back(&tensor);
@@ -93,7 +90,9 @@ MatrixChoice choose_matrices(const TensorFile& file, std::span<const std::string
     choice.notes.push_back(
         formatted("matrices left out because {}: {}", reason, count_with_example(tensors)));
   for (const std::string& glob : skip) {
-    const auto is_matched = [&](const StoredTensor& tensor) { return matches(glob.c_str(), tensor.name); };
+    const auto is_matched = [&](const StoredTensor& tensor) {
+      return matches_glob(glob.c_str(), tensor.name);
+    };
     if (std::none_of(file.tensors().begin(), file.tensors().end(), is_matched))
       choice.notes.push_back(formatted("--skip {} matches the whole name of no tensor", quoted(glob)));
   }

@@ -1,11 +1,11 @@
 #include "model_copy.hpp"
 
 #include <algorithm>
-#include <filesystem>
 #include <map>
 #include <set>
 
 #include "base/error.hpp"
+#include "io/system/path.hpp"
 #include "support/gguf_writer.hpp"
 #include "support/safetensors_writer.hpp"
 
@@ -73,8 +73,7 @@ void add_metadata(const GgufFile& model, const Format* format, const ImportanceF
   writer.add_key("general.file_type", format ? ggml_type_of(*format).value().file_type : 0);
   writer.add_key("general.quantization_version", quantization_version);
   if (importances.size() == 0) return;
-  writer.add_key("quantize.imatrix.file",
-                 printable(std::filesystem::path(importances.path()).filename().string()));
+  writer.add_key("quantize.imatrix.file", printable(file_name_of(importances.path())));
   writer.add_key("quantize.imatrix.entries_count", static_cast<std::uint32_t>(importances.size()));
 }
 

@@ -1,11 +1,11 @@
 #include <algorithm>
-#include <filesystem>
 
 #include "base/error.hpp"
 #include "divergence_chart.hpp"
 #include "format_timing.hpp"
 #include "io/json.hpp"
 #include "io/system/output_file.hpp"
+#include "io/system/path.hpp"
 #include "llmcore/quant/encode.hpp"
 #include "model_encoder.hpp"
 #include "model_judge.hpp"
@@ -45,10 +45,10 @@ struct Contest {
       values += static_cast<double>(tensor.rows * tensor.columns);
       bytes += static_cast<double>(tensor.size);
     }
-    const std::filesystem::path normal = std::filesystem::absolute(path).lexically_normal();
+    // A final dot drops to a final separator, whether or not the path had one.
+    const std::string name = file_name_of(parent_of(normal_path(path_in(os::absolute_path(path), "."))));
     models.push_back(take(SentenceModel::load(file, options)));
-    contestants.push_back(
-        {(normal.has_filename() ? normal : normal.parent_path()).filename(), 8 * bytes / values});
+    contestants.push_back({name, 8 * bytes / values});
   }
 };
 

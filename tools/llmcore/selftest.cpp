@@ -1,11 +1,10 @@
-#include <sys/utsname.h>
-
 #include "base/error.hpp"
 #include "io/json.hpp"
 #include "llmcore/base/version.hpp"
 #include "self_checks.hpp"
 #include "support/console.hpp"
 #include "support/options.hpp"
+#include "support/process.hpp"
 #include "support/table.hpp"
 
 namespace llmcore::cli {
@@ -31,10 +30,7 @@ class Report {
 
   void finish(const std::vector<DeviceInfo>& devices) const {
     if (!as_json_) {
-      utsname system{};
-      ::uname(&system);
-      print(formatted("llmcore {} on {} {} {}, compiler {}", version, &system.sysname[0], &system.release[0],
-                      &system.machine[0], __VERSION__));
+      print(formatted("llmcore {} on {}, compiler {}", version, describe_system(), __VERSION__));
       for (const DeviceInfo& device : devices)
         print(formatted("{}: {}", device.name, printable(device.description)));
       print("");

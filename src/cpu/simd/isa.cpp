@@ -5,11 +5,8 @@
 #include <cstdint>
 #include <vector>
 
-#if defined(__APPLE__)
-#include <sys/sysctl.h>
-#elif defined(__aarch64__)
-#include <sys/auxv.h>
-#endif
+#include "io/system/os.hpp"
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 #endif
@@ -50,30 +47,14 @@ bool runs_avx2() {
 }
 
 bool system_saves_zmm() {
-#if defined(__APPLE__)
-  int present = 0;  // macOS sets XCR0 only at a thread's first use.
-  std::size_t size = sizeof present;
-  return sysctlbyname("hw.optional.avx512f", &present, &size, nullptr, 0) == 0 && present != 0;
-#else
   constexpr std::uint32_t masks_and_zmm = 0xE0;
-  return has_all(saved_registers(), masks_and_zmm);
-#endif
+  return has_all(saved_registers(), masks_and_zmm) || os::enables_avx512_on_demand();
 }
 
 bool runs_avx512() {
   const CpuidLeaf leaf = cpuid(7);
   return runs_avx2() && has_all(leaf.ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL) &&
          has_all(leaf.ecx, bit_AVX512VNNI | bit_AVX512VBMI) && system_saves_zmm();
-}
-
-#elif defined(__aarch64__)
-
-bool runs_neon() {
-#if defined(__APPLE__)
-  return true;  // Every Mac with Apple silicon has the extension, though macOS 11 cannot be asked for it.
-#else
-  return has_all(getauxval(AT_HWCAP), HWCAP_ASIMDDP);
-#endif
 }
 
 #endif
@@ -84,7 +65,7 @@ std::vector<Isa> detect() {
   if (runs_avx512()) found.push_back(Isa::avx512);
   if (runs_avx2()) found.push_back(Isa::avx2);
 #elif defined(__aarch64__)
-  if (runs_neon()) found.push_back(Isa::neon);
+  if (os::has_arm_dot_product()) found.push_back(Isa::neon);
 #endif
   found.push_back(Isa::portable);
   return found;

@@ -1,9 +1,8 @@
 #include "gpu/metal/objc.hpp"
 
-#include <dlfcn.h>
-
 #include "base/error.hpp"
 #include "gpu/metal/framework.hpp"
+#include "io/system/os.hpp"
 
 namespace llmcore::gpu::metal {
 namespace {
@@ -15,16 +14,16 @@ constexpr const char* framework_path = "/System/Library/Frameworks/Metal.framewo
 constexpr const char* framework_path = nullptr;
 #endif
 
-/// `dlsym` also searches what the framework depends on, which includes the runtime.
+/// This also searches what the framework depends on, which includes the runtime.
 template <typename Function>
-void look_up(void* framework, const char* name, Function& function) {
-  function = reinterpret_cast<Function>(dlsym(framework, name));
+void look_up(const os::Library& framework, const char* name, Function& function) {
+  function = reinterpret_cast<Function>(os::find_symbol(framework, name));
   if (!function) fail(ErrorCode::unsupported, "this system's Metal lacks {}", name);
 }
 
 Runtime load_runtime() {
-  void* const framework = dlopen(framework_path, RTLD_LAZY | RTLD_LOCAL);
-  if (!framework) fail(ErrorCode::unsupported, "cannot load Metal: {}", dlerror());
+  const os::Library framework = os::load_library(framework_path, /*lazy=*/true);
+  if (!framework.handle) fail(ErrorCode::unsupported, "cannot load Metal: {}", framework.problem);
   Runtime loaded;
   look_up(framework, "objc_getClass", loaded.find_class);
   look_up(framework, "sel_registerName", loaded.find_selector);

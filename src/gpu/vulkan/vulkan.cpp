@@ -1,7 +1,5 @@
 #include "gpu/vulkan/vulkan.hpp"
 
-#include <dlfcn.h>
-
 #include <array>
 #include <atomic>
 #include <cstdlib>
@@ -9,6 +7,7 @@
 #include <mutex>
 
 #include "gpu/vulkan/physical_device.hpp"
+#include "io/system/os.hpp"
 
 namespace llmcore::gpu::vulkan {
 
@@ -347,15 +346,18 @@ class VulkanApi final : public Api {
 }  // namespace
 
 Loader open_loader(const char* library) {
-#ifdef __APPLE__
+#if defined(__APPLE__)
   if (!library) library = "libvulkan.1.dylib";
+#elif defined(_WIN32)
+  if (!library) library = "vulkan-1.dll";
 #else
   if (!library) library = "libvulkan.so.1";
 #endif
   // Never closed: drivers start threads and register exit handlers.
-  void* const handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
-  void* const function = handle ? dlsym(handle, "vkGetInstanceProcAddr") : nullptr;
-  if (!function) fail(ErrorCode::unsupported, "Vulkan: there is no loader ({})", dlerror());
+  const os::Library loader = os::load_library(library);
+  if (!loader.handle) fail(ErrorCode::unsupported, "Vulkan: there is no loader ({})", loader.problem);
+  void* const function = os::find_symbol(loader, "vkGetInstanceProcAddr");
+  if (!function) fail(ErrorCode::unsupported, "Vulkan: there is no loader ({} is not one)", library);
   return reinterpret_cast<Loader>(function);
 }
 

@@ -1,7 +1,5 @@
 #include "io/records/record_file.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -75,7 +73,7 @@ FileRange RecordFile::blocks_around(std::uint64_t offset) const {
 void RecordFile::read(RecordJob& job) const {
   const auto scratch = scratch_.borrow();
   if (method() == Method::direct) {
-    if (!scratch->queue) scratch->queue = calls_->open_queue();
+    if (!scratch->queue) scratch->queue = calls_->open_queue(file_.descriptor());
     if (scratch->queue) return read_direct(job, *scratch);
     stop_direct();
   }
@@ -111,7 +109,7 @@ void RecordFile::read_direct(RecordJob& job, Scratch& scratch) const {
       if (!more) break;
       const std::size_t slot = free_slots[--free_count];
       reads[slot] = *read;
-      scratch.queue->add(slot, file_.descriptor(), blocks_around(read->offset), buffers + slot * slot_bytes);
+      scratch.queue->add(slot, blocks_around(read->offset), buffers + slot * slot_bytes);
     }
     if (free_count == depth) return;
     // Refilling a quarter at a time keeps the device busy, and shares each system call among many reads.
@@ -160,7 +158,7 @@ void RecordFile::read_prefetched(RecordJob& job, std::byte* record) const {
 
 /// Drops the pages of a record, but for one that the next record shares and will drop in its turn.
 void RecordFile::evict(std::uint64_t offset, std::optional<std::uint64_t> next_offset) const {
-  static const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+  static const std::uint64_t page = os::page_size();
   const std::uint64_t first = round_down(offset, page);
   std::uint64_t end = round_up(offset + record_bytes_, page);
   if (next_offset && *next_offset >= offset) end = std::min(end, round_down(*next_offset, page));

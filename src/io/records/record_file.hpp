@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "base/pool.hpp"
-#include "io/records/record_calls.hpp"
 #include "io/system/file.hpp"
+#include "io/system/os.hpp"
 
 namespace llmcore {
 
@@ -21,7 +21,7 @@ class RecordJob {
     std::uint64_t offset = 0;
     std::size_t tag = 0;
   };
-  /// In place of an errno: the file ends before the record does.
+  /// In place of an error: the file ends before the record does.
   static constexpr int end_of_file = -1;
 
   /// The next record to read, if any. Each is followed by one call of `deliver` or `report`.
@@ -40,7 +40,7 @@ class RecordFile {
  public:
   /// Each gives way to a later one where the system refuses it.
   enum class Method {
-    direct,    ///< O_DIRECT reads, submitted together.
+    direct,    ///< O_DIRECT or unbuffered overlapped reads, submitted together.
     uncached,  ///< One pread after another under F_NOCACHE.
     evicting,  ///< Prefetches, then preads, each followed by dropping its pages.
     cached,    ///< Preads; what the page cache lacks is prefetched together.

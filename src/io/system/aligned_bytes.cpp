@@ -1,8 +1,8 @@
 #include "io/system/aligned_bytes.hpp"
 
-#include <sys/mman.h>
-
 #include <new>
+
+#include "io/system/os.hpp"
 
 namespace llmcore {
 namespace {
@@ -19,10 +19,7 @@ std::align_val_t alignment_for(std::size_t size) {
 AlignedBytes::AlignedBytes(std::size_t size) {
   if (size == 0) return;
   bytes_ = {static_cast<std::byte*>(::operator new(size, alignment_for(size))), Release{size}};
-#ifdef MADV_HUGEPAGE
-  // Only advice: the memory works the same if it is refused.
-  if (size >= huge_page) madvise(bytes_.get(), size / huge_page * huge_page, MADV_HUGEPAGE);
-#endif
+  if (size >= huge_page) os::prefer_huge_pages({bytes_.get(), size / huge_page * huge_page});
 }
 
 void AlignedBytes::Release::operator()(std::byte* bytes) const {

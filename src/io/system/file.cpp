@@ -1,51 +1,33 @@
 #include "io/system/file.hpp"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <algorithm>
 #include <cerrno>
 
 #include "base/error.hpp"
-#include "io/system/system_call.hpp"
 
 namespace llmcore {
 namespace {
 
-Descriptor open_for_reading(const std::string& path, int flags) {
-  if (path.find('\0') != std::string::npos) fail_on_file(EINVAL, "open", path);
-  Descriptor file(retry_interrupted([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC | flags); }));
-  if (!file) fail_on_file(errno, "open", path);
+Descriptor opened(Descriptor file, const std::string& name) {
+  if (!file) os::fail_on_file(file.error(), "open", name);
   return file;
 }
 
-Descriptor duplicate(int descriptor, const std::string& name) {
-  Descriptor copy(::fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
-  if (!copy) fail_on_file(errno, "open", name);
-  return copy;
+Descriptor open_with(Descriptor (&open)(const std::string&), const std::string& path) {
+  return opened(path.find('\0') == std::string::npos ? open(path) : Descriptor(-EINVAL), path);
 }
 
 /// The size of a regular file; nothing for a pipe or a device.
 std::optional<std::uint64_t> regular_size(const Descriptor& file, const std::string& name) {
-  struct stat status {};
-  if (::fstat(file.get(), &status) != 0) fail_on_file(errno, "open", name);
-  if (S_ISDIR(status.st_mode)) fail_on_file(EISDIR, "open", name);
-  if (!S_ISREG(status.st_mode)) return std::nullopt;
-  return status.st_size;
+  const os::Status status = os::status_of(file.get());
+  if (status.error != 0) os::fail_on_file(status.error, "open", name);
+  if (status.kind == os::Status::Kind::folder) os::fail_on_file(EISDIR, "open", name);
+  if (status.kind != os::Status::Kind::file) return std::nullopt;
+  return status.size;
 }
 
 }  // namespace
 
-Descriptor::~Descriptor() {
-  if (number_ >= 0) ::close(number_);
-}
-
-// Without O_NONBLOCK, opening a pipe would wait for a writer before it could be refused.
-InputFile::InputFile(const std::string& path) : InputFile(open_for_reading(path, O_NONBLOCK), path) {
-  if (::fcntl(descriptor(), F_SETFL, 0) != 0) fail_on_file(errno, "open", path_);
-}
+InputFile::InputFile(const std::string& path) : InputFile(open_with(os::open_for_offsets, path), path) {}
 
 InputFile::InputFile(Descriptor descriptor, std::string name)
     : path_(std::move(name)), descriptor_(std::move(descriptor)) {
@@ -57,11 +39,8 @@ InputFile::InputFile(Descriptor descriptor, std::string name)
 
 void InputFile::read_at(std::uint64_t offset, std::span<std::byte> out) const {
   while (!out.empty()) {
-    const ssize_t count = retry_interrupted([&] {
-      return ::pread(descriptor(), out.data(), std::min(out.size(), max_transfer),
-                     static_cast<off_t>(offset));
-    });
-    if (count < 0) fail_on_file(errno, "read", path_);
+    const std::int64_t count = os::read_at(descriptor(), offset, out);
+    if (count < 0) os::fail_on_file(static_cast<int>(-count), "read", path_);
     if (count == 0) {
       fail(ErrorCode::invalid_data, "{} is truncated: expected {} bytes at offset {}", quoted(path_),
            out.size(), offset);
@@ -73,25 +52,23 @@ void InputFile::read_at(std::uint64_t offset, std::span<std::byte> out) const {
 
 MappedFile::MappedFile(const InputFile& file) {
   if (file.size() == 0) return;
-  const void* start = ::mmap(nullptr, file.size(), PROT_READ, MAP_SHARED, file.descriptor(), 0);
-  if (start == MAP_FAILED) fail_on_file(errno, "map", file.path());
-  bytes_ = {static_cast<const std::byte*>(start), file.size()};
+  if (const int error = os::map(file.descriptor(), file.size(), bytes_))
+    os::fail_on_file(error, "map", file.path());
 }
 
 MappedFile::~MappedFile() {
-  if (!bytes_.empty()) ::munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+  if (!bytes_.empty()) os::unmap(bytes_);
 }
 
 InputStream::InputStream(const std::string& path)
     : name_(input_name(path)),
-      descriptor_(path == "-" ? duplicate(STDIN_FILENO, name_) : open_for_reading(path, 0)),
+      descriptor_(path == "-" ? opened(os::duplicate(os::descriptor_of(os::Stream::input)), name_)
+                              : open_with(os::open_stream, path)),
       size_(regular_size(descriptor_, name_)) {}
 
 std::size_t InputStream::read_some(std::span<std::byte> out) {
-  const ssize_t count = retry_until_ready(descriptor_.get(), POLLIN, [&] {
-    return ::read(descriptor_.get(), out.data(), std::min(out.size(), max_transfer));
-  });
-  if (count < 0) fail_on_file(errno, "read", name_);
+  const std::int64_t count = os::read(descriptor_.get(), out);
+  if (count < 0) os::fail_on_file(static_cast<int>(-count), "read", name_);
   return count;
 }
 
@@ -122,8 +99,8 @@ std::string InputStream::read_all(std::uint64_t limit) {
 }
 
 std::optional<InputFile> InputStream::as_file() const {
-  if (!size_ || ::lseek(descriptor_.get(), 0, SEEK_CUR) != 0) return std::nullopt;
-  return InputFile(duplicate(descriptor_.get(), name_), name_);
+  if (!size_ || !os::is_at_start(descriptor_.get())) return std::nullopt;
+  return InputFile(opened(os::duplicate(descriptor_.get()), name_), name_);
 }
 
 std::string read_file(const std::string& path, std::uint64_t limit) {
@@ -138,20 +115,20 @@ std::string read_text_file(const std::string& path, std::uint64_t limit) {
 
 int write_all(int descriptor, std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
-    const ssize_t count = retry_until_ready(descriptor, POLLOUT, [&] {
-      return ::write(descriptor, bytes.data(), std::min(bytes.size(), max_transfer));
-    });
-    if (count < 0) return errno;
+    const std::int64_t count = os::write(descriptor, bytes);
+    if (count < 0) return static_cast<int>(-count);
     bytes = bytes.subspan(count);
   }
   return 0;
 }
 
-bool is_same_file(const std::string& a, const std::string& b) {
-  struct stat first {};
-  struct stat second {};
-  return ::stat(a.c_str(), &first) == 0 && ::stat(b.c_str(), &second) == 0 && first.st_dev == second.st_dev &&
-         first.st_ino == second.st_ino;
+int write_all_at(int descriptor, std::uint64_t offset, std::span<const std::byte> bytes) {
+  for (std::size_t done = 0; done < bytes.size();) {
+    const std::int64_t count = os::write_at(descriptor, offset + done, bytes.subspan(done));
+    if (count < 0) return static_cast<int>(-count);
+    done += count;
+  }
+  return 0;
 }
 
 }  // namespace llmcore

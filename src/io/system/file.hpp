@@ -10,29 +10,9 @@
 #include <string_view>
 #include <utility>
 
+#include "io/system/os.hpp"
+
 namespace llmcore {
-
-/// Owns a file descriptor.
-class Descriptor {
- public:
-  Descriptor() = default;
-  explicit Descriptor(int number) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(other.release()) {}
-  Descriptor& operator=(Descriptor other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor();
-
-  explicit operator bool() const { return number_ >= 0; }
-  int get() const { return number_; }
-  /// A path that leads to the open file.
-  std::string path() const { return "/dev/fd/" + std::to_string(number_); }
-  int release() { return std::exchange(number_, -1); }
-
- private:
-  int number_ = -1;
-};
 
 /// A regular file, read at offsets from any number of threads.
 class InputFile {
@@ -109,10 +89,9 @@ std::string read_file(const std::string& path, std::uint64_t limit);
 /// The same for text, which comes back as UTF-8 without a byte-order mark.
 std::string read_text_file(const std::string& path, std::uint64_t limit);
 
-/// Writes to a file, or to a pipe as fast as it is read. Returns 0, or the errno of a failure.
+/// Writes to a file, or to a pipe as fast as it is read. Returns 0, or the error for `os::fail`.
 int write_all(int descriptor, std::span<const std::byte> bytes);
-
-/// Whether both paths exist and lead to one file.
-bool is_same_file(const std::string& a, const std::string& b);
+/// The same at an offset in a file.
+int write_all_at(int descriptor, std::uint64_t offset, std::span<const std::byte> bytes);
 
 }  // namespace llmcore

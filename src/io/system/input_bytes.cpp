@@ -5,7 +5,6 @@
 
 #include "base/error.hpp"
 #include "io/file_kind.hpp"
-#include "io/system/output_file.hpp"
 #include "io/system/scratch_space.hpp"
 
 namespace llmcore {
@@ -17,15 +16,13 @@ constexpr std::size_t held_piped_bytes = std::size_t{8} << 20;
 /// Copies `start` and the rest of `stream` to a temporary file.
 InputFile spool(std::vector<std::byte> start, InputStream& stream) {
   Descriptor file = create_scratch_file();
-  OutputFile copy(file.path());
   std::span<std::byte> piece = start;
   for (std::uint64_t size = 0; !piece.empty(); piece = piece.first(stream.read(piece))) {
-    size += piece.size();
-    if (size > max_piped_bytes)
+    if (size + piece.size() > max_piped_bytes)
       fail(ErrorCode::limit_exceeded, "over the limit of {} GiB", max_piped_bytes >> 30);
-    copy.write(piece);
+    if (const int error = write_all_at(file.get(), size, piece)) os::fail(error, "cannot write");
+    size += piece.size();
   }
-  copy.commit();
   return {std::move(file), stream.name()};
 }
 

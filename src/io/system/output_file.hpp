@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <functional>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,8 +11,9 @@
 namespace llmcore {
 
 /// A file that appears whole or not at all: bytes go to a temporary file beside it, which `commit` renames
-/// and the destructor otherwise removes. On Linux that file has no name until then, so not even a killed
-/// process leaves it behind. A symbolic link is followed, and a replaced file's permissions are kept.
+/// and the destructor otherwise removes. On Linux that file has no name until then, and on Windows it is
+/// marked for removal, so not even a killed process leaves it behind. A symbolic link is followed, and a
+/// replaced file's permissions are kept.
 /// Standard output (`-`), other open descriptors (`/dev/fd/3`), pipes and devices are written directly.
 class OutputFile {
  public:
@@ -38,7 +38,6 @@ class OutputFile {
   std::string name_;
   std::string destination_;
   std::string temporary_;
-  std::optional<unsigned> permissions_;  ///< Those of the replaced file, until the new one has them.
   Descriptor descriptor_;
   std::string pending_;
 };

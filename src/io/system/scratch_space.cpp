@@ -1,15 +1,11 @@
 #include "io/system/scratch_space.hpp"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cstdlib>
+#include <cerrno>
 #include <cstring>
 #include <new>
 
-#include "io/system/system_call.hpp"
+#include "io/system/os.hpp"
 
 namespace llmcore {
 namespace {
@@ -18,21 +14,16 @@ constexpr std::size_t block_size = std::size_t{4} << 20;
 constexpr std::size_t tail_size = std::size_t{64} << 10;
 
 std::string default_directory() {
-  const char* chosen = std::getenv("TMPDIR");
-  return chosen && *chosen ? chosen : "/tmp";
+  const std::string chosen = os::environment_variable("TMPDIR").value_or("");
+  return chosen.empty() ? os::temporary_folder() : chosen;
 }
 
 }  // namespace
 
 Descriptor create_scratch_file(std::string directory) {
   if (directory.empty()) directory = default_directory();
-#ifdef O_TMPFILE
-  if (Descriptor file{::open(directory.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600)}) return file;
-#endif
-  std::string name = directory + "/.llmcore-XXXXXX";
-  Descriptor file(::mkostemp(name.data(), O_CLOEXEC));
-  if (!file) fail_on_file(errno, "create a temporary file in", directory);
-  ::unlink(name.c_str());
+  Descriptor file = os::create_scratch(directory);
+  if (!file) os::fail_on_file(file.error(), "create a temporary file in", directory);
   return file;
 }
 
@@ -47,18 +38,14 @@ void ScratchSpace::append(std::span<const std::byte> bytes) {
   }
 }
 
-void ScratchSpace::Unmap::operator()(std::byte* start) const noexcept { ::munmap(start, size); }
+void ScratchSpace::Unmap::operator()(std::byte* start) const noexcept { os::free_pages({start, size}); }
 
-/// Mapped rather than allocated, so that the memory is back with the system as soon as it is freed.
 void ScratchSpace::add_block() {
   const std::size_t size = std::min<std::uint64_t>(block_size, memory_ - size_);
-  void* start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) throw std::bad_alloc();
-  Block block(static_cast<std::byte*>(start), Unmap{size});
-#ifdef MADV_HUGEPAGE
+  Block block(os::allocate_pages(size), Unmap{size});
+  if (!block) throw std::bad_alloc();
   // Saves most page faults. The first block does without, so that a small space stays small.
-  if (!blocks_.empty()) ::madvise(start, size, MADV_HUGEPAGE);
-#endif
+  if (!blocks_.empty()) os::prefer_huge_pages({block.get(), size});
   blocks_.push_back(std::move(block));
 }
 
@@ -80,13 +67,8 @@ std::size_t ScratchSpace::append_to_tail(std::span<const std::byte> bytes) {
 
 void ScratchSpace::write_tail() {
   if (!file_) file_ = create_scratch_file(directory_);
-  for (std::span rest(tail_); !rest.empty();) {
-    const auto offset = static_cast<off_t>(size_ - memory_ - rest.size());
-    const ssize_t count =
-        retry_interrupted([&] { return ::pwrite(file_.get(), rest.data(), rest.size(), offset); });
-    if (count < 0) fail_on_file(errno, "write a temporary file in", directory_);
-    rest = rest.subspan(static_cast<std::size_t>(count));
-  }
+  if (const int error = write_all_at(file_.get(), size_ - memory_ - tail_.size(), tail_))
+    os::fail_on_file(error, "write a temporary file in", directory_);
   tail_.clear();
 }
 
@@ -106,10 +88,10 @@ std::size_t ScratchSpace::read_some(std::uint64_t offset, std::span<std::byte> o
     std::memcpy(out.data(), &tail_[offset - tail_start], out.size());
     return out.size();
   }
-  const std::size_t wanted = std::min<std::uint64_t>({out.size(), tail_start - offset, max_transfer});
-  const ssize_t count = retry_interrupted(
-      [&] { return ::pread(file_.get(), out.data(), wanted, static_cast<off_t>(offset - memory_)); });
-  if (count <= 0) fail_on_file(count < 0 ? errno : EIO, "read a temporary file in", directory_);
+  const std::size_t wanted = std::min<std::uint64_t>(out.size(), tail_start - offset);
+  const std::int64_t count = os::read_at(file_.get(), offset - memory_, out.first(wanted));
+  if (count <= 0)
+    os::fail_on_file(count < 0 ? static_cast<int>(-count) : EIO, "read a temporary file in", directory_);
   return static_cast<std::size_t>(count);
 }
 

@@ -11,15 +11,15 @@
 
 namespace llmcore {
 
-/// An empty file without a name, which vanishes when it is closed. The default directory is `TMPDIR`, or
-/// `/tmp`.
+/// An empty file for use at offsets, which vanishes when it is closed. The default directory is `TMPDIR`, or
+/// else the system's.
 Descriptor create_scratch_file(std::string directory = {});
 
 /// A growing run of bytes whose start stays in memory and whose rest goes to a temporary file. The file is
-/// made when first needed and has no name, so it vanishes with the process. Several threads may read at once.
+/// made when first needed, and vanishes with the process. Several threads may read at once.
 class ScratchSpace {
  public:
-  /// Keeps up to `memory` bytes, and 64 KiB more. An empty `directory` means `TMPDIR`, or `/tmp`.
+  /// Keeps up to `memory` bytes, and 64 KiB more. An empty `directory` means the default one.
   ScratchSpace(std::uint64_t memory, std::string directory);
 
   std::uint64_t size() const { return size_; }

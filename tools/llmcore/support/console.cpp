@@ -1,11 +1,10 @@
 #include "support/console.hpp"
 
-#include <unistd.h>
-
 #include <utility>
 
 #include "base/error.hpp"
 #include "io/system/file.hpp"
+#include "support/process.hpp"
 
 namespace llmcore::cli {
 namespace {
@@ -18,7 +17,9 @@ std::string unwritten_output;
 bool progress_is_shown = false;
 
 /// Nothing could be done about a failure.
-void write_to_standard_error(std::string_view text) { write_all(STDERR_FILENO, bytes_of(text)); }
+void write_to_standard_error(std::string_view text) {
+  write_all(os::descriptor_of(os::Stream::error), bytes_of(text));
+}
 
 void erase_progress() {
   if (std::exchange(progress_is_shown, false)) write_to_standard_error("\r\x1b[K");
@@ -33,16 +34,16 @@ void print_part(std::string_view text) {
 }
 
 void print(std::string_view line) {
-  static const bool on_terminal = ::isatty(STDOUT_FILENO) != 0;
+  static const bool on_terminal = is_terminal(os::Stream::output);
   print_part(line);
   print_part("\n");
   if (on_terminal) flush_output();
 }
 
 void flush_output() {
-  const int error_number = write_all(STDOUT_FILENO, bytes_of(unwritten_output));
+  const int error = write_all(os::descriptor_of(os::Stream::output), bytes_of(unwritten_output));
   unwritten_output.clear();
-  if (error_number != 0) fail_system(error_number, "cannot write to standard output");
+  if (error != 0) os::fail(error, "cannot write to standard output");
 }
 
 void note(std::string_view line) {
@@ -61,7 +62,7 @@ std::string size_text(std::uint64_t bytes) {
 Progress::~Progress() { erase_progress(); }
 
 void Progress::update(std::uint64_t done, std::uint64_t total) {
-  static const bool on_terminal = ::isatty(STDERR_FILENO) != 0;
+  static const bool on_terminal = is_terminal(os::Stream::error);
   if (!on_terminal || Clock::now() < next_) return;
   next_ = Clock::now() + std::chrono::milliseconds(100);
   const std::string amount = total == 0 ? formatted("{}", done) : formatted("{:.0f}%", 100.0 * done / total);

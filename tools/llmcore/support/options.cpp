@@ -1,23 +1,20 @@
 #include "support/options.hpp"
 
-#include <cstdlib>
 #include <utility>
 
 #include "base/error.hpp"
-#include "io/system/file.hpp"
+#include "io/system/path.hpp"
 #include "llmcore/backend/backend.hpp"
 #include "support/console.hpp"
+#include "support/process.hpp"
 
 namespace llmcore::cli {
 namespace {
 
-/// In the user's cache folder, of which the XDG specification takes only an absolute path. Empty without one.
+/// Empty if the user has no cache folder.
 std::string pipeline_cache_path(std::string_view backend) {
-  for (const auto& [variable, below] : {std::pair{"XDG_CACHE_HOME", ""}, {"HOME", "/.cache"}}) {
-    const char* const folder = std::getenv(variable);
-    if (folder && folder[0] == '/') return formatted("{}{}/llmcore/{}.pipelines", folder, below, backend);
-  }
-  return {};
+  const std::optional<std::string> folder = cache_folder();
+  return folder ? path_in(path_in(*folder, "llmcore"), as_file_name(backend) + ".pipelines") : "";
 }
 
 }  // namespace

@@ -1,32 +1,13 @@
 #include "support/table.hpp"
 
 #include <algorithm>
-#include <clocale>
-#include <cwchar>
 #include <utility>
 
 #include "base/text.hpp"
 #include "support/console.hpp"
+#include "tokenizer/unicode.hpp"
 
 namespace llmcore::cli {
-namespace {
-
-std::size_t display_width(std::string_view text) {
-  // Output is UTF-8 whatever the user's locale, and `wcwidth` has to know.
-#ifdef __APPLE__
-  [[maybe_unused]] static const char* const locale = std::setlocale(LC_CTYPE, "UTF-8");
-#else
-  [[maybe_unused]] static const char* const locale = std::setlocale(LC_CTYPE, "C.UTF-8");
-#endif
-  std::size_t width = 0;
-  while (!text.empty()) {
-    const int columns = ::wcwidth(static_cast<wchar_t>(pop_code_point(text)));
-    width += columns < 0 ? 1 : columns;
-  }
-  return width;
-}
-
-}  // namespace
 
 Table::Table(std::vector<Column> columns) : columns_(std::move(columns)) {
   std::vector<std::string> headings;

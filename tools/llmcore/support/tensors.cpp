@@ -1,8 +1,7 @@
 #include "support/tensors.hpp"
 
-#include <filesystem>
-
 #include "base/error.hpp"
+#include "io/system/path.hpp"
 #include "llmcore/io/layout_file.hpp"
 #include "support/options.hpp"
 
@@ -11,7 +10,7 @@ namespace llmcore::cli {
 Format load_format(const std::string& name_or_path) {
   const Result<Format> named = Format::from_name(trimmed(name_or_path));
   const bool is_path = name_or_path == "-" || name_or_path.find_first_of("/.") != std::string::npos ||
-                       std::filesystem::exists(name_or_path);
+                       path_exists(name_or_path);
   return take(named || !is_path ? named : layout_from_file(name_or_path));
 }
 

@@ -1,49 +1,39 @@
 #include "tokenizer/model_tokenizer.hpp"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/error.hpp"
+#include "io/system/path.hpp"
 #include "llmcore/scorer/sentence_model.hpp"
 #include "tokenizer/readers.hpp"
 
 namespace llmcore::cli {
 namespace {
 
-using Path = std::filesystem::path;
-
 constexpr std::uint64_t max_tokenizer_bytes = std::uint64_t{1} << 27;
 constexpr JsonLimits tokenizer_limits{.values = 1 << 22, .compounds = 1 << 22};
 
-bool is_present(const Path& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
-}
-
-bool is_folder(const Path& path) {
-  std::error_code ignored;
-  return path != "-" && std::filesystem::is_directory(path, ignored);
-}
+bool names_folder(const std::string& path) { return path != "-" && is_folder(path); }
 
 bool names_tokenizer_json(const std::string& path) {
   return path.ends_with(".json") && !path.ends_with(".index.json");
 }
 
-void read_if_present(const Path& path, const std::function<void(const Json&)>& use) {
-  if (is_present(path)) read_json_file(path, max_tokenizer_bytes, use, tokenizer_limits);
+void read_if_present(const std::string& path, const std::function<void(const Json&)>& use) {
+  if (path_exists(path)) read_json_file(path, max_tokenizer_bytes, use, tokenizer_limits);
 }
 
 /// Nothing for a model that came through a pipe, or has a file format of its own.
-std::optional<Path> checkpoint_folder(const TensorFile& model) {
+std::optional<std::string> checkpoint_folder(const TensorFile& model) {
   if (model.gguf() || model.paths().empty() || model.paths()[0] == "-") return std::nullopt;
   if (take(SentenceModel::summarize(model.safetensors()[0]))) return std::nullopt;
-  return Path(model.paths()[0]).parent_path();
+  return parent_of(model.paths()[0]);
 }
 
-std::vector<std::int32_t> configured_end_ids(const Path& folder) {
+std::vector<std::int32_t> configured_end_ids(const std::string& folder) {
   std::vector<std::int32_t> ids;
   for (const char* name : {"generation_config.json", "config.json"}) {
-    read_if_present(folder / name, [&](const Json& config) {
+    read_if_present(path_in(folder, name), [&](const Json& config) {
       const auto ends = config.find("eos_token_id");
       if (!ends) return;
       for (const Json& id : ends->is_array() ? ends->items() : std::vector{*ends})
@@ -67,32 +57,33 @@ std::optional<std::int32_t> configured_token(const Json& config, std::string_vie
   return static_cast<std::int32_t>(found - rules.tokens.begin());
 }
 
-Tokenizer read_tokenizer_json(const Path& path) {
+Tokenizer read_tokenizer_json(const std::string& path) {
   TokenizerRules rules;
   read_json_file(
       path, max_tokenizer_bytes, [&](const Json& json) { rules = rules_from_json(json); }, tokenizer_limits);
-  const Path folder = path.parent_path();
+  const std::string folder = parent_of(path);
   rules.ends = configured_end_ids(folder);
-  read_if_present(folder / "tokenizer_config.json", [&](const Json& config) {
+  read_if_present(path_in(folder, "tokenizer_config.json"), [&](const Json& config) {
     if (!rules.start) rules.start = configured_token(config, "bos_token", rules);
     if (const auto end = configured_token(config, "eos_token", rules)) rules.ends.push_back(*end);
     if (const auto wanted = config.find("add_bos_token")) rules.wants_start = wanted->boolean();
   });
-  read_if_present(folder / "config.json", [&](const Json& config) {
+  read_if_present(path_in(folder, "config.json"), [&](const Json& config) {
     if (const auto size = config.find("vocab_size"))
       rules.tokens.resize(std::max(rules.tokens.size(), size->integer<std::size_t>(0, max_tokens)));
     const auto start = config.find("bos_token_id");
     if (!rules.start && start && start->integer<std::size_t>() < rules.tokens.size())
       rules.start = start->integer<std::int32_t>();
   });
-  return within(path.string(), [&] { return Tokenizer(std::move(rules)); });
+  return within(path, [&] { return Tokenizer(std::move(rules)); });
 }
 
-Tokenizer read_tokenizer_in(const Path& folder) {
-  if (is_present(folder / "tokenizer.json")) return read_tokenizer_json(folder / "tokenizer.json");
-  const std::string name = folder.empty() ? "." : folder.string();
+Tokenizer read_tokenizer_in(const std::string& folder) {
+  if (path_exists(path_in(folder, "tokenizer.json")))
+    return read_tokenizer_json(path_in(folder, "tokenizer.json"));
+  const std::string name = folder.empty() ? "." : folder;
   for (const char* other : {"tokenizer.model", "vocab.json", "vocab.txt", "tekken.json"}) {
-    if (!is_present(folder / other)) continue;
+    if (!path_exists(path_in(folder, other))) continue;
     fail(ErrorCode::unsupported,
          "{}: it has {} but no tokenizer.json, which transformers writes when it saves a tokenizer",
          printable(name), other);
@@ -123,28 +114,27 @@ Tokenizer tokenizer_of(const TensorFile& model) {
 }
 
 Tokenizer open_tokenizer(const std::string& model) {
-  if (is_folder(model)) return read_tokenizer_in(model);
+  if (names_folder(model)) return read_tokenizer_in(model);
   if (names_tokenizer_json(model)) return read_tokenizer_json(model);
   return tokenizer_of(take(TensorFile::open(model)));
 }
 
 std::vector<std::string> model_paths(const std::string& model) {
   std::vector<std::string> paths{model};
-  std::error_code ignored;
-  if (is_folder(model) || std::filesystem::is_regular_file(model, ignored)) {
+  if (names_folder(model) || is_regular_file(model)) {
     if (const auto file = TensorFile::open(model))
       paths.insert(paths.end(), file->paths().begin(), file->paths().end());
   }
-  const Path folder = is_folder(model) ? Path(model) : Path(model).parent_path();
+  const std::string folder = names_folder(model) ? model : parent_of(model);
   for (const char* name :
        {"tokenizer.json", "tokenizer_config.json", "config.json", "generation_config.json"})
-    paths.push_back(folder / name);
+    paths.push_back(path_in(folder, name));
   return paths;
 }
 
 bool has_tokenizer(const TensorFile& model) {
   if (model.gguf()) return has_tokenizer(*model.gguf());
-  if (const auto folder = checkpoint_folder(model)) return is_present(*folder / "tokenizer.json");
+  if (const auto folder = checkpoint_folder(model)) return path_exists(path_in(*folder, "tokenizer.json"));
   const auto summary = take(SentenceModel::summarize(model.safetensors()[0]));
   return summary && summary->has_vocabulary;
 }

@@ -95,6 +95,12 @@ bool is_word_end(std::string_view text, std::size_t offset) {
          (is_white_space(next) || is_within(next, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PO));
 }
 
+std::size_t display_width(std::string_view text) {
+  std::size_t width = 0;
+  while (!text.empty()) width += utf8proc_charwidth(static_cast<utf8proc_int32_t>(pop_code_point(text)));
+  return width;
+}
+
 std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
   std::string out;
   for (std::size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// What tokenizers need of Unicode. All text is valid UTF-8.
+// What tokenizers and tables need of Unicode. All text is valid UTF-8.
 
 #include <cstddef>
 #include <span>
@@ -28,6 +28,9 @@ std::string_view without_trailing_space(std::string_view text);
 /// Whether a word ends at `offset`, which is inside `text`: before a space, or between a letter or digit and
 /// white space or punctuation.
 bool is_word_end(std::string_view text, std::size_t offset);
+
+/// How many columns of a terminal `text` takes.
+std::size_t display_width(std::string_view text);
 
 std::string replaced(std::string_view text, std::string_view from, std::string_view to);
 
