@@ -249,24 +249,31 @@ std::uint16_t unpack_iq1_m(const std::byte* block, std::int8_t* codes, std::uint
   return (words >> 12 & 0xF) | (words >> 24 & 0xF0) | (words >> 36 & 0xF00) | (words >> 48 & 0xF000);
 }
 
-/// Each of `width` bytes is a fraction of 256 whose first base-3 digits are codes `width` apart.
-template <Writes writes, std::size_t width, std::size_t digits>
-void unpack_fractions(const std::byte* bytes, std::int8_t* codes) {
-  auto fractions = load<std::array<std::uint8_t, width>>(bytes);
-  for (std::size_t digit = 0; digit < digits; ++digit) {
-    for (std::size_t i = 0; i < width; ++i) {
-      codes[digit * width + i] =
-          static_cast<std::int8_t>((fractions[i] >= 171) - (fractions[i] < 86) + (writes == Writes::indices));
-      fractions[i] *= 3;
-    }
-  }
+using Bytes = std::uint8_t __attribute__((vector_size(16)));
+
+/// Each byte is a fraction of 256. Stores the code of its first base-3 digit.
+template <Writes writes>
+void store_first_digits(Bytes fractions, std::int8_t* codes) {
+  using SignedBytes = std::int8_t __attribute__((vector_size(16)));
+  const auto centred = SignedBytes(fractions ^ std::uint8_t{128});
+  constexpr std::int8_t third = 86 - 128, two_thirds = 170 - 128, zero = writes == Writes::indices;
+  const auto digits = (centred < SignedBytes{} + third) - (centred > SignedBytes{} + two_thirds) + zero;
+  std::memcpy(codes, &digits, sizeof(digits));
 }
 
 template <Writes writes>
 std::uint16_t unpack_tq1_0(const std::byte* block, std::int8_t* codes, std::uint8_t* sub_scales) {
-  unpack_fractions<writes, 32, 5>(block, codes);
-  unpack_fractions<writes, 16, 5>(block + 32, codes + 160);
-  unpack_fractions<writes, 4, 4>(block + 48, codes + 240);
+  // The five digits of each of the first 32 bytes are codes 32 apart, and those of the next 16 are 16 apart.
+#pragma GCC unroll 3
+  for (std::size_t run = 0; run < 3; ++run) {
+    auto fractions = load<Bytes>(block + 16 * run);
+#pragma GCC unroll 5
+    for (std::size_t digit = 0; digit < 5; ++digit, fractions += fractions + fractions)
+      store_first_digits<writes>(fractions, codes + (run < 2 ? 16 * run + 32 * digit : 160 + 16 * digit));
+  }
+  using Quads = std::uint32_t __attribute__((vector_size(16)));
+  constexpr Bytes powers{1, 1, 1, 1, 3, 3, 3, 3, 9, 9, 9, 9, 27, 27, 27, 27};
+  store_first_digits<writes>(Bytes(Quads{} + load<std::uint32_t>(block + 48)) * powers, codes + 240);
   store_sub_scales(sub_scales, 0, 0);
   return u16(block + 52);
 }
