@@ -369,7 +369,7 @@ void bind_engram(nb::module_& module) {
 
 NB_MODULE(_llmcore, module) {
   using namespace llmcore::python;
-  module.attr("__version__") = llmcore::version;
+  module.attr("version") = llmcore::version;
   for (const auto bind : {bind_formats, bind_files, bind_products, bind_scorer, bind_drafter, bind_engram})
     bind(module);
 }

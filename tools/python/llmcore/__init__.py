@@ -1,4 +1,6 @@
 """Quantized weights, Engram lookups, drafting and scoring, on NumPy arrays."""
 
+from . import _llmcore
 from ._llmcore import *  # noqa: F403
-from ._llmcore import __version__ as __version__
+
+__version__: str = _llmcore.version
