@@ -11,6 +11,7 @@ from harness.measurement import Measurement
 SUITES = (
     "dequant",
     "encode",
+    "quantize",
     "matmul",
     "checkpoints",
     "engram",

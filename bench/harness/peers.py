@@ -90,15 +90,6 @@ def python_with(peers: Path, name: str, *packages: str) -> Path:
     return python
 
 
-def download_smollm2(peers: Path) -> Path:
-    """The folder of SmolLM2-135M-Instruct (Apache-2.0, by Hugging Face)."""
-    python = python_with(peers, "huggingface", "huggingface_hub")
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    files = ["config.json", "tokenizer.json", "model.safetensors"]
-    script = f"import huggingface_hub as hub; print(hub.snapshot_download({name!r}, allow_patterns={files}))"
-    return Path(call(python, "-c", script).splitlines()[-1])
-
-
 def find_conda() -> str | None:
     return next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
 

@@ -1,13 +1,14 @@
-"""SmolLM2-135M-Instruct (Apache-2.0, by Hugging Face) as GGUF files, converted without PyTorch."""
+"""SmolLM2-135M-Instruct (Apache-2.0, by Hugging Face) as published, and converted to GGUF."""
 
 import json
 import struct
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from harness import gguf
 from harness.context import call
-from harness.peers import download_smollm2
+from harness.peers import python_with
 
 NAMES = {
     "model.embed_tokens": "token_embd",
@@ -19,6 +20,15 @@ NAMES = {
     **{f"self_attn.{part}_proj": f"attn_{part}" for part in "qkv"},
     **{f"mlp.{part}_proj": f"ffn_{part}" for part in ("gate", "up", "down")},
 }
+
+
+def download(peers: Path) -> Path:
+    """The model's folder, as published."""
+    python = python_with(peers, "huggingface", "huggingface_hub")
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    files = ["config.json", "tokenizer.json", "model.safetensors"]
+    script = f"import huggingface_hub as hub; print(hub.snapshot_download({name!r}, allow_patterns={files}))"
+    return Path(call(python, "-c", script).splitlines()[-1])
 
 
 def metadata(folder: Path) -> dict[str, gguf.Value]:
@@ -49,13 +59,17 @@ def metadata(folder: Path) -> dict[str, gguf.Value]:
     }
 
 
-def with_pairs_adjacent(data: memoryview, rows: int, head_width: int = 64) -> bytes:
+def with_pairs_adjacent(data: bytes, rows: int, head_width: int = 64) -> bytes:
     """Hugging Face rotates value i of a head with value i + 32, and ggml with its neighbour."""
     size = len(data) // rows
     order = (
         row - row % head_width + row % head_width // 2 + row % 2 * head_width // 2 for row in range(rows)
     )
     return b"".join(data[row * size : (row + 1) * size] for row in order)
+
+
+def _given(data: bytes, _size: int) -> bytes:
+    return data
 
 
 def tensors(folder: Path) -> Iterator[gguf.Tensor]:
@@ -67,23 +81,23 @@ def tensors(folder: Path) -> Iterator[gguf.Tensor]:
         assert entry["dtype"] == "BF16"
         for theirs, ours in NAMES.items():
             name = name.replace(theirs, ours)
-        data = file[start + entry["data_offsets"][0] : start + entry["data_offsets"][1]]
+        data: bytes = bytes(file[start + entry["data_offsets"][0] : start + entry["data_offsets"][1]])
         if "attn_q" in name or "attn_k" in name:
             data = with_pairs_adjacent(data, entry["shape"][0])
         kind = gguf.BF16
         if len(entry["shape"]) == 1:
             kind, data = gguf.F32, b"".join(b"\0\0" + data[i : i + 2] for i in range(0, len(data), 2))
-        yield gguf.Tensor(name, kind, tuple(reversed(entry["shape"])), lambda _, data=data: data)
+        yield gguf.Tensor(name, kind, tuple(reversed(entry["shape"])), partial(_given, data))
 
 
 def model(peers: Path, quantize: Path, *steps: str) -> Path:
     """The file that the program `quantize` makes in `steps`, such as "Q4_0" and then "F32"."""
     path = peers / "models" / f"{'-'.join(('smollm2', *steps))}.gguf"
     if not path.exists() and not steps:
-        folder = download_smollm2(peers)
+        folder = download(peers)
         gguf.write(path, metadata(folder), list(tensors(folder)))
     elif not path.exists():
-        partial = path.with_suffix(".partial")
-        call(quantize, "--allow-requantize", model(peers, quantize, *steps[:-1]), partial, steps[-1])
-        partial.rename(path)
+        unfinished = path.with_suffix(".partial")
+        call(quantize, "--allow-requantize", model(peers, quantize, *steps[:-1]), unfinished, steps[-1])
+        unfinished.rename(path)
     return path

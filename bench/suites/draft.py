@@ -12,9 +12,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from harness import smollm2
 from harness.context import ROOT, CompareError, Context, call, cmake_build, note
 from harness.measurement import Headline, Measurement, Timing
-from harness.peers import download_smollm2
 
 #: What the model's chat template makes of one message.
 CHAT = (
@@ -34,7 +34,7 @@ def run(context: Context) -> Iterator[Measurement]:
     if not prompts:
         return
     try:
-        model = download_smollm2(context.peers)
+        model = smollm2.download(context.peers)
     except CompareError as error:
         note(f"Generating is left out: {error}")
         return

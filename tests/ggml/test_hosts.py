@@ -17,9 +17,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import hosts
-import smollm2
 
-from harness import gguf
+from harness import gguf, smollm2
 from harness.context import ROOT, call, cmake_build
 from harness.random_models import MODELS
 
