@@ -3,6 +3,7 @@
 import gc
 import json
 import re
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -49,6 +50,11 @@ def test_dequantize_gives_the_bits_of_gguf_py():
     assert compared >= 24
 
 
+def test_it_takes_the_tensors_of_gguf_pys_reader():
+    for tensor in gguf.GGUFReader(FIXTURES / "quant" / "random.gguf").tensors:
+        assert same_bits(llmcore.dequantize(tensor.data, tensor.tensor_type), np.float32(tensor.data))
+
+
 def test_blocks_are_not_copied_and_keep_their_file():
     file = llmcore.open(BLOCKS)
     blocks, expected = file.blocks("q4_0"), file["q4_0"]
@@ -68,7 +74,7 @@ def test_quantize_inverts_dequantize_for_each_way_to_name_a_format():
     path = FIXTURES / "quant" / "nf4.json"
     layout = json.loads(path.read_text())
     values = np.float32(layout["codebook"] * 4)
-    for named in (path, layout, path.read_text()):
+    for named in (path, str(path), layout, path.read_text()):
         assert np.array_equal(llmcore.dequantize(llmcore.quantize(values, named), named), values)
 
 
@@ -110,6 +116,8 @@ def test_products():
     ):
         assert matrix.shape == (16, 256)
         np.testing.assert_allclose(matrix.matmul(x, "exact"), x @ weights.T, atol=1e-4)
+    unaligned = np.frombuffer(b"." + np.float32(x).tobytes(), np.float32, offset=1).reshape(x.shape)
+    np.testing.assert_allclose(matrix.matmul(unaligned, "exact"), x @ weights.T, atol=1e-4)
     with pytest.raises(ValueError, match="256"):
         matrix.matmul(np.ones((2, 128)))
 
@@ -147,6 +155,21 @@ def test_engram():
     assert np.array_equal(alone.hash(np.array(case["tokens"]), np.array(case["mask"], bool)), ids)
     golden = np.fromfile(FIXTURES / "engram" / "tiny_values_bf16.bin", np.uint16).astype(np.uint32) << 16
     assert same_bits(engram.read(ids[[0, 4, 5]]).ravel(), golden.view(np.float32))
+    with pytest.raises(ValueError, match="whole tokens"):
+        engram.read(ids[:2, 0])
+
+
+def test_a_daemon_thread_may_be_at_work_when_the_interpreter_ends():
+    program = """
+import llmcore, numpy, threading, time
+def work(blocks=numpy.zeros((64, 144), numpy.uint8)):
+    while True:
+        llmcore.dequantize(blocks, "q4_0")
+threading.Thread(target=work, daemon=True).start()
+time.sleep(0.1)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_bad_input_raises_the_message():
@@ -160,9 +183,12 @@ def test_bad_input_raises_the_message():
         llmcore.quantize(np.zeros(33), "q4_0")
     with pytest.raises(ValueError, match="finite"):
         llmcore.quantize(np.full(32, np.nan), "q4_0")
-    with pytest.raises(TypeError):
+    with pytest.raises(ValueError, match="scale"):
+        file = llmcore.open(next((FIXTURES / "files" / "nvfp4-tensor-scale").glob("*.gguf")))
+        file.blocks(next(name for name in file if file.type(name) == "nvfp4"))
+    with pytest.raises(ValueError, match="integers"):
         llmcore.Drafter().append(np.float32([1.5]))
-    with pytest.raises(TypeError):
+    with pytest.raises(ValueError, match="32 bits"):
         llmcore.Drafter().append([1 << 32])
     with pytest.raises(FileNotFoundError, match="missing"):
         llmcore.open(FIXTURES / "missing.gguf")
@@ -181,4 +207,5 @@ def test_the_stubs_let_mypy_find_a_wrong_call(tmp_path):
         return mypy.api.run(["--strict", "--cache-dir", str(tmp_path), "-c", f"import llmcore; {program}"])[0]
 
     assert "Success" in findings("rows: int = llmcore.open('model.gguf').shape('x')[0]")
+    assert "Success" in findings("import numpy; llmcore.quantize(numpy.ones(32), 'q4_0')")
     assert "arg-type" in findings("llmcore.open(3)")

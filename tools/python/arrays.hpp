@@ -4,12 +4,17 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
+#include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <numeric>
 #include <span>
 #include <string>
+#include <thread>
 #include <type_traits>
 #include <vector>
 
@@ -21,18 +26,13 @@ namespace nb = nanobind;
 
 using Shape = std::vector<std::size_t>;
 
-/// An argument. One of another type, or that is not contiguous, is converted.
+/// An argument that NumPy can make an array of.
+class ArrayLike : public nb::object {
+  NB_OBJECT_DEFAULT(ArrayLike, object, "numpy.typing.ArrayLike", [](nb::handle) { return true; })
+};
+
 template <typename T>
 using Input = nb::ndarray<const T, nb::c_contig, nb::device::cpu>;
-
-/// An argument, marked `noconvert`, that would lose its meaning in another type. It may have any strides.
-template <typename T>
-using Exact = nb::ndarray<const T, nb::device::cpu>;
-
-template <typename T>
-Input<T> contiguous(const Exact<T>& array) {
-  return nb::cast<Input<T>>(nb::find(array));
-}
 
 template <typename T>
 using Array = nb::ndarray<nb::numpy, T>;
@@ -67,13 +67,57 @@ T take(Result<T> result) {
   if constexpr (!std::is_void_v<T>) return *std::move(result);
 }
 
-/// The value of `work()`, which runs while other Python threads do.
+/// Lets other Python threads run while it lives.
+class Unlocked {
+ public:
+  Unlocked() = default;
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+  ~Unlocked() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {  // At exit, Python before 3.14 unwinds a daemon thread, which would abort the process.
+      for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+  }
+
+ private:
+  PyThreadState* state_ = PyEval_SaveThread();
+};
+
+/// The value of `work()`, which runs without the interpreter's lock.
 template <typename Work>
 auto unlocked(const Work& work) {
   return take([&] {
-    const nb::gil_scoped_release released;
+    const Unlocked released;
     return work();
   }());
+}
+
+inline nb::object numpy(const char* name) { return nb::module_::import_("numpy").attr(name); }
+
+template <typename T>
+std::string type_name() {
+  return (std::is_floating_point_v<T> ? "f" : std::is_signed_v<T> ? "i" : "u") + std::to_string(sizeof(T));
+}
+
+/// Copies only an array that has another type, has gaps or is not aligned. Only floats may be rounded.
+template <typename T>
+Input<T> input(nb::handle given) {
+  using namespace nb::literals;
+  const char* casting = std::is_floating_point_v<T> ? "same_kind" : "safe";
+  nb::object array = numpy("asarray")(given).attr("astype")(type_name<T>(), "order"_a = "C",
+                                                            "casting"_a = casting, "copy"_a = false);
+  if (!nb::cast<bool>(array.attr("flags").attr("aligned"))) array = array.attr("copy")();
+  return nb::cast<Input<T>>(array);
+}
+
+template <typename T = std::int32_t>
+std::vector<T> integers(const ArrayLike& given) {
+  std::vector<T> values;
+  if (!nb::try_cast(numpy("asarray")(given).attr("tolist")(), values))
+    refuse("expected a list of integers that fit " + std::to_string(8 * sizeof(T)) + " bits");
+  return values;
 }
 
 template <typename Any>
@@ -96,11 +140,7 @@ template <typename T, typename Fill>
 Array<T> filled(const Shape& shape, const Fill& fill) {
   nb::list extents;
   for (const std::size_t extent : shape) extents.append(extent);
-  const std::string type = (std::is_floating_point_v<T> ? "f"
-                            : std::is_signed_v<T>       ? "i"
-                                                        : "u") +
-                           std::to_string(sizeof(T));
-  auto array = nb::cast<Array<T>>(nb::module_::import_("numpy").attr("empty")(extents, type.c_str()));
+  auto array = nb::cast<Array<T>>(numpy("empty")(extents, type_name<T>()));
   unlocked([&] { return fill(span_of(array)); });
   return array;
 }

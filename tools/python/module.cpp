@@ -8,6 +8,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <mutex>
 
 #include "arrays.hpp"
@@ -20,7 +21,7 @@ using namespace nb::literals;
 using Path = std::filesystem::path;
 using Ids = std::vector<std::int32_t>;
 
-/// A name or the text of a layout file, a ggml type, a layout file's contents, or its path.
+/// A name, a ggml type, or a layout file: as its text, its contents or its path.
 using FormatArgument = std::variant<std::string, std::uint32_t, nb::dict, Path>;
 
 Format format_of(const FormatArgument& format) {
@@ -29,6 +30,7 @@ Format format_of(const FormatArgument& format) {
   const auto* layout = std::get_if<nb::dict>(&format);
   const auto text = layout ? nb::cast<std::string>(nb::module_::import_("json").attr("dumps")(*layout))
                            : std::get<std::string>(format);
+  if (text.ends_with(".json")) return take(layout_from_file(text));
   return take(text.find('{') == std::string::npos ? Format::from_name(text) : layout_from_json(text));
 }
 
@@ -40,17 +42,32 @@ Format format_with_rows(const FormatArgument& argument) {
   return format;
 }
 
-/// Also turns the last extent of `shape` from bytes into values.
-MatrixView view_of(const Input<std::uint8_t>& blocks, const FormatArgument& argument, Shape& shape) {
-  const Format format = format_with_rows(argument);
-  shape = shape_of(blocks);
-  if (shape.back() % format.block_bytes() != 0) {
-    refuse("a row of " + std::to_string(shape.back()) + " bytes is not whole blocks of " +
-           std::to_string(format.block_bytes()));
+/// An array of blocks as a matrix.
+struct Blocks {
+  Input<std::uint8_t> bytes;
+  /// Of the values.
+  Shape shape;
+  MatrixView view;
+
+  /// Plain numbers may also come in their own type, as gguf-py gives them.
+  Blocks(const ArrayLike& given, const FormatArgument& argument) {
+    const Format format = format_with_rows(argument);
+    nb::object array = numpy("asarray")(given);
+    const nb::object type = array.attr("dtype");
+    const std::string name =
+        nb::cast<std::string>(type.attr("kind")) + std::to_string(8 * nb::cast<int>(type.attr("itemsize")));
+    if (name == format.name() && nb::cast<bool>(type.attr("isnative")))
+      array = numpy("ascontiguousarray")(array).attr("view")("u1");
+    bytes = input<std::uint8_t>(array);
+    shape = shape_of(bytes);
+    if (shape.back() % format.block_bytes() != 0) {
+      refuse("a row of " + std::to_string(shape.back()) + " bytes is not whole blocks of " +
+             std::to_string(format.block_bytes()));
+    }
+    shape.back() = shape.back() / format.block_bytes() * format.block_elements();
+    view = {format, rows_of(shape), shape.back(), std::as_bytes(span_of(bytes))};
   }
-  shape.back() = shape.back() / format.block_bytes() * format.block_elements();
-  return {format, rows_of(shape), shape.back(), std::as_bytes(span_of(blocks))};
-}
+};
 
 Precision precision_of(std::string_view name) {
   if (name == "exact") return Precision::exact;
@@ -89,25 +106,26 @@ void bind_formats(nb::module_& module) {
   });
   module.def(
       "dequantize",
-      [](const Exact<std::uint8_t>& given, const FormatArgument& format) {
-        const Input<std::uint8_t> blocks = contiguous(given);
-        Shape shape;
-        const MatrixView view = view_of(blocks, format, shape);
+      [](const ArrayLike& given, const FormatArgument& format) {
+        const Blocks blocks(given, format);
         const Backend& backend = calling_thread();
-        return filled<float>(shape, [&](std::span<float> values) { return backend.decode(view, values); });
+        return filled<float>(blocks.shape,
+                             [&](std::span<float> values) { return backend.decode(blocks.view, values); });
       },
-      "blocks"_a.noconvert(), "format"_a,
-      "The exact values of uint8 blocks, whose last extent is a row's bytes.");
+      "blocks"_a, "format"_a, "The exact values of uint8 blocks, whose last extent is a row's bytes.");
   module.def(
       "quantize",
-      [](const Input<float>& values, const FormatArgument& argument,
-         const std::optional<Input<float>>& importances, std::size_t threads) {
+      [](const ArrayLike& given, const FormatArgument& argument,
+         const std::optional<ArrayLike>& given_importances, std::size_t threads) {
+        const Input<float> values = input<float>(given);
+        const Input<float> importances =
+            given_importances ? input<float>(*given_importances) : Input<float>();
         const Format format = format_with_rows(argument);
         Shape shape = shape_of(values);
         const std::size_t columns = std::exchange(shape.back(), format.row_bytes(shape.back()));
         const std::shared_ptr<Executor> pool = pool_of(threads);
         const EncodeOptions options{pool.get(),
-                                    importances ? span_of(*importances) : std::span<const float>()};
+                                    given_importances ? span_of(importances) : std::span<const float>()};
         return filled<std::uint8_t>(shape, [&](std::span<std::uint8_t> blocks) {
           return encode(format, rows_of(shape), columns, span_of(values), std::as_writable_bytes(blocks),
                         options);
@@ -157,11 +175,18 @@ void bind_files(nb::module_& module) {
           "name"_a)
       .def(
           "blocks",
-          [](const TensorFile& file, std::string_view name) {
+          [=](const TensorFile& file, std::string_view name) {
             const MatrixView view = take(file.matrix(name));
-            const std::size_t rows = view.format.row_scaled() ? 1 : view.rows;
-            return Array<const std::uint8_t>(view.bytes.data(),
-                                             {rows, rows == 0 ? 0 : view.bytes.size() / rows});
+            if (!view.factors.empty())
+              refuse(std::string(name) +
+                     " has a scale apart from its blocks; index the file, or prepare it by name");
+            Shape extents = shape(file, name);
+            if (extents.empty() || view.format.row_scaled()) {
+              extents = {view.bytes.size()};
+            } else {
+              extents.back() = view.format.row_bytes(view.columns);
+            }
+            return Array<const std::uint8_t>(view.bytes.data(), extents.size(), extents.data());
           },
           "name"_a, nb::rv_policy::reference_internal,
           "The stored bytes of each row, read-only and not copied. They keep the file open.");
@@ -182,7 +207,8 @@ void bind_products(nb::module_& module) {
       .def_prop_ro("nbytes", [](const PreparedMatrix& w) { return w.matrix.owned_bytes(); })
       .def(
           "matmul",
-          [](const PreparedMatrix& w, const Input<float>& x, std::string_view precision) {
+          [](const PreparedMatrix& w, const ArrayLike& given, std::string_view precision) {
+            const Input<float> x = input<float>(given);
             Shape shape = shape_of(x);
             if (std::exchange(shape.back(), w.matrix.rows()) != w.matrix.columns())
               refuse("expected vectors of " + std::to_string(w.matrix.columns()) + " values");
@@ -208,13 +234,11 @@ void bind_products(nb::module_& module) {
           "file"_a, "name"_a)
       .def(
           "prepare",
-          [](const Backend& backend, const Exact<std::uint8_t>& given, const FormatArgument& format) {
-            const Input<std::uint8_t> blocks = contiguous(given);
-            Shape shape;
-            const MatrixView view = view_of(blocks, format, shape);
-            return PreparedMatrix{backend, unlocked([&] { return backend.prepare(view); })};
+          [](const Backend& backend, const ArrayLike& given, const FormatArgument& format) {
+            const Blocks blocks(given, format);
+            return PreparedMatrix{backend, unlocked([&] { return backend.prepare(blocks.view); })};
           },
-          "blocks"_a.noconvert(), "format"_a);
+          "blocks"_a, "format"_a);
 }
 
 struct ModelScorer : Exclusive<Scorer> {
@@ -247,7 +271,10 @@ void bind_scorer(nb::module_& module) {
           "context"_a, "texts"_a, "For a model with a token for each character.")
       .def(
           "score_ids",
-          [](ModelScorer& scorer, const Ids& context, const std::vector<Ids>& texts) {
+          [](ModelScorer& scorer, const ArrayLike& given_context, const std::vector<ArrayLike>& given_texts) {
+            const Ids context = integers(given_context);
+            std::vector<Ids> texts;
+            for (const ArrayLike& text : given_texts) texts.push_back(integers(text));
             return filled<double>({texts.size()}, [&](std::span<double> scores) {
               return scorer.with([&](Scorer& s) { return s.score_ids(context, texts, scores); });
             });
@@ -255,7 +282,8 @@ void bind_scorer(nb::module_& module) {
           "context"_a, "texts"_a)
       .def(
           "next_log_probabilities",
-          [](ModelScorer& scorer, const Ids& ids) {
+          [](ModelScorer& scorer, const ArrayLike& given) {
+            const Ids ids = integers(given);
             return filled<float>({scorer.vocab_size}, [&](std::span<float> values) {
               return scorer.with([&](Scorer& s) { return s.next_log_probabilities(ids, values); });
             });
@@ -282,7 +310,8 @@ void bind_drafter(nb::module_& module) {
           "vocab_size"_a, "memory_limit"_a = DraftMemoryOptions{}.memory_limit)
       .def(
           "remember",
-          [](DraftMemory& memory, const Ids& prompt, const Ids& output) {
+          [](DraftMemory& memory, const ArrayLike& given_prompt, const ArrayLike& given_output) {
+            const Ids prompt = integers(given_prompt), output = integers(given_output);
             unlocked([&] { return memory.remember(prompt, output); });
           },
           "prompt"_a, "output"_a);
@@ -299,7 +328,8 @@ void bind_drafter(nb::module_& module) {
           "theta"_a = nb::none(), "tree"_a = false)
       .def(
           "append",
-          [](Shared& drafter, const Ids& tokens) {
+          [](Shared& drafter, const ArrayLike& given) {
+            const Ids tokens = integers(given);
             unlocked([&] { return drafter.with([&](Drafter& d) { return d.append(tokens); }); });
           },
           "tokens"_a)
@@ -332,10 +362,9 @@ void bind_engram(nb::module_& module) {
           "path"_a)
       .def(
           "hash",
-          [](const EngramHasher& hasher, const Ids& tokens,
-             const std::vector<nb::typed<nb::object, int>>& mask) {
-            std::vector<std::uint8_t> alive;
-            for (const nb::object& flag : mask) alive.push_back(static_cast<bool>(nb::bool_(flag)));
+          [](const EngramHasher& hasher, const ArrayLike& given, const ArrayLike& mask) {
+            const Ids tokens = integers(given);
+            const std::vector alive = integers<std::uint8_t>(mask);
             return filled<std::uint32_t>({tokens.size(), hasher.layout().layers, hasher.layout().columns()},
                                          [&](std::span<std::uint32_t> ids) {
                                            EngramHistory history;
@@ -354,14 +383,18 @@ void bind_engram(nb::module_& module) {
       .def_prop_ro("hasher", &EngramModel::hasher)
       .def(
           "read",
-          [](const EngramModel& model, const Exact<std::uint32_t>& given) {
-            const Input<std::uint32_t> row_ids = contiguous(given);
+          [](const EngramModel& model, const ArrayLike& given) {
+            const Input<std::uint32_t> row_ids = input<std::uint32_t>(given);
             Shape shape = shape_of(row_ids);
+            const Shape token{model.layout().layers, model.layout().columns()};
+            if (shape.size() < 3 || !std::equal(token.begin(), token.end(), shape.end() - 2))
+              refuse("expected the ids of whole tokens, as [token, " + std::to_string(token[0]) + ", " +
+                     std::to_string(token[1]) + "]");
             shape.push_back(model.width());
             return filled<float>(
                 shape, [&](std::span<float> values) { return model.read(span_of(row_ids), values); });
           },
-          "row_ids"_a.noconvert(), "The values of the rows that `hasher.hash` names.");
+          "row_ids"_a, "The values of the rows that `hasher.hash` names.");
 }
 
 }  // namespace
@@ -369,6 +402,7 @@ void bind_engram(nb::module_& module) {
 
 NB_MODULE(_llmcore, module) {
   using namespace llmcore::python;
+  nanobind::set_leak_warnings(false);  // A daemon thread may hold objects at exit.
   module.attr("version") = llmcore::version;
   for (const auto bind : {bind_formats, bind_files, bind_products, bind_scorer, bind_drafter, bind_engram})
     bind(module);
