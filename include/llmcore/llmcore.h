@@ -5,7 +5,8 @@
  *   which the caller frees. Nothing is thrown, and a null where none is allowed is an error.
  * - Each `_free` takes null. A handle keeps alive what it was made from, except what it is said to borrow.
  * - A struct starts with its own size, so that later releases can add fields. Zero is every field's default.
- * - Text is UTF-8. Sizes count elements, and an output has exactly the size of the result.
+ * - Text is UTF-8. Sizes count elements. An output has exactly the size of the result, but those of Engram
+ *   and of an `llmcore_product` may be longer.
  * - Any threads may share a handle that is passed as const. */
 #ifndef LLMCORE_H
 #define LLMCORE_H
@@ -22,7 +23,7 @@ const char* llmcore_version(void);
 
 /* Errors */
 
-typedef int32_t llmcore_status;
+typedef uint32_t llmcore_status;
 enum {
   LLMCORE_OK,
   LLMCORE_INVALID_ARGUMENT,
@@ -67,7 +68,7 @@ typedef struct llmcore_view {
 
 /* Backends and matrices */
 
-typedef int32_t llmcore_precision;
+typedef uint32_t llmcore_precision;
 enum { LLMCORE_HIGH, LLMCORE_EXACT, LLMCORE_FAST };
 
 typedef struct llmcore_backend llmcore_backend;
@@ -106,7 +107,7 @@ llmcore_status llmcore_matmul(const llmcore_matrix* matrix, const float* input, 
 
 /* Products on the host's memory and threads, with a matrix of the CPU */
 
-typedef int32_t llmcore_activation;
+typedef uint32_t llmcore_activation;
 enum { LLMCORE_NO_ACTIVATION, LLMCORE_GELU, LLMCORE_GELU_TANH, LLMCORE_SILU };
 
 /* output[v] = activation(matrix x input[v] + bias) * gate[v] + residual[v] for `count` vectors. Each array
@@ -140,8 +141,9 @@ typedef struct llmcore_product {
 /* On the threads of the matrix's backend. */
 llmcore_status llmcore_multiply(const llmcore_product* product, llmcore_error** error);
 
-/* On the host's threads, without allocating or locking. Each calls `llmcore_quantize_part`, and after a
- * barrier `llmcore_multiply_part`, with one scratch that all share. */
+/* On the host's threads, without allocating or locking. For every product, each part calls
+ * `llmcore_quantize_part`, and after a barrier `llmcore_multiply_part`, with the same `parts` and one scratch
+ * that all share. Another barrier comes before the output is read or the scratch is used again. */
 llmcore_status llmcore_scratch_bytes(const llmcore_product* product, size_t parts, size_t* bytes,
                                      llmcore_error** error);
 llmcore_status llmcore_quantize_part(const llmcore_product* product, size_t part, size_t parts, void* scratch,
@@ -208,7 +210,8 @@ size_t llmcore_engram_width(const llmcore_engram* engram);
 llmcore_status llmcore_engram_read(const llmcore_engram* engram, const uint32_t* row_ids, size_t id_count,
                                    float* values, size_t value_count, llmcore_error** error);
 
-/* Reads on threads of its own while the host computes. It borrows `values` until the last wait. */
+/* Reads on threads of its own while the host computes. It borrows `values` until the last wait.
+ * With 0 threads, `llmcore_engram_start` does the reading. */
 typedef struct llmcore_engram_reader llmcore_engram_reader;
 llmcore_status llmcore_engram_reader_create(const llmcore_engram* engram, size_t threads,
                                             llmcore_engram_reader** reader, llmcore_error** error);
@@ -298,7 +301,8 @@ llmcore_status llmcore_score(llmcore_scorer* scorer, const char* context, const 
 llmcore_status llmcore_score_ids(llmcore_scorer* scorer, const int32_t* context, size_t context_count,
                                  const int32_t* const* texts, const size_t* lengths, size_t count,
                                  double* scores, llmcore_error** error);
-/* Writes that of every id of the vocabulary, as the next after `ids`. */
+/* Writes that of every id of the vocabulary, as the next after `ids`. With room for n such vectors, they are
+ * those after each of the last n ids. */
 llmcore_status llmcore_next_log_probabilities(llmcore_scorer* scorer, const int32_t* ids, size_t count,
                                               float* values, size_t value_count, llmcore_error** error);
 /* Writes the likeliest id after the context, and then after each token of a draft, which may be null. */

@@ -28,8 +28,7 @@ std::size_t checked_struct_size(std::size_t size, const char* name) {
 
 Precision precision_of(llmcore_precision precision) {
   constexpr Precision precisions[] = {Precision::high, Precision::exact, Precision::fast};
-  if (precision < LLMCORE_HIGH || precision > LLMCORE_FAST)
-    fail(ErrorCode::invalid_argument, "unknown precision {}", precision);
+  if (precision > LLMCORE_FAST) fail(ErrorCode::invalid_argument, "unknown precision {}", precision);
   return precisions[precision];
 }
 

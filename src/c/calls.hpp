@@ -35,7 +35,7 @@ llmcore_status report(const Error& failure, llmcore_error** error) noexcept;
 template <typename Body>
 llmcore_status call(llmcore_error** error, const Body& body) noexcept {
   const Result<void> result = guarded("", body);
-  return result ? LLMCORE_OK : report(result.error(), error);
+  return result ? llmcore_status{LLMCORE_OK} : report(result.error(), error);
 }
 
 template <typename T>
@@ -50,6 +50,8 @@ template <typename T>
 std::span<T> array(T* pointer, std::size_t count, const char* name) {
   if (count > PTRDIFF_MAX / sizeof(T))
     fail(ErrorCode::invalid_argument, "no memory holds {} elements of `{}`", count, name);
+  if (reinterpret_cast<std::uintptr_t>(pointer) % alignof(T) != 0)
+    fail(ErrorCode::invalid_argument, "`{}` is not aligned to {} bytes", name, alignof(T));
   return {count == 0 ? pointer : &required(pointer, name), count};
 }
 

@@ -27,6 +27,8 @@ llmcore_status create_matrix(const llmcore_backend* backend, llmcore_matrix** ma
 
 MatrixView view_of(const llmcore_view* pointer) {
   const llmcore_view view = read_struct(pointer, "view");
+  if (view.factors && view.factor_count == 0)
+    fail(ErrorCode::invalid_argument, "`factors` is set, but `factor_count` is 0");
   return {format_of(view.format), view.rows, view.columns,
           array(static_cast<const std::byte*>(view.bytes), view.byte_count, "bytes"),
           array(view.factors, view.factor_count, "factors")};

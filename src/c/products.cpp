@@ -17,6 +17,8 @@ Range part_of(std::size_t first, std::size_t count) {
 }
 
 Product product_of(const llmcore_product& p) {
+  if (p.count == 0 && p.input_size > 0)
+    fail(ErrorCode::invalid_argument, "there is an input, but `count` is 0");
   return {
       .matrix = required(p.matrix, "matrix").matrix,
       .input = readable(p.input, p.input_size, p.input_stride, "input"),

@@ -4,6 +4,7 @@
 #include <limits>
 #include <numeric>
 
+#include "base/error.hpp"
 #include "cpu/context.hpp"
 #include "cpu/simd/dispatch.hpp"
 
@@ -13,6 +14,8 @@ namespace {
 /// The sums of a job fit the second cache.
 constexpr std::size_t batch_job_rows = 128;
 constexpr std::size_t lone_job_rows = 1024;
+/// The scratch starts with the stamp of the plan that dealt the shares.
+constexpr std::size_t shares_at = cache_line;
 
 std::size_t most_job_rows(const Product& product) {
   return std::min(product.rows.size(), product.count == 1 ? lone_job_rows : batch_job_rows);
@@ -96,7 +99,7 @@ ProductPlan::ProductPlan(const Product& first, const Product& second, bool gated
       first_(first, tokens, parts),
       gated_(gated),
       parts_(parts) {
-  std::size_t used = WorkShares::bytes(parts);
+  std::size_t used = shares_at + WorkShares::bytes(parts);
   const auto take = [&](std::size_t bytes) {
     return std::exchange(used, used + round_up(bytes, cache_line));
   };
@@ -130,14 +133,17 @@ void ProductPlan::quantize(std::size_t part, std::byte* scratch) const {
   quantize_side(first_);
   if (second_ && !shares_inputs_) quantize_side(*second_);
   if (part > 0) return;
-  WorkShares(scratch, parts_)
+  new (scratch) Stamp(stamp());
+  WorkShares(scratch + shares_at, parts_)
       .deal((gated_ ? 0 : first_.schedule(scratch)) + (second_ ? second_->schedule(scratch) : 0));
 }
 
 void ProductPlan::multiply(std::size_t part, std::byte* scratch) const {
+  if (*reinterpret_cast<const Stamp*>(scratch) != stamp())
+    fail(ErrorCode::invalid_argument, "the scratch was not quantized for this product in {} parts", parts_);
   std::byte* const own = scratch + part_scratch_at_ + part * part_bytes_;
   const std::size_t first_jobs = gated_ ? 0 : jobs_of(first_, scratch);
-  WorkShares(scratch, parts_).work(part, 1, [&](std::size_t job) {
+  WorkShares(scratch + shares_at, parts_).work(part, 1, [&](std::size_t job) {
     job < first_jobs ? run_job(first_, job, scratch, own) : run_job(*second_, job - first_jobs, scratch, own);
   });
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -24,6 +25,7 @@ class ProductPlan {
   std::size_t scratch_bytes() const { return part_scratch_at_ + parts_ * part_bytes_; }
 
   void quantize(std::size_t part, std::byte* scratch) const;
+  /// Fails if the scratch was not quantized by a plan of the same shape.
   void multiply(std::size_t part, std::byte* scratch) const;
 
  private:
@@ -54,6 +56,13 @@ class ProductPlan {
   };
 
   struct Job;
+
+  /// What the places in the scratch and the number of jobs depend on.
+  using Stamp = std::array<std::size_t, 5>;
+  Stamp stamp() const {
+    return {parts_, scratch_bytes(), first_.outputs.size(), first_.product.rows.size(),
+            second_ ? second_->product.rows.size() : 0};
+  }
 
   std::size_t jobs_of(const Side& side, std::byte* scratch) const;
   Job find_job(const Side& side, std::size_t index, std::byte* scratch) const;

@@ -96,9 +96,12 @@ static void use_formats(const llmcore_backend* backend) {
   unsigned char block[18];
   OK(llmcore_encode(backend, format, 1, 32, values, NULL, block, sizeof block, &error));
   const float factor = 3;
-  const llmcore_view view = {sizeof view, format, 1, 32, block, sizeof block, &factor, 1};
+  llmcore_view view = {sizeof view, format, 1, 32, block, sizeof block, &factor, 1};
   OK(llmcore_decode(backend, &view, 0, 1, decoded, 32, &error));
   for (int i = 0; i < 32; ++i) CHECK(decoded[i] == 3 * values[i]);
+  view.factor_count = 0;
+  REFUSED(llmcore_decode(backend, &view, 0, 1, decoded, 32, &error), LLMCORE_INVALID_ARGUMENT,
+          "factor_count");
   llmcore_format_free(format);
 
   REFUSED(llmcore_format_from_name("q9_9", &format, &error), LLMCORE_NOT_FOUND, "q9_9");
@@ -143,6 +146,17 @@ static void use_products(const llmcore_backend* backend, const llmcore_file* fil
   for (size_t i = 0; i < COUNT(output); ++i) CHECK(again[i] == output[i] * output[i]);
   REFUSED(llmcore_multiply_part(&product, 0, 3, scratch, 10, &error), LLMCORE_INVALID_ARGUMENT, "scratch");
 
+  REFUSED(llmcore_multiply_part(&product, 0, 2, scratch, size, &error), LLMCORE_INVALID_ARGUMENT,
+          "not quantized");
+  memset(scratch, 0xA5, size);
+  REFUSED(llmcore_multiply_part(&product, 0, 3, scratch, size, &error), LLMCORE_INVALID_ARGUMENT,
+          "not quantized");
+  REFUSED(llmcore_matmul(prepared, (const float*)((uintptr_t)input + 1), golden_columns, output, golden_rows,
+                         LLMCORE_HIGH, &error),
+          LLMCORE_INVALID_ARGUMENT, "aligned");
+  product.count = 0;
+  REFUSED(llmcore_multiply(&product, &error), LLMCORE_INVALID_ARGUMENT, "count");
+  product.count = 2;
   product.activation = 9;
   REFUSED(llmcore_multiply(&product, &error), LLMCORE_INVALID_ARGUMENT, "activation");
 
