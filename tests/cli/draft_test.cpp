@@ -3,6 +3,7 @@
 #include "draft/helpers.hpp"
 #include "support/expect.hpp"
 #include "support/run_cli.hpp"
+#include "support/skip.hpp"
 #include "support/tokenizer_files.hpp"
 
 namespace llmcore::test {
@@ -110,6 +111,7 @@ TEST_F(DraftCommand, MergesMoreTablesThanItMayOpenFiles) {
   const CliRun run =
       run_shell(folder.path(), "set -- $(yes t | head -n 40); ulimit -n 16; llmcore draft merge \"$@\" -o -");
   EXPECT_TRUE(run.out == contents_of(folder.path("t"))) << run.err;
+  if (is_sanitized) GTEST_SKIP() << "a sanitizer needs descriptors of its own, so they may not run out";
   EXPECT_TRUE(
       is_refused(run_shell(folder.path(), "exec <&- 3<&- 4<&-; ulimit -n 4; llmcore draft merge t -o -"), 1,
                  "open files"));

@@ -5,6 +5,7 @@
 #include "support/gguf_builder.hpp"
 #include "support/locations.hpp"
 #include "support/run_cli.hpp"
+#include "support/skip.hpp"
 #include "support/system.hpp"
 
 namespace llmcore::test {
@@ -15,13 +16,8 @@ class Limits : public testing::Test {
   void SetUp() override {
 #if !defined(__linux__)
     GTEST_SKIP() << "only Linux can limit a process's memory";
-#elif defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    GTEST_SKIP() << "a sanitizer needs more memory";
-#elif defined(__has_feature)
-#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
-    GTEST_SKIP() << "a sanitizer needs more memory";
 #endif
-#endif
+    if (is_sanitized) GTEST_SKIP() << "a sanitizer needs more memory";
   }
 
   CliRun within_megabytes(int limit, std::string_view script) const {
