@@ -12,6 +12,7 @@
 #include "support/expect.hpp"
 #include "support/files.hpp"
 #include "support/locations.hpp"
+#include "support/system.hpp"
 
 namespace llmcore::test {
 namespace {
@@ -126,6 +127,7 @@ std::optional<std::size_t> quota_with(const std::string& groups, const Files& fi
 }
 
 TEST(ProcessorQuota, IsTheLeastOfACgroupAndItsAncestors) {
+  if (on_windows) GTEST_SKIP() << "a folder's name cannot have a colon";
   EXPECT_EQ(quota_with("0::/", {{"cpu.max", "150000 100000"}}), 2U);
   EXPECT_EQ(quota_with("0::/", {{"cpu.max", "max 100000"}}), std::nullopt);
   EXPECT_EQ(quota_with("0::/a/b:c", {{"a/cpu.max", "3000 1000"}, {"a/b:c/cpu.max", "8000 1000"}}), 3U);

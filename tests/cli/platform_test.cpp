@@ -39,6 +39,15 @@ TEST_F(Platform, ALongPipeIsReadThroughATemporaryFile) {
   EXPECT_TRUE(run.out == bytes) << run.err;
 }
 
+TEST_F(Platform, EngramRowsAreReadFromAFileOnStandardInput) {
+  const std::string model = fixture_path("engram/tiny.gguf");
+  const CliRun named = run_cli({"hash", "--model", model, "1", "2", "--read", "-o", "-"});
+  ASSERT_FALSE(named.out.empty()) << named.err;
+  const CliRun redirected =
+      run_cli({"hash", "--model", "-", "1", "2", "--read", "-o", "-"}, contents_of(model));
+  EXPECT_TRUE(redirected.out == named.out) << redirected.err;
+}
+
 TEST_F(Platform, NamesAndMessagesAreUtf8) {
   const std::string input = folder.write("模型 é 😀", awkward), output = folder.path("出力 🦙");
   ASSERT_EQ(run_cli(copying(input, output, awkward.size())).status, 0);

@@ -9,6 +9,7 @@
 #include "support/locations.hpp"
 #include "support/random_model.hpp"
 #include "support/run_cli.hpp"
+#include "support/system.hpp"
 
 namespace llmcore::test {
 namespace {
@@ -137,7 +138,9 @@ TEST(Score, NotesATextThatIsCutButNotAContext) {
 }
 
 TEST(Score, RefusesBadInputAndWrongUsage) {
-  EXPECT_TRUE(is_refused(run_cli({"score", "ab\xff"}), 1, "byte offset 2"));
+  if (!on_windows) {  // There arguments are UTF-16.
+    EXPECT_TRUE(is_refused(run_cli({"score", "ab\xff"}), 1, "byte offset 2"));
+  }
   EXPECT_TRUE(is_refused(run_cli({"score", "--model", checkpoint + "/model.safetensors", "a"}), 1,
                          "llmcore convert"));
   EXPECT_TRUE(is_refused(run_cli({"score"}), 2, "texts"));

@@ -7,6 +7,7 @@
 #include "support/files.hpp"
 #include "support/locations.hpp"
 #include "support/run_cli.hpp"
+#include "support/system.hpp"
 #include "support/tokenizer_files.hpp"
 
 namespace llmcore::test {
@@ -72,7 +73,9 @@ TEST(ScoreTokens, CutsALongContextAfterItsStartTokenAndRefusesALongText) {
             model.score_ids(json_text(kept), "[[5, 6]]"));
   EXPECT_EQ(model.run("score", {std::string(255, 'a')}).status, 0);
   EXPECT_TRUE(is_refused(model.run("score", {"a", std::string(256, 'a')}), 1, "texts[1]: its 256 tokens"));
-  EXPECT_TRUE(is_refused(model.run("score", {"--context", "a\xFF", "a"}), 1, "context: invalid UTF-8"));
+  if (!on_windows) {  // There arguments are UTF-16.
+    EXPECT_TRUE(is_refused(model.run("score", {"--context", "a\xFF", "a"}), 1, "context: invalid UTF-8"));
+  }
 }
 
 TEST(ScoreTokens, IdsWorkWithAnUnknownTokenizer) {

@@ -13,6 +13,7 @@
 #include "llmcore/draft/merge.hpp"
 #include "support/expect.hpp"
 #include "support/synthetic_text.hpp"
+#include "support/system.hpp"
 
 namespace llmcore::test {
 namespace {
@@ -183,8 +184,13 @@ TEST(DraftBuilder, ReportsProgressAndCancelsWithoutATrace) {
   std::vector<double> reports;
   double cancel_at = 0.5;
   const auto progress = [&](double done) { return reports.emplace_back(done) < cancel_at; };
-  DraftBuilder builder = take(DraftBuilder::create(
-      {.vocab_size = 1000, .memory_limit = 1, .temporary_directory = folder.path(), .progress = progress}));
+  // On Windows the file of spilled text has a name for as long as the builder lives.
+  const TemporaryFolder elsewhere;
+  DraftBuilder builder =
+      take(DraftBuilder::create({.vocab_size = 1000,
+                                 .memory_limit = 1,
+                                 .temporary_directory = (on_windows ? elsewhere : folder).path(),
+                                 .progress = progress}));
   take(builder.add(synthetic_text(30'000, 1000, 3)));
   EXPECT_TRUE(fails_with(builder.write_file(path), ErrorCode::cancelled, "cancelled"));
   EXPECT_EQ(contents_of(path), "earlier");

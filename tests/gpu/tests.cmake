@@ -32,7 +32,7 @@ set_tests_properties(vulkan_at_exit PROPERTIES LABELS gpu TIMEOUT 120 ENVIRONMEN
 
 find_file(LLMCORE_VALIDATION_LAYER VkLayer_khronos_validation.json
           HINTS $ENV{VULKAN_SDK} PATH_SUFFIXES share/vulkan/explicit_layer.d vulkan/explicit_layer.d)
-if(NOT LLMCORE_VALIDATION_LAYER)
+if(NOT LLMCORE_VALIDATION_LAYER OR CMAKE_CROSSCOMPILING)
   message(STATUS "llmcore: testing without Vulkan's validation layers (vulkan-validationlayers)")
   return()
 endif()

@@ -111,6 +111,12 @@ TEST(OutputFile, SeveralShareAFolder) {
   EXPECT_TRUE(contents_of(folder.path("a")) == large && contents_of(folder.path("b")) == large + "y");
 }
 
+TEST(ScratchFile, VanishesWhenItIsClosed) {
+  const TemporaryFolder folder;
+  EXPECT_EQ(write_all_at(create_scratch_file(folder.path()).get(), 5, bytes_of("bytes")), 0);
+  EXPECT_EQ(folder.names(), Names{});
+}
+
 TEST(Paths, MayBeLongerThan260Characters) {
   const TemporaryFolder folder;
   const std::string part(100, 'p'), deep = folder.path(formatted("{0}/{0}/../{0}/{0}/模型", part));

@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 
 #include "support/system.hpp"
 
@@ -24,6 +25,10 @@ bool try_to_link(const std::string& target, const std::string& path) {
 
 void forbid(std::span<std::byte> pages) {
   if (::mprotect(pages.data(), pages.size(), PROT_NONE) != 0) fail_system(errno, "cannot protect pages");
+}
+
+void set_environment_variable(const char* name, const std::string& value) {
+  value.empty() ? ::unsetenv(name) : ::setenv(name, value.c_str(), 1);
 }
 
 Pipe make_pipe() {

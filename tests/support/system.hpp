@@ -27,6 +27,9 @@ bool try_to_link(const std::string& target, const std::string& path);
 /// Makes any access to these pages of `os::allocate_pages` a fault.
 void forbid(std::span<std::byte> pages);
 
+/// For this process and those that it starts. An empty value removes the variable.
+void set_environment_variable(const char* name, const std::string& value);
+
 struct Pipe {
   Descriptor reader;
   Descriptor writer;

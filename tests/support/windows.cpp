@@ -48,6 +48,10 @@ void forbid(std::span<std::byte> pages) {
   check(VirtualProtect(pages.data(), pages.size(), PAGE_NOACCESS, &before), "VirtualProtect");
 }
 
+void set_environment_variable(const char* name, const std::string& value) {
+  SetEnvironmentVariableW(os::to_utf16(name).c_str(), value.empty() ? nullptr : os::to_utf16(value).c_str());
+}
+
 Pipe make_pipe() {
   HANDLE reader = nullptr, writer = nullptr;
   check(CreatePipe(&reader, &writer, nullptr, 0), "CreatePipe");

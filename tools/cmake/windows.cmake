@@ -14,12 +14,11 @@ set(CMAKE_CROSSCOMPILING_EMULATOR wine)
 execute_process(COMMAND ${mingw}-g++-posix -print-libgcc-file-name
                 OUTPUT_VARIABLE libgcc OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 get_filename_component(gcc_folder ${libgcc} DIRECTORY)
-# That libstdc++ was built for emulated thread-local storage.
-set(CMAKE_CXX_FLAGS_INIT
-    "-isystem ${gcc_folder}/include/c++ -isystem ${gcc_folder}/include/c++/${mingw} -femulated-tls")
-# It also defines type_info::operator==, which is inline in C++20 (GCC's bug 110572).
+# That libstdc++ has emulated thread-local storage, and its own copy of type_info::operator==.
+string(JOIN " " CMAKE_CXX_FLAGS_INIT -isystem ${gcc_folder}/include/c++ -isystem ${gcc_folder}/include/c++/${mingw}
+       -femulated-tls -D__GXX_TYPEINFO_EQUALITY_INLINE=0)
 foreach(kind EXE SHARED MODULE)
-  set(CMAKE_${kind}_LINKER_FLAGS_INIT "-fuse-ld=lld -L${gcc_folder} -pthread -Wl,--allow-multiple-definition")
+  set(CMAKE_${kind}_LINKER_FLAGS_INIT "-fuse-ld=lld -L${gcc_folder} -pthread")
 endforeach()
 
 # Only the headers of these packages are used, so the build machine's own will do. Clang looks there last.

@@ -35,8 +35,8 @@ struct EngramTableSource {
 
 /// How a table reads. The first two give way to what the system allows.
 enum class EngramIo {
-  direct,      ///< O_DIRECT reads submitted together, which leave nothing in the page cache.
-  pread,       ///< Uncached preads: under F_NOCACHE on macOS, and dropping their pages on Linux.
+  direct,      ///< O_DIRECT or overlapped reads, in flight together, which bypass the page cache.
+  pread,       ///< Preads: under F_NOCACHE on macOS, dropping their pages on Linux, cached on Windows.
   page_cache,  ///< Rows stay in the page cache, for tables whose busy rows fit in spare memory.
 };
 

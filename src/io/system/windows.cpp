@@ -81,8 +81,12 @@ Descriptor open_file(const std::string& path, DWORD access, DWORD flags = 0, DWO
 Descriptor open_for_reading(const std::string& path, DWORD flags) {
   const std::optional<int> stream = os::descriptor_named(path);
   if (!stream) return open_file(path, GENERIC_READ, flags | FILE_FLAG_BACKUP_SEMANTICS);
-  if (GetFileType(handle_of(*stream)) != FILE_TYPE_DISK) return os::duplicate(*stream);
-  return descriptor_or_error(ReOpenFile(handle_of(*stream), GENERIC_READ, share_all, flags));
+  // A file is opened afresh if it can be, for a position of its own.
+  if (GetFileType(handle_of(*stream)) == FILE_TYPE_DISK) {
+    Descriptor file = descriptor_or_error(ReOpenFile(handle_of(*stream), GENERIC_READ, share_all, flags));
+    if (file) return file;
+  }
+  return os::duplicate(*stream);
 }
 
 int set_vanishing(int descriptor, bool vanishes) {
