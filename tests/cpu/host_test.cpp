@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include <barrier>
+#include <atomic>
 #include <thread>
 
 #include "io/system/aligned_bytes.hpp"
@@ -41,12 +41,13 @@ class OnTheHost : public testing::Test {
   static void run_on_threads(const SplitProduct& split, std::size_t parts) {
     std::vector<std::byte> memory(split.scratch_bytes(parts) + 1, std::byte{0xFF});
     const std::span scratch = std::span(memory).subspan(1);
-    std::barrier barrier(static_cast<std::ptrdiff_t>(parts));
+    // Not a std::barrier, which can miss its wake-up in MinGW's libstdc++ 12.
+    std::atomic<std::size_t> arrived = 0;
     std::vector<std::thread> threads;
     for (std::size_t part = 0; part < parts; ++part) {
       threads.emplace_back([&, part] {
         EXPECT_TRUE(split.quantize(part, parts, scratch));
-        barrier.arrive_and_wait();
+        for (++arrived; arrived < parts;) std::this_thread::yield();
         EXPECT_TRUE(split.multiply(part, parts, scratch));
       });
     }

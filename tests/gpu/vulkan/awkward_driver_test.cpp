@@ -12,6 +12,7 @@
 #include "support/locations.hpp"
 #include "support/random_layout.hpp"
 #include "support/run_cli.hpp"
+#include "support/system.hpp"
 
 namespace llmcore::test {
 namespace {
@@ -123,7 +124,13 @@ std::vector<float> product_of(const Backend& backend, const MatrixView& view, st
   return output;
 }
 
-using OnAnAwkwardDriver = OnVulkan;
+class OnAnAwkwardDriver : public OnVulkan {
+ protected:
+  void SetUp() override {
+    if (on_windows) GTEST_SKIP() << "it runs glslc in a POSIX shell";
+    OnVulkan::SetUp();
+  }
+};
 
 TEST_F(OnAnAwkwardDriver, SubnormalHalvesCount) {
   const Backend backend = open(without_matrices, awkward_shader);
