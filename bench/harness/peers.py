@@ -53,7 +53,6 @@ class Engine:
             "-DCMAKE_CXX_FLAGS=-march=native",
             "-DGGML_CCACHE=OFF",
             "-DLLAMA_BUILD_TESTS=OFF",
-            "-DLLAMA_BUILD_SERVER=OFF",
             f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={_adapter_source(peers) / 'peer.cmake'}",
             *self.options,
         )
@@ -71,10 +70,22 @@ LLAMA_CPP = Engine(
     "llama_cpp_python",
     "0.3.38",
     "vendor/llama.cpp",
-    ("-DLLAMA_BUILD_EXAMPLES=OFF", "-DLLAMA_BUILD_APP=OFF", "-DLLAMA_OPENSSL=OFF"),
+    (
+        "-DLLAMA_BUILD_EXAMPLES=OFF",
+        "-DLLAMA_BUILD_APP=OFF",
+        "-DLLAMA_OPENSSL=OFF",
+        "-DLLAMA_BUILD_SERVER=ON",
+        "-DLLAMA_USE_PREBUILT_UI=OFF",
+    ),
 )
 # The option leaves out attention over quantized caches, which no case has.
-IK = Engine("ik", "ik_llama_cpp_python", "0.1.5", "vendor/ik_llama.cpp", ("-DGGML_IQK_FA_ALL_QUANTS=OFF",))
+IK = Engine(
+    "ik",
+    "ik_llama_cpp_python",
+    "0.1.5",
+    "vendor/ik_llama.cpp",
+    ("-DGGML_IQK_FA_ALL_QUANTS=OFF", "-DLLAMA_BUILD_SERVER=OFF"),
+)
 
 
 def python_with(peers: Path, name: str, *packages: str) -> Path:

@@ -159,7 +159,8 @@ class InEachHost:
             ours = self.perplexity(model, *brief, plugin=self.host.plugin)
             self.assertIn("took over", ours.notes[0])
             print(f"peak {ours.peak_bytes >> 20} MiB, plain {plain.peak_bytes >> 20}", end=" ", flush=True)
-            self.assertLessEqual(ours.peak_bytes, plain.peak_bytes + model.stat().st_size / 4, options)
+            room = max(model.stat().st_size // 4, self.read_buffer_bytes if options else 0)
+            self.assertLessEqual(ours.peak_bytes, plain.peak_bytes + room, options)
 
     def test_another_versions_plugin_changes_nothing(self) -> None:
         other = hosts.conda() if self.host.name == "native" else hosts.native()
@@ -213,6 +214,7 @@ class Native(InEachHost, unittest.TestCase):
     make_host = staticmethod(hosts.native)
     types = ("Q4_0", "Q4_K_M", "Q8_0", "BF16")
     options = ("--chunks", 8)
+    read_buffer_bytes = 0
 
 
 class Conda(InEachHost, unittest.TestCase):
@@ -222,6 +224,9 @@ class Conda(InEachHost, unittest.TestCase):
     types = ("Q4_0",)
     # From 32 tokens on it would hand products to MKL, on F32 inputs.
     options = ("--chunks", 2, "-ub", 16)
+    #: A buffer of its own that a plain run lacks: without mapping, it keeps room for the largest tensor that
+    #: it has read for a plug-in, here the embedding in Q8_0, until loading ends.
+    read_buffer_bytes = 49152 * 576 // 32 * 34
 
     def test_a_gpu_keeps_its_weights(self) -> None:
         devices = self.finish("llama-perplexity", "--list-devices", plugin=None, gpu="0")
