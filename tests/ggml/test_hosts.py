@@ -201,7 +201,7 @@ class InEachHost:
     def test_parallel_slots_with_a_second_model(self) -> None:
         answers = {
             "one, two, three, four,": " five, six,",
-            "Monday, Tuesday, Wednesday,": " Thursday, Friday,",
+            "January, February, March, April,": " May, June,",
             "A, B, C, D,": " E, F,",
         }
         draft = ("-md", smollm("Q4_0"), "--spec-type", "draft-simple")
