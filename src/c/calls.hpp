@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/pool.hpp"
@@ -16,6 +17,9 @@
 
 struct llmcore_backend {
   struct Shared {
+    Shared(const llmcore::Backend& opened, std::shared_ptr<llmcore::Executor> threads)
+        : backend(opened), executor(std::move(threads)) {}
+
     llmcore::Backend backend;
     std::shared_ptr<llmcore::Executor> executor;
     llmcore::Pool<std::optional<llmcore::CommandList>> lists{};

@@ -71,8 +71,8 @@ llmcore_status llmcore_backend_open(const char* name, size_t threads, llmcore_ba
                                     llmcore_error** error) {
   return create(backend, error, [&] {
     const std::shared_ptr<Executor> executor = threads == 1 ? nullptr : take(make_thread_pool(threads));
-    return std::shared_ptr<llmcore_backend::Shared>(
-        new llmcore_backend::Shared{take(Backend::open(text(name, "name"), {executor})), executor});
+    return std::make_shared<llmcore_backend::Shared>(take(Backend::open(text(name, "name"), {executor})),
+                                                     executor);
   });
 }
 
