@@ -4,6 +4,7 @@
 #include "base/error.hpp"
 #include "io/json.hpp"
 #include "llmcore/backend/backend.hpp"
+#include "llmcore/backend/tensors.hpp"
 #include "support/console.hpp"
 #include "support/floats.hpp"
 #include "support/options.hpp"
@@ -81,12 +82,9 @@ void print_first_values(const Backend& backend, const Matrix& matrix, std::span<
 }
 
 Matrix matrix_of(const Backend& backend, const TensorFile& file, const StoredTensor& tensor, bool in_place) {
-  if (tensor.is_composite) {
-    if (in_place) note("llmcore: a weight of several tensors is always prepared");
-    return take(backend.prepare_composite(take(file.composite(tensor.name))));
-  }
-  const MatrixView view = take(file.matrix(tensor.name));
-  return take(in_place ? backend.in_place(view) : backend.prepare(view));
+  if (in_place && !tensor.is_composite) return take(backend.in_place(take(file.matrix(tensor.name))));
+  if (in_place) note("llmcore: a weight of several tensors is always prepared");
+  return take(prepare_tensor(backend, file, tensor.name));
 }
 
 int run_matmul(const Arguments& arguments) {
