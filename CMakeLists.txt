@@ -44,7 +44,6 @@ llmcore_unite(llmcore_quant llmcore_encode llmcore_compute llmcore_gpu llmcore_s
 # The Metal tests replace this file.
 set_source_files_properties(src/gpu/devices.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(llmcore_base PRIVATE ${LLMCORE_UTF8_TARGET})
-target_link_libraries(llmcore_io PRIVATE nlohmann_json::nlohmann_json)
 include(tools/cmake/instruction_sets.cmake)
 include(tools/cmake/gpu.cmake)
 include(tools/cmake/metal.cmake)

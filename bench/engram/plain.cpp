@@ -155,7 +155,7 @@ void read_only(int descriptor, std::span<const uint64_t> offsets, bool cold) {
   }
   for (const uint64_t offset : offsets) {
     if (pread(descriptor, row, sizeof row, static_cast<off_t>(offset)) != sizeof row)
-      fail_system(errno, "cannot read a row");
+      os::fail(errno, "cannot read a row");
   }
 }
 

@@ -72,7 +72,7 @@ void TableFixture::write() const {
   }
   file.commit();
   // Pages that are still dirty could not be dropped.
-  if (fsync(InputFile(path_).descriptor()) != 0) fail_system(errno, "cannot write the tables");
+  if (fsync(InputFile(path_).descriptor()) != 0) os::fail(errno, "cannot write the tables");
 }
 
 plain::Tables TableFixture::plain_tables() const {

@@ -41,6 +41,7 @@
 #include "llmcore/io/safetensors.hpp"
 #include "llmcore/io/tensor_file.hpp"
 #include "llmcore/quant/block_layout.hpp"
+#include "llmcore/quant/block_parts.hpp"
 #include "llmcore/quant/composite.hpp"
 #include "llmcore/quant/encode.hpp"
 #include "llmcore/quant/format.hpp"

@@ -37,10 +37,6 @@ void fail_with_arguments(ErrorCode code, fmt::string_view format, fmt::format_ar
   fail({code, format_arguments(format, arguments)});
 }
 
-void fail_system(int error_number, std::string_view action) {
-  fail_system(error_number, action, std::generic_category().message(error_number));
-}
-
 void fail_system(int error_number, std::string_view action, std::string_view reason) {
   const ErrorCode code = error_number == ENOENT   ? ErrorCode::not_found
                          : error_number == ENOMEM ? ErrorCode::out_of_memory

@@ -33,9 +33,7 @@ template <typename... Args>
   fail_with_arguments(code, format_text(format), fmt::make_format_args(arguments...));
 }
 
-/// Fails with "`action`: the system's text for `error_number`".
-[[noreturn]] void fail_system(int error_number, std::string_view action);
-/// The same with another text.
+/// Fails with "`action`: `reason`", and keeps the errno.
 [[noreturn]] void fail_system(int error_number, std::string_view action, std::string_view reason);
 
 /// The exception being handled, with "`context`: " before its message unless that is empty.

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "quant/block_parts.hpp"
+#include "llmcore/quant/block_parts.hpp"
 #include "quant/levels.hpp"
 
 namespace llmcore::encoding {

@@ -7,7 +7,7 @@
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
 #include "base/parallel.hpp"
-#include "quant/block_parts.hpp"
+#include "llmcore/quant/block_parts.hpp"
 
 namespace llmcore::encoding {
 namespace {

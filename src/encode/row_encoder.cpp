@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "llmcore/quant/block_parts.hpp"
 #include "llmcore/quant/layouts.hpp"
-#include "quant/block_parts.hpp"
 
 namespace llmcore::encoding {
 namespace {

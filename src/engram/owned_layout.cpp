@@ -10,7 +10,7 @@ namespace {
 
 /// Multipliers may be decimal strings, because many JSON writers round numbers above 2^53.
 std::uint64_t multiplier_from(const Json& json) {
-  if (!json.is_string()) return json.integer<std::uint64_t>();
+  if (!json.node->is_string()) return json.integer<std::uint64_t>();
   const std::string& text = json.string();
   std::uint64_t value = 0;
   const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), value);

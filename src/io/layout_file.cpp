@@ -1,19 +1,26 @@
 #include "llmcore/io/layout_file.hpp"
 
-#include <cmath>
+#include <algorithm>
 #include <vector>
 
 #include "base/error.hpp"
 #include "io/file_kind.hpp"
 #include "io/json.hpp"
 #include "io/system/file.hpp"
+#include "llmcore/quant/block_parts.hpp"
 #include "llmcore/quant/validation.hpp"
-#include "quant/block_parts.hpp"
 
 namespace llmcore {
 namespace {
 
 constexpr std::size_t max_name_bytes = 256;
+
+void allow_only(const Json& object, std::initializer_list<std::string_view> keys) {
+  for (const auto& [key, value] : object.members()) {
+    if (std::find(keys.begin(), keys.end(), key) == keys.end())
+      object.refuse(formatted("unknown key {}; the keys are {}", quoted(key), joined(keys)));
+  }
+}
 
 std::int32_t integer_or(const Json& object, std::string_view key, std::int32_t absent) {
   const std::optional<Json> value = object.find(key);
@@ -35,7 +42,7 @@ NumberLayout parse_number(const Json& json) {
 }
 
 Plane parse_plane(const Json& json) {
-  json.allow_only({"bits", "base_bits", "digits"});
+  allow_only(json, {"bits", "base_bits", "digits"});
   Plane plane{json["bits"].integer<std::uint32_t>(), json["base_bits"].integer<std::uint32_t>()};
   const Json digits = json["digits"];
   if (digits.size() > plane.digits.size()) {
@@ -43,25 +50,25 @@ Plane parse_plane(const Json& json) {
   }
   for (std::size_t i = 0; i < digits.size(); ++i) {
     const Json digit = digits.at(i);
-    digit.allow_only({"radix", "stride_bits"});
+    allow_only(digit, {"radix", "stride_bits"});
     plane.digits[i] = {digit["radix"].integer<std::uint32_t>(), digit["stride_bits"].integer<std::int32_t>()};
   }
   return plane;
 }
 
 Code parse_code(const Json& json) {
-  json.allow_only({"code", "bias", "low", "high"});
+  allow_only(json, {"code", "bias", "low", "high"});
   return {parse_number(json["code"]), integer_or(json, "bias", 0), parse_plane(json["low"]),
           read_optional(json, "high", parse_plane)};
 }
 
 Field parse_field(const Json& json) {
-  json.allow_only({"layout", "byte_offset"});
+  allow_only(json, {"layout", "byte_offset"});
   return {parse_number(json["layout"]), json["byte_offset"].integer<std::uint32_t>()};
 }
 
 SubBlocks parse_sub(const Json& json) {
-  json.allow_only({"count", "scale", "min"});
+  allow_only(json, {"count", "scale", "min"});
   return {json["count"].integer<std::uint32_t>(), parse_code(json["scale"]),
           read_optional(json, "min", parse_code)};
 }
@@ -92,8 +99,8 @@ Format parse_layout(std::string_view text) {
   if (const std::int32_t version = integer_or(json, "version", 1); version != 1) {
     fail(ErrorCode::unsupported, "version: this release reads version 1, found {}", version);
   }
-  json.allow_only({"version", "name", "elements", "block_bytes", "multiplier", "min_multiplier", "element",
-                   "scale", "min", "sub", "codebook"});
+  allow_only(json, {"version", "name", "elements", "block_bytes", "multiplier", "min_multiplier", "element",
+                    "scale", "min", "sub", "codebook"});
   const BlockLayout layout{.elements = json["elements"].integer<std::uint32_t>(),
                            .block_bytes = json["block_bytes"].integer<std::uint32_t>(),
                            .element = parse_code(json["element"]),
@@ -108,53 +115,32 @@ Format parse_layout(std::string_view text) {
   return {layout, read_optional(json, "name", parse_name).value_or("")};
 }
 
-/// JSON that is already text.
-struct Written {
-  std::string json;
-
-  std::string text() const { return json; }
-};
-
-template <typename Part, typename Write>
-Written written_or_null(const std::optional<Part>& part, const Write& write) {
-  return {part ? write(*part).text() : "null"};
-}
-
-JsonObject plane_json(const Plane& plane) {
+JsonValue plane_json(const Plane& plane) {
   std::size_t used = plane.digits.size();
   while (used > 0 && plane.digits[used - 1] == Digit{}) --used;
-  std::vector<JsonObject> digits(used);
-  for (std::size_t i = 0; i < used; ++i) {
-    digits[i].add("radix", plane.digits[i].radix).add("stride_bits", plane.digits[i].stride_bits);
-  }
-  return JsonObject().add("bits", plane.bits).add("base_bits", plane.base_bits).add("digits", digits);
+  JsonValue::array_t digits;
+  for (const Digit& digit : std::span(plane.digits).first(used))
+    digits.push_back({{"radix", digit.radix}, {"stride_bits", digit.stride_bits}});
+  return {{"bits", plane.bits}, {"base_bits", plane.base_bits}, {"digits", digits}};
 }
 
-JsonObject code_json(const Code& code) {
-  return JsonObject()
-      .add("code", number_name(code.number))
-      .add("bias", code.bias)
-      .add("low", plane_json(code.low))
-      .add("high", written_or_null(code.high, plane_json));
+JsonValue code_json(const Code& code) {
+  return {{"code", number_name(code.number)},
+          {"bias", code.bias},
+          {"low", plane_json(code.low)},
+          {"high", code.high ? plane_json(*code.high) : nullptr}};
 }
 
-JsonObject field_json(const Field& field) {
-  return JsonObject().add("layout", number_name(field.number)).add("byte_offset", field.byte_offset);
+JsonValue field_json(const std::optional<Field>& field) {
+  if (!field) return nullptr;
+  return {{"layout", number_name(field->number)}, {"byte_offset", field->byte_offset}};
 }
 
-JsonObject sub_json(const SubBlocks& sub) {
-  return JsonObject()
-      .add("count", sub.count)
-      .add("scale", code_json(sub.scale))
-      .add("min", written_or_null(sub.min, code_json));
-}
-
-std::vector<Written> codebook_json(const Codebook& codebook) {
-  std::vector<Written> values;
-  // A reader takes "-0" for an integer, which has no sign.
-  for (const float value : codebook)
-    values.push_back({value == 0 && std::signbit(value) ? "-0.0" : json_number(value)});
-  return values;
+JsonValue sub_json(const std::optional<SubBlocks>& sub) {
+  if (!sub) return nullptr;
+  return {{"count", sub->count},
+          {"scale", code_json(sub->scale)},
+          {"min", sub->min ? code_json(*sub->min) : nullptr}};
 }
 
 }  // namespace
@@ -180,19 +166,18 @@ Result<std::string> layout_to_json(const Format& format) {
       fail(ErrorCode::unsupported, "format {} has no layout file: no block descriptor fits it",
            quoted(format.name()));
     take(validate(*layout));
-    JsonObject json;
-    json.add("version", 1)
-        .add("name", format.name())
-        .add("elements", layout->elements)
-        .add("block_bytes", layout->block_bytes)
-        .add("multiplier", layout->multiplier)
-        .add("min_multiplier", layout->min_multiplier)
-        .add("element", code_json(layout->element))
-        .add("scale", written_or_null(layout->scale, field_json))
-        .add("min", written_or_null(layout->min, field_json))
-        .add("sub", written_or_null(layout->sub, sub_json));
-    if (!layout->codebook.empty()) json.add("codebook", codebook_json(layout->codebook));
-    return json.text();
+    JsonValue json{{"version", 1},
+                   {"name", format.name()},
+                   {"elements", layout->elements},
+                   {"block_bytes", layout->block_bytes},
+                   {"multiplier", layout->multiplier},
+                   {"min_multiplier", layout->min_multiplier},
+                   {"element", code_json(layout->element)},
+                   {"scale", field_json(layout->scale)},
+                   {"min", field_json(layout->min)},
+                   {"sub", sub_json(layout->sub)}};
+    for (const float value : layout->codebook) json["codebook"].push_back(value);
+    return json_text(json);
   });
 }
 

@@ -9,7 +9,7 @@
 #include "io/file_kind.hpp"
 #include "io/json.hpp"
 #include "io/names.hpp"
-#include "io/system/input_bytes.hpp"
+#include "io/system/file.hpp"
 #include "io/system/path.hpp"
 #include "quant/lowering.hpp"
 

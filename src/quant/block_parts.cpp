@@ -1,4 +1,4 @@
-#include "quant/block_parts.hpp"
+#include "llmcore/quant/block_parts.hpp"
 
 #include "base/text.hpp"
 #include "llmcore/quant/layouts.hpp"

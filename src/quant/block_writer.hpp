@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "quant/block_parts.hpp"
+#include "llmcore/quant/block_parts.hpp"
 
 namespace llmcore {
 

@@ -1,7 +1,7 @@
 #include "base/error.hpp"
+#include "llmcore/quant/block_parts.hpp"
 #include "llmcore/quant/encode.hpp"
 #include "llmcore/quant/validation.hpp"
-#include "quant/block_parts.hpp"
 #include "quant/block_writer.hpp"
 #include "quant/levels.hpp"
 

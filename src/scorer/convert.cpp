@@ -38,19 +38,15 @@ std::vector<SafetensorsTensor> tensors_for(const std::vector<Parameter>& paramet
 }
 
 std::vector<SafetensorsFile::Entry> metadata_for(const SentenceModelConfig& config, ModelWeights weights) {
-  const JsonObject json = JsonObject()
-                              .add("vocab", config.vocab_size)
-                              .add("n_layer", config.layers)
-                              .add("n_head", config.heads)
-                              .add("n_embd", config.width)
-                              .add("context", config.context_length)
-                              .add("gelu_tanh", config.gelu_tanh);
+  const JsonValue json{{"vocab", config.vocab_size},       {"n_layer", config.layers},
+                       {"n_head", config.heads},           {"n_embd", config.width},
+                       {"context", config.context_length}, {"gelu_tanh", config.gelu_tanh}};
   const bool is_int8 = weights == ModelWeights::int8;
   const char* const floats = weights == ModelWeights::f16 ? "f16" : "f32";
   return {{"format", std::string(scorer::gpt2_format)},
           {"version", std::string(is_int8 ? scorer::column_scales_version : scorer::first_version)},
           {"precision", is_int8 ? "int8" : floats},
-          {"config", json.text()},
+          {"config", json_text(json)},
           {"tied_embeddings", "true"}};
 }
 

@@ -39,7 +39,7 @@ void check_format(const SafetensorsFile& file) {
 void refuse_extra_terms(const Json& config) {
   for (const std::string_view key : {"ngram_buckets", "lm_term"}) {
     const auto value = config.find(key);
-    if (!value || value->text() == "false" || (value->is_number() && value->number() == 0)) continue;
+    if (!value || value->text() == "false" || (value->node->is_number() && value->number() == 0)) continue;
     fail(ErrorCode::unsupported, "models with {} are not supported", key);
   }
 }

@@ -31,7 +31,8 @@ TEST(ResultDeathTest, TakingTheValueOfAFailureEndsTheProgram) {
 }
 
 TEST(Guarded, NamesTheOperationAndKeepsErrno) {
-  const auto result = guarded("load", [] { within("a.gguf", [] { fail_system(EACCES, "cannot read"); }); });
+  const auto result = guarded(
+      "load", [] { within("a.gguf", [] { fail_system(EACCES, "cannot read", "Permission denied"); }); });
   ASSERT_TRUE(fails_with(result, ErrorCode::io, "load: a.gguf: cannot read: Permission denied"));
   EXPECT_EQ(result.error().system_error, EACCES);
 }

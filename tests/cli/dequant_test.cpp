@@ -176,7 +176,7 @@ TEST_F(Info, ReadsOnlyTheHeaderOfAHugeFile) {
 TEST_F(Info, GivesNoSizeToATensorOfUnknownType) {
   const Json line = run_cli({"info", model, "--json"}).json_lines().at(0);
   EXPECT_EQ(line["tensor_bytes"].integer<int>(), 24);
-  EXPECT_TRUE(line["tensors"].at(1)["bytes"].is_null());
+  EXPECT_TRUE(line["tensors"].at(1)["bytes"].node->is_null());
   EXPECT_TRUE(contains(run_cli({"info", model}).out, "24 B, without the 1 of unknown type"));
 }
 

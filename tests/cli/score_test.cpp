@@ -101,7 +101,7 @@ TEST(Score, TakesTheOtherRules) {
                               "--mean", "--empty-last", "--per-character", "--json"})
                          .json_lines()[0];
   EXPECT_NEAR(reply["scores"].at(0).number(), -16.801797 / 16, 0.001);
-  EXPECT_TRUE(reply["scores"].at(1).is_null());
+  EXPECT_TRUE(reply["scores"].at(1).node->is_null());
   EXPECT_EQ(reply["log_probabilities"].at(0).size(), 16U);
 }
 

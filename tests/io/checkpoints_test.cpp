@@ -64,12 +64,12 @@ TEST(Checkpoints, PartsMayLieInDifferentShardsBehindLinks) {
   const TemporaryFolder folder;
   folder.write("config.json", builder.config);
   folder.write("stray.safetensors", "not opened");
-  JsonObject shards;
+  JsonValue shards;
   for (const auto& [name, tensor] : builder.tensors) {
     link_or_skip(blobs.write(name, Builder::file_of({{name, tensor}})), folder.path(name + ".safetensors"));
-    shards.add(name, name + ".safetensors");
+    shards[name] = name + ".safetensors";
   }
-  folder.write("model.safetensors.index.json", JsonObject().add("weight_map", shards).text());
+  folder.write("model.safetensors.index.json", json_text({{"weight_map", shards}}));
   EXPECT_EQ(values_of(folder.path()), golden("gptq-v2-4bit-actorder"));
 
   fs::remove(blobs.path(std::string(Builder::module) + "scales"));
@@ -167,7 +167,7 @@ TEST(Checkpoints, WhatWouldDecodeToNoiseIsRefusedByName) {
   };
   for (const char* method :
        {"exl2", "exl3", "aqlm", "hqq", "quanto", "torchao", "bitnet", "quark", "auto-round"})
-    named(Builder("awq-gemm-g32").replace(R"("awq")", json_string(method)), "quant_method " + quoted(method));
+    named(Builder("awq-gemm-g32").replace(R"("awq")", json_text(method)), "quant_method " + quoted(method));
   for (const char* format : {"marlin", "bitblas", "gptq_p"}) {
     for (const char* key : {"format", "checkpoint_format"})
       named(Builder("gptq-v1-3bit").add_setting(formatted(R"("{}":"{}")", key, format)),
@@ -177,7 +177,7 @@ TEST(Checkpoints, WhatWouldDecodeToNoiseIsRefusedByName) {
   named(Builder("gptq-v1-3bit").add_setting(R"("pack_dtype":"int16")"), "pack_dtype " + quoted("int16"));
   named(Builder("gptq-v1-3bit").replace(R"("bits":3)", R"("bits":5)"), "bits 5");
   for (const char* version : {"gemv", "gemv_fast", "marlin", "llm-awq"})
-    named(Builder("awq-gemm-g32").replace(R"("gemm")", json_string(version)), "version " + quoted(version));
+    named(Builder("awq-gemm-g32").replace(R"("gemm")", json_text(version)), "version " + quoted(version));
   EXPECT_EQ(decoded(Builder("awq-gemm-g32").replace("gemm", "GEMM")), golden("awq-gemm-g32"));
   named(Builder("ct-old-int3").replace("pack-quantized", "marlin-24"), "format " + quoted("marlin-24"));
   named(Builder("ct-int4").replace(R"("transform_config":{})", R"("transform_config":{"a":1})"),

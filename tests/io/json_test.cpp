@@ -17,7 +17,8 @@ TEST(Json, NamesThePathOfAWrongValue) {
   EXPECT_TRUE(throws([&] { return json["a"]["b"].integers<int>(); }, ErrorCode::invalid_data,
                      "a.b[1]: expected an integer"));
   EXPECT_TRUE(throws([&] { return json["a"]["c"]; }, ErrorCode::invalid_data, "a: the key 'c' is missing"));
-  EXPECT_TRUE(throws([&] { json.allow_only({"b"}); }, ErrorCode::invalid_data, "unknown key 'a'"));
+  EXPECT_TRUE(
+      throws([&] { return json["a"]["b"].at(2); }, ErrorCode::invalid_data, "a.b: expected a longer list"));
 }
 
 TEST(Json, IntegersNeverWrapOrRound) {
@@ -69,8 +70,9 @@ TEST(Json, AFileMayHoldPythonsNonFiniteNumbersWhereNoneIsRead) {
 
 TEST(Json, WritesTextAsText) {
   const std::vector<double> numbers{0.1, NAN};
-  EXPECT_EQ(JsonObject().add("é\"", "\x1b\x7f").add("n", numbers).add("ok", true).text(),
-            R"({"é\"": "\u001b\u007f", "n": [0.1, null], "ok": true})");
+  EXPECT_EQ(json_text({{"é\"", "\x1b,\n"}, {"n", numbers}, {"ok", true}}),
+            R"({"é\"": "\u001b,\n", "n": [0.1, null], "ok": true})");
+  EXPECT_EQ(json_text("\x7f\xc2\x9b\xff"), R"("\u007f\u009b\ufffd")");
 }
 
 }  // namespace

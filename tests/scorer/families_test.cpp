@@ -106,9 +106,9 @@ struct Checkpoint {
 
   Result<SentenceModel> load() const {
     const TemporaryFolder folder;
-    JsonObject json;
-    for (const auto& [key, value] : config) json.add_json(key, value);
-    folder.write("config.json", json.text());
+    JsonValue json;
+    for (const auto& [key, value] : config) json[key] = JsonValue::parse(value);
+    folder.write("config.json", json_text(json));
     folder.write("model.safetensors", weights.bytes());
     return SentenceModel::load_file(folder.path(), {.precision = Precision::exact});
   }

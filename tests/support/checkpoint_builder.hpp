@@ -48,16 +48,14 @@ struct CheckpointBuilder {
   }
 
   static std::string file_of(const Tensors& some) {
-    JsonObject header;
+    JsonValue header = JsonValue::object();
     std::string data;
     for (const auto& [name, tensor] : some) {
       const std::vector offsets{data.size(), data.size() + tensor.bytes.size()};
-      header.add(
-          name,
-          JsonObject().add("dtype", tensor.dtype).add("shape", tensor.shape).add("data_offsets", offsets));
+      header[name] = {{"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", offsets}};
       data += tensor.bytes;
     }
-    return raw_bytes(std::vector<std::uint64_t>{header.text().size()}) + header.text() + data;
+    return raw_bytes(std::vector<std::uint64_t>{json_text(header).size()}) + json_text(header) + data;
   }
 
   /// Returns the folder's path.

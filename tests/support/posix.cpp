@@ -24,7 +24,7 @@ bool try_to_link(const std::string& target, const std::string& path) {
 }
 
 void forbid(std::span<std::byte> pages) {
-  if (::mprotect(pages.data(), pages.size(), PROT_NONE) != 0) fail_system(errno, "cannot protect pages");
+  if (::mprotect(pages.data(), pages.size(), PROT_NONE) != 0) os::fail(errno, "cannot protect pages");
 }
 
 void set_environment_variable(const char* name, const std::string& value) {
@@ -33,7 +33,7 @@ void set_environment_variable(const char* name, const std::string& value) {
 
 Pipe make_pipe() {
   int ends[2];
-  if (::pipe(ends) != 0) fail_system(errno, "cannot make a pipe");
+  if (::pipe(ends) != 0) os::fail(errno, "cannot make a pipe");
   for (const int end : ends) ::fcntl(end, F_SETFD, FD_CLOEXEC);
   return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
@@ -51,7 +51,7 @@ Process::Process(const std::vector<std::string>& words, const std::string& folde
   argv.push_back(nullptr);
   const int error = posix_spawn(&id_, argv[0], &actions, nullptr, argv.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) fail_system(error, words[0]);
+  if (error != 0) os::fail(error, words[0]);
 }
 
 void Process::kill() const { ::kill(id_, SIGKILL); }

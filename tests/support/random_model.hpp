@@ -28,19 +28,14 @@ struct ModelContents {
 
   /// Nothing is padded, so tensors lie at any alignment.
   std::string bytes() const {
-    JsonObject entries;
-    for (const auto& [key, value] : metadata) entries.add(key, value);
-    JsonObject header;
-    header.add("__metadata__", entries);
+    JsonValue header{{"__metadata__", metadata}};
     std::string data;
     for (const auto& [name, tensor] : tensors) {
       const std::vector offsets{data.size(), data.size() + tensor.data.size()};
-      header.add(
-          name,
-          JsonObject().add("dtype", tensor.dtype).add("shape", tensor.shape).add("data_offsets", offsets));
+      header[name] = {{"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", offsets}};
       data += tensor.data;
     }
-    return raw_bytes<std::uint64_t>({header.text().size()}) + header.text() + data;
+    return raw_bytes<std::uint64_t>({json_text(header).size()}) + json_text(header) + data;
   }
 };
 
@@ -52,12 +47,15 @@ inline std::string spelled(std::span<const std::int32_t> ids) {
 }
 
 inline std::string config_text(const SentenceModelConfig& config) {
-  JsonObject json;
-  json.add("vocab", config.vocab_size).add("n_layer", config.layers).add("n_head", config.heads);
-  json.add("n_embd", config.width).add("context", config.context_length);
-  json.add("gelu_tanh", config.gelu_tanh).add("self_normalized", config.self_normalized);
-  if (config.context_chars > 0) json.add("context_chars", config.context_chars);
-  return json.text();
+  JsonValue json{{"vocab", config.vocab_size},
+                 {"n_layer", config.layers},
+                 {"n_head", config.heads},
+                 {"n_embd", config.width},
+                 {"context", config.context_length},
+                 {"gelu_tanh", config.gelu_tanh},
+                 {"self_normalized", config.self_normalized}};
+  if (config.context_chars > 0) json["context_chars"] = config.context_chars;
+  return json_text(json);
 }
 
 /// An int8 model whose weights are scaled so that its logits spread like those of a trained one.

@@ -5,7 +5,8 @@ target_compile_features(llmcore_settings INTERFACE cxx_std_20)
 target_include_directories(llmcore_settings INTERFACE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 # Only fmt's headers are used: src/base/text.cpp compiles the rest, in a namespace of its own.
 target_include_directories(llmcore_settings SYSTEM INTERFACE
-  $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES> ${LLMCORE_XXHASH_INCLUDE_DIR})
+  $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>
+  $<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES> ${LLMCORE_XXHASH_INCLUDE_DIR})
 # Results are specified to the bit, whatever flags a parent project has set.
 target_compile_options(llmcore_settings INTERFACE
   -fno-fast-math -ffp-contract=off -fno-math-errno -fexceptions

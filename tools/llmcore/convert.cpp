@@ -23,7 +23,7 @@ int run_convert(const Arguments& arguments) {
   const std::uint64_t total = conversion.parameters();
   const std::string summary =
       arguments.has("--json")
-          ? JsonObject().add("output", output).add("parameters", total).add("weights", name).text()
+          ? json_text({{"output", output}, {"parameters", total}, {"weights", name}})
           : formatted("Wrote {}: {} parameters, {} matrices", printable(output), total, name);
 
   SafetensorsWriter writer(output, conversion.tensors(), conversion.metadata());

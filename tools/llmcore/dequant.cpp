@@ -130,14 +130,17 @@ void print_statistics(Decoder& decoder, const std::vector<Selection>& selections
                {"first"}});
   for (const Selection& selection : selections) {
     const StoredTensor& tensor = *selection.tensor;
-    JsonObject json;
-    json.add("name", tensor.name).add("type", tensor.type).add("shape", selection.shape);
+    JsonValue json{{"name", tensor.name}, {"type", tensor.type}, {"shape", selection.shape}};
     std::vector<std::string> cells{tensor.name, tensor.type, shape_text(selection.shape)};
     if (tensor.format) {
       Statistics s;
       decoder.decode(selection, [&](std::span<const float> values) { s.add(values); });
-      json.add("min", s.minimum()).add("max", s.maximum()).add("mean", s.mean()).add("rms", s.rms());
-      json.add("non_finite", s.non_finite).add("first", s.first);
+      json.update({{"min", s.minimum()},
+                   {"max", s.maximum()},
+                   {"mean", s.mean()},
+                   {"rms", s.rms()},
+                   {"non_finite", s.non_finite},
+                   {"first", s.first}});
       for (const double x : {s.minimum(), s.maximum(), s.mean(), s.rms()})
         cells.push_back(formatted("{:.4g}", x));
       cells.insert(cells.end(), {formatted("{}", s.non_finite), ""});
@@ -145,7 +148,7 @@ void print_statistics(Decoder& decoder, const std::vector<Selection>& selections
     } else {
       note(formatted("llmcore: not decoded: tensor {} {}", quoted(tensor.name), tensor.problem));
     }
-    as_json ? print(json.text()) : table.add(std::move(cells));
+    as_json ? print(json_text(json)) : table.add(std::move(cells));
   }
   if (!as_json) table.print();
 }

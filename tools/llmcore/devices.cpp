@@ -12,7 +12,7 @@ int run_devices(const Arguments& arguments) {
   Table table({{"name"}, {"description"}});
   for (const DeviceInfo& device : take(Backend::list())) {
     if (arguments.has("--json")) {
-      print(JsonObject().add("name", device.name).add("description", device.description).text());
+      print(json_text({{"name", device.name}, {"description", device.description}}));
     }
     table.add({device.name, device.description});
   }

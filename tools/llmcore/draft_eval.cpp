@@ -34,14 +34,12 @@ std::optional<DraftMemory> make_memory(const Arguments& arguments, const Drafter
 }
 
 void print_json(const ReplayCounts& counts) {
-  print(JsonObject()
-            .add("tokens", counts.tokens)
-            .add("passes", counts.passes)
-            .add("drafted", counts.drafted)
-            .add("accepted", counts.accepted)
-            .add("tokens_per_pass", counts.tokens_per_pass())
-            .add("waste", counts.waste())
-            .text());
+  print(json_text({{"tokens", counts.tokens},
+                   {"passes", counts.passes},
+                   {"drafted", counts.drafted},
+                   {"accepted", counts.accepted},
+                   {"tokens_per_pass", counts.tokens_per_pass()},
+                   {"waste", counts.waste()}}));
 }
 
 void print_table(const ReplayCounts& counts) {

@@ -11,10 +11,9 @@ namespace llmcore::cli {
 namespace {
 
 void print_draft_json(const Draft& draft, bool tree) {
-  JsonObject object;
-  object.add("draft", draft.tokens).add("probabilities", draft.probabilities);
-  if (tree) object.add("parents", draft.parents);
-  print(object.text());
+  JsonValue object{{"draft", draft.tokens}, {"probabilities", draft.probabilities}};
+  if (tree) object["parents"] = draft.parents;
+  print(json_text(object));
 }
 
 void print_draft_table(const Draft& draft, bool tree) {

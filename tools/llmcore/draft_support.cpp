@@ -69,7 +69,7 @@ DraftSink TableOutput::sink() {
 void TableOutput::commit(const Arguments& arguments, std::uint64_t count, std::string_view sources) {
   const std::string summary =
       arguments.has("--json")
-          ? JsonObject().add("output", path_).add(sources, count).text()
+          ? json_text({{"output", path_}, {sources, count}})
           : formatted("Wrote {} ({}) from {} {}", path_ == "-" ? "the table" : printable(path_),
                       size_text(size_), count, sources.substr(0, sources.size() - (count == 1 ? 1 : 0)));
   file_.commit(before_commit([&] { report(arguments, summary); }));

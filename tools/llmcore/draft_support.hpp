@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "io/system/input_bytes.hpp"
+#include "io/system/file.hpp"
 #include "io/system/output_file.hpp"
 #include "llmcore/draft/drafter.hpp"
 #include "support/command.hpp"

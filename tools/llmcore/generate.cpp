@@ -134,13 +134,16 @@ int run_generate(const Arguments& arguments) {
 
   const std::span<const std::int32_t> ids = generator.generated();
   if (json) {
-    JsonObject object;
-    object.add("text", text_of_ids(tokenizer, ids)).add("ids", ids).add("passes", generator.passes());
-    object.add("drafted", generator.drafted());
-    object.add("stop", generator.met_end() ? "end" : limit).add("prompt_tokens", prompt.size());
-    object.add("seconds", times.seconds).add("tokens_per_second", times.tokens_per_second());
-    if (options.temperature > 0) object.add("seed", options.seed);
-    print(object.text());
+    JsonValue object{{"text", text_of_ids(tokenizer, ids)},
+                     {"ids", ids},
+                     {"passes", generator.passes()},
+                     {"drafted", generator.drafted()},
+                     {"stop", generator.met_end() ? "end" : limit},
+                     {"prompt_tokens", prompt.size()},
+                     {"seconds", times.seconds},
+                     {"tokens_per_second", times.tokens_per_second()}};
+    if (options.temperature > 0) object["seed"] = options.seed;
+    print(json_text(object));
     return 0;
   }
   print(tokenizer ? "" : json_text(ids));

@@ -4,7 +4,7 @@
 #include "describe_engram.hpp"
 #include "draft_support.hpp"
 #include "io/file_kind.hpp"
-#include "io/system/input_bytes.hpp"
+#include "io/system/file.hpp"
 #include "io/system/path.hpp"
 #include "sentence_models.hpp"
 #include "support/console.hpp"
@@ -24,20 +24,20 @@ struct Description {
 };
 
 /// A tokenizer's lists run to megabytes, so long lists are shown by their first items.
-std::string json_of(const GgufValue& value, std::size_t most_items) {
+JsonValue json_of(const GgufValue& value, std::size_t most_items) {
   switch (value.type()) {
-    case GgufType::boolean: return json_text(take(value.as<bool>()));
-    case GgufType::string: return json_text(take(value.as<std::string>()));
+    case GgufType::boolean: return take(value.as<bool>());
+    case GgufType::string: return take(value.as<std::string>());
     case GgufType::f32:
-    case GgufType::f64: return json_text(take(value.as<double>()));
-    case GgufType::u64: return json_text(take(value.as<std::uint64_t>()));
+    case GgufType::f64: return take(value.as<double>());
+    case GgufType::u64: return take(value.as<std::uint64_t>());
     case GgufType::array: break;
-    default: return json_text(take(value.as<std::int64_t>()));
+    default: return take(value.as<std::int64_t>());
   }
-  std::vector<std::string> items;
+  JsonValue::array_t items;
   for (const GgufValue& item : take(value.items(most_items))) items.push_back(json_of(item, most_items));
-  if (value.size() <= most_items) return formatted("[{}]", joined(items));
-  return formatted(R"({{"length": {}, "first": [{}]}})", value.size(), joined(items));
+  if (value.size() <= most_items) return items;
+  return {{"length", value.size()}, {"first", std::move(items)}};
 }
 
 Fact fact_of(const GgufValue& value) {
@@ -45,7 +45,7 @@ Fact fact_of(const GgufValue& value) {
   constexpr std::size_t most_items_for_people = 4;
   if (value.type() == GgufType::string) return fact(value.key(), take(value.as<std::string>()));
   const std::string text = value.type() == GgufType::f32 ? formatted("{}", take(value.as<float>()))
-                                                         : json_of(value, most_items_for_people);
+                                                         : json_text(json_of(value, most_items_for_people));
   return {value.key(), json_of(value, most_items), text};
 }
 
@@ -64,16 +64,16 @@ std::vector<Fact> totals(std::span<const StoredTensor> tensors) {
     unsized += tensor.size_is_exact ? 0 : 1;
     ++types[tensor.type];
   }
-  JsonObject counts;
+  JsonValue::object_t counts;
   std::vector<std::string> words;
   for (const auto& [type, count] : types) {
-    counts.add(type, count);
+    counts.emplace_back(type, count);
     words.push_back(formatted("{} {}", count, type));
   }
   return {fact("tensor_count", tensors.size()),
-          {"types", counts.text(), joined(words)},
+          {"types", counts, joined(words)},
           fact("values", values),
-          {"tensor_bytes", json_text(bytes),
+          {"tensor_bytes", bytes,
            formatted("{}{}", size_text(bytes),
                      unsized == 0 ? "" : formatted(", without the {} of unknown type", unsized))}};
 }
@@ -115,7 +115,7 @@ Description describe_quantized(const TensorFile& file) {
                            fact("shards", file.safetensors().size())}};
   if (values == 0) return description;
   const double bits = bits_per_weight(bytes, values);
-  description.facts.push_back({"bits_per_weight", json_text(bits), formatted("{:.3f}", bits)});
+  description.facts.push_back({"bits_per_weight", bits, formatted("{:.3f}", bits)});
   return description;
 }
 
@@ -150,28 +150,27 @@ Description describe(const std::string& path, std::shared_ptr<InputBytes>& input
                                    : TensorFile::from_bytes(input->map(), input->name())));
 }
 
-JsonObject object_of(const std::vector<Fact>& facts) {
-  JsonObject object;
-  for (const Fact& item : facts) object.add_json(item.key, item.json);
+JsonValue object_of(const std::vector<Fact>& facts) {
+  JsonValue::object_t object;
+  for (const Fact& item : facts) object.emplace_back(item.key, item.json);
   return object;
 }
 
 void print_description_json(const Description& description) {
-  JsonObject object = object_of(description.facts);
+  JsonValue object = object_of(description.facts);
   if (description.file) {
-    std::vector<JsonObject> tensors;
+    object["metadata"] = object_of(description.metadata);
+    JsonValue& tensors = object["tensors"] = JsonValue::array();
     for (const StoredTensor& t : description.file->tensors()) {
-      tensors.emplace_back().add("name", t.name).add("type", t.type).add("shape", t.shape);
-      tensors.back()
-          .add("shard", t.shard)
-          .add("offset", t.offset)
-          .add_json("bytes", t.size_is_exact ? json_text(t.size) : "null");
-      if (t.is_composite) tensors.back().add("bits_per_weight", bits_per_weight(t.size, t.rows * t.columns));
-      if (!t.problem.empty()) tensors.back().add("problem", t.problem);
+      JsonValue tensor{{"name", t.name},     {"type", t.type},
+                       {"shape", t.shape},   {"shard", t.shard},
+                       {"offset", t.offset}, {"bytes", t.size_is_exact ? JsonValue(t.size) : nullptr}};
+      if (t.is_composite) tensor["bits_per_weight"] = bits_per_weight(t.size, t.rows * t.columns);
+      if (!t.problem.empty()) tensor["problem"] = t.problem;
+      tensors.push_back(std::move(tensor));
     }
-    object.add("metadata", object_of(description.metadata)).add("tensors", tensors);
   }
-  print(object.text());
+  print(json_text(object));
 }
 
 /// The first `length` characters of `text` as a terminal shows it.

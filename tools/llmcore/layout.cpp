@@ -3,8 +3,8 @@
 #include "io/json.hpp"
 #include "layout_drawing.hpp"
 #include "llmcore/io/layout_file.hpp"
+#include "llmcore/quant/block_parts.hpp"
 #include "llmcore/quant/shader_source.hpp"
-#include "quant/block_parts.hpp"
 #include "support/console.hpp"
 #include "support/options.hpp"
 #include "support/table.hpp"
@@ -34,12 +34,14 @@ void list_formats(bool as_json) {
                {"bits/weight", right},
                {"kind"}});
   for (const auto& [name, id, format] : named_formats()) {
-    JsonObject json;
-    json.add("name", name);
-    id ? json.add("ggml_id", *id) : json.add("ggml_id", nullptr);
-    json.add("elements", format.block_elements()).add("block_bytes", format.block_bytes());
-    if (as_json)
-      print(json.add("bits_per_weight", bits_per_weight(format)).add("kind", kind_of(format)).text());
+    if (as_json) {
+      print(json_text({{"name", name},
+                       {"ggml_id", id ? JsonValue(*id) : nullptr},
+                       {"elements", format.block_elements()},
+                       {"block_bytes", format.block_bytes()},
+                       {"bits_per_weight", bits_per_weight(format)},
+                       {"kind", kind_of(format)}}));
+    }
     table.add({std::string(name), id ? std::to_string(*id) : "-", std::to_string(format.block_elements()),
                std::to_string(format.block_bytes()),
                formatted("{:.4f}{}", bits_per_weight(format), format.row_scaled() ? "+" : " "),

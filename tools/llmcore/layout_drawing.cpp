@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "base/text.hpp"
-#include "quant/block_parts.hpp"
+#include "llmcore/quant/block_parts.hpp"
 #include "support/table.hpp"
 
 namespace llmcore::cli {

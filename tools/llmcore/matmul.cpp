@@ -110,8 +110,9 @@ int run_matmul(const Arguments& arguments) {
              [&](std::span<const float> values) { writer.write(values); });
     writer.commit();
   } else if (arguments.has("--json")) {
-    multiply(backend, matrix, input.values, precision,
-             [](std::span<const float> values) { print(JsonObject().add("output", values).text()); });
+    multiply(backend, matrix, input.values, precision, [](std::span<const float> values) {
+      print(json_text({{"output", values}}));
+    });
   } else {
     print_first_values(backend, matrix, input.values, precision);
   }

@@ -167,17 +167,21 @@ void judge_all(auto& reader, std::vector<std::int32_t> window, std::size_t lengt
 void print_verdicts_as_json(std::span<const Contestant> contestants) {
   for (const Contestant& contestant : contestants.subspan(contestants.size() > 1 ? 1 : 0)) {
     const Verdict& verdict = contestant.verdict;
-    JsonObject object;
+    JsonValue object;
     if (contestant.product_seconds) {
-      object.add("format", contestant.name).add("bits_per_weight", contestant.bits_per_weight);
-      object.add("share", contestant.share).add("product_seconds", *contestant.product_seconds);
+      object = {{"format", contestant.name},
+                {"bits_per_weight", contestant.bits_per_weight},
+                {"share", contestant.share},
+                {"product_seconds", *contestant.product_seconds}};
     }
-    object.add("tokens", verdict.tokens()).add("perplexity", verdict.perplexity());
+    object.update({{"tokens", verdict.tokens()}, {"perplexity", verdict.perplexity()}});
     if (contestants.size() > 1) {
-      object.add("kl", verdict.kl()).add("kl_error", verdict.kl_error()).add("same_top", verdict.same_top());
-      object.add("reference_perplexity", contestants[0].verdict.perplexity());
+      object.update({{"kl", verdict.kl()},
+                     {"kl_error", verdict.kl_error()},
+                     {"same_top", verdict.same_top()},
+                     {"reference_perplexity", contestants[0].verdict.perplexity()}});
     }
-    print(object.text());
+    print(json_text(object));
   }
 }
 

@@ -66,10 +66,13 @@ void print_losses(const Arguments& arguments, std::span<const Encoding> encoding
     const StoredTensor& tensor = *encoding.tensor;
     const Loss& loss = encoding.loss;
     const std::string format(encoding.format.name());
-    JsonObject json;
-    json.add("name", tensor.name).add("bits_per_weight", loss.bits_per_weight());
-    json.add("error", loss.relative_error()).add("type", tensor.type).add("shape", tensor.shape);
-    json_lines.push_back(json.add("bytes", loss.bytes).add("format", format).text());
+    json_lines.push_back(json_text({{"name", tensor.name},
+                                    {"bits_per_weight", loss.bits_per_weight()},
+                                    {"error", loss.relative_error()},
+                                    {"type", tensor.type},
+                                    {"shape", tensor.shape},
+                                    {"bytes", loss.bytes},
+                                    {"format", format}}));
     add_row({tensor.name, tensor.type, shape_text(tensor.shape), format}, loss);
     total += loss;
   }

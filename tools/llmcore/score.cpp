@@ -147,15 +147,14 @@ class Service {
   }
 
   void print_json(const std::vector<double>& scores, const std::vector<std::ptrdiff_t>& unknown) const {
-    JsonObject object;
-    object.add("scores", scores);
-    if (model_.has_vocabulary()) object.add("unknown", unknown);
+    JsonValue object{{"scores", scores}};
+    if (model_.has_vocabulary()) object["unknown"] = unknown;
     if (per_character_) {
       std::vector<std::span<const float>> terms;
       for (std::size_t i = 0; i < scores.size(); ++i) terms.push_back(scorer_.log_probabilities(i));
-      object.add("log_probabilities", terms);
+      object["log_probabilities"] = terms;
     }
-    print(object.text());
+    print(json_text(object));
   }
 
   std::string terms_text(std::size_t text) const {

@@ -20,12 +20,7 @@ class Report {
     failures_ += outcome ? 0 : 1;
     table_.add({backend, std::string(check), outcome ? "ok" : "FAILED", detail});
     if (!as_json_) return;
-    print(JsonObject()
-              .add("backend", backend)
-              .add("check", check)
-              .add("ok", outcome.ok())
-              .add("detail", detail)
-              .text());
+    print(json_text({{"backend", backend}, {"check", check}, {"ok", outcome.ok()}, {"detail", detail}}));
   }
 
   void finish(const std::vector<DeviceInfo>& devices) const {

@@ -43,7 +43,7 @@ Scheme scheme_of(const Json& group, const Settings& outer) {
   const auto symmetric = weights.find("symmetric");
   const auto order = weights.find("actorder");
   scheme.needs_zeros = symmetric && symmetric->text() == "false";
-  scheme.needs_group_indices = order && order->is_string() && order->string() == "group";
+  scheme.needs_group_indices = order && order->node->is_string() && order->string() == "group";
   return scheme;
 }
 
@@ -181,7 +181,7 @@ std::string describe_module(Module& module, const Scheme& scheme, bool is_old) {
 /// Before 0.18, no code crossed a word.
 bool pads_words(const Settings& settings) {
   const auto version = settings.find("version");
-  if (!version || !version->is_string()) return true;
+  if (!version || !version->node->is_string()) return true;
   const std::string& text = version->string();
   return text.starts_with("0.") && std::strtol(&text[2], nullptr, 10) < 18;
 }

@@ -16,7 +16,7 @@ unsigned width_of(const Settings& settings, std::initializer_list<unsigned> know
   const Json bits = settings["bits"];
   std::vector<std::string> names;
   for (const unsigned width : known) {
-    if (bits.is_number() && bits.number() == width) return width;
+    if (bits.node->is_number() && bits.number() == width) return width;
     names.push_back(std::to_string(width));
   }
   unsupported("bits", bits, joined(names));

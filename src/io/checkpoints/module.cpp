@@ -48,7 +48,7 @@ Json Settings::operator[](std::string_view key) const {
 std::string Settings::choice(std::string_view key, std::initializer_list<std::string_view> known) const {
   const auto value = find(key);
   for (const std::string_view word : known) {
-    if (!value || (value->is_string() && equal_ignoring_case(value->string(), word)))
+    if (!value || (value->node->is_string() && equal_ignoring_case(value->string(), word)))
       return std::string(word);
   }
   unsupported(key, *value, joined(std::vector(known)));
@@ -62,7 +62,7 @@ void Settings::forbid(std::string_view key) const {
 
 void unsupported(std::string_view key, const Json& value, std::string_view supported) {
   fail(ErrorCode::unsupported, "{} {} is not supported{}{}", key,
-       value.is_string() ? quoted(value.string()) : printable(value.text().substr(0, 200)),
+       value.node->is_string() ? quoted(value.string()) : printable(value.text().substr(0, 200)),
        supported.empty() ? "" : "; llmcore reads ", supported);
 }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "io/names.hpp"
-#include "io/system/input_bytes.hpp"
+#include "io/system/file.hpp"
 #include "llmcore/io/gguf.hpp"
 
 namespace llmcore {

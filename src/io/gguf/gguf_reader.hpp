@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "base/text.hpp"
-#include "io/system/input_bytes.hpp"
+#include "io/system/file.hpp"
 #include "llmcore/io/gguf_value.hpp"
 
 namespace llmcore {

@@ -7,7 +7,7 @@
 #include "io/json.hpp"
 #include "io/names.hpp"
 #include "io/safetensors/dtypes.hpp"
-#include "io/system/input_bytes.hpp"
+#include "io/system/file.hpp"
 #include "llmcore/io/safetensors.hpp"
 
 namespace llmcore {
@@ -94,7 +94,7 @@ struct SafetensorsFile::State {
   void parse_metadata(const Json& entry) {
     if (metadata) fail(invalid, "the key appears twice");
     metadata.emplace();
-    if (entry.is_null()) return;
+    if (entry.node->is_null()) return;
     for (auto& [key, value] : entry.members()) metadata->push_back({std::move(key), value.string()});
   }
 };

@@ -1,10 +1,9 @@
-#include "io/system/input_bytes.hpp"
-
 #include <algorithm>
 #include <utility>
 
 #include "base/error.hpp"
 #include "io/file_kind.hpp"
+#include "io/system/file.hpp"
 #include "io/system/scratch_space.hpp"
 
 namespace llmcore {

@@ -92,7 +92,7 @@ int serve_batch(const Arguments& arguments, std::initializer_list<std::string_vi
     });
     if (!served) {
       const std::string& message = served.error().message;
-      print(arguments.has("--json") ? JsonObject().add("error", message).text()
+      print(arguments.has("--json") ? json_text({{"error", message}})
                                     : formatted("error: {}", printable(message)));
       note(formatted("llmcore: {}", message));
       status = 1;

@@ -1,8 +1,7 @@
 #pragma once
 
 #include <string>
-#include <string_view>
-#include <type_traits>
+#include <utility>
 
 #include "io/json.hpp"
 
@@ -11,19 +10,14 @@ namespace llmcore::cli {
 /// One thing that `info` says about a file.
 struct Fact {
   std::string key{};
-  std::string json{};
+  JsonValue json{};
   /// For people.
   std::string text{};
 };
 
-/// A fact from anything that `json_text` takes.
-template <typename T>
-Fact fact(std::string key, const T& value) {
-  if constexpr (std::is_convertible_v<T, std::string_view>) {
-    return {std::move(key), json_text(value), std::string(value)};
-  } else {
-    return {std::move(key), json_text(value), json_text(value)};
-  }
+/// A fact that people read as its JSON, or as the text that it is.
+inline Fact fact(std::string key, const JsonValue& value) {
+  return {std::move(key), value, value.is_string() ? value.get<std::string>() : json_text(value)};
 }
 
 }  // namespace llmcore::cli

@@ -67,7 +67,7 @@ NpyHeader read_npy_header(InputStream& stream) {
 
   const std::string text = read_exactly(stream, length);
   const Json dictionary = within("the NumPy header", [&] { return parse_dictionary(text); });
-  if (dictionary["descr"].is_array())
+  if (dictionary["descr"].node->is_array())
     fail(ErrorCode::unsupported, "the NumPy array holds records, not plain numbers");
   const std::string type = dictionary["descr"].string();
   NpyHeader header{.data_offset = magic.size() + 2 + length_field.item_bytes + length};

@@ -11,24 +11,23 @@ namespace llmcore::cli {
 SafetensorsWriter::SafetensorsWriter(const std::string& path, std::span<const SafetensorsTensor> tensors,
                                      std::span<const SafetensorsFile::Entry> metadata)
     : file_(path) {
-  JsonObject header;
-  JsonObject entries;
-  for (const SafetensorsFile::Entry& entry : metadata) entries.add(entry.key, entry.value);
-  if (!metadata.empty()) header.add("__metadata__", entries);
+  JsonValue::object_t header;
+  JsonValue::object_t entries;
+  for (const SafetensorsFile::Entry& entry : metadata) entries.emplace_back(entry.key, entry.value);
+  if (!metadata.empty()) header.emplace_back("__metadata__", entries);
   // Names from another format may be reserved here, or differ only in bytes that JSON cannot hold.
-  std::set<std::string> keys{json_string("__metadata__")};
+  std::set<std::string> keys{json_text("__metadata__")};
   for (const SafetensorsTensor& tensor : tensors) {
-    if (!keys.insert(json_string(tensor.name)).second)
+    if (!keys.insert(json_text(tensor.name)).second)
       fail(ErrorCode::invalid_data, "safetensors: the name {} is reserved or would appear twice",
            quoted(tensor.name));
     const std::array offsets{announced_, checked_sum(announced_, tensor.size, "the file's size")};
-    header.add(
-        tensor.name,
-        JsonObject().add("dtype", tensor.dtype).add("shape", tensor.shape).add("data_offsets", offsets));
+    header.emplace_back(
+        tensor.name, JsonValue{{"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", offsets}});
     announced_ = offsets[1];
   }
 
-  std::string text = header.text();
+  std::string text = json_text(std::move(header));
   text.append((8 - text.size() % 8) % 8, ' ');  // Some readers want the data aligned.
   const std::uint64_t length = text.size();
   if (length > SafetensorsFile::max_header_bytes) {

@@ -20,8 +20,8 @@ std::string text_in(const Json& object, std::string_view key, const std::string&
 std::int32_t token_id_of(const Json& id) { return id.integer<std::int32_t>(0, max_tokens - 1); }
 
 [[noreturn]] void refuse_setting(const Json& setting) {
-  setting.refuse(
-      formatted("{} is not implemented", quoted(setting.is_string() ? setting.string() : setting.text())));
+  setting.refuse(formatted("{} is not implemented",
+                           quoted(setting.node->is_string() ? setting.string() : setting.text())));
 }
 
 /// Calls `use` with the step, or with those that a "Sequence" has under the key `list`.
@@ -117,8 +117,8 @@ void read_bpe_model(const Json& model, TokenizerRules& rules) {
     slot = std::move(token);
   }
   for (const Json& merge : model["merges"].items()) {
-    rules.merges.push_back(merge.is_string() ? split_merge(merge.string())
-                                             : std::pair(merge.at(0).string(), merge.at(1).string()));
+    rules.merges.push_back(merge.node->is_string() ? split_merge(merge.string())
+                                                   : std::pair(merge.at(0).string(), merge.at(1).string()));
   }
   if (const auto unknown = model["vocab"].find(text_in(model, "unk_token")))
     rules.unknown = token_id_of(*unknown);

@@ -36,7 +36,7 @@ std::vector<std::int32_t> configured_end_ids(const std::string& folder) {
     read_if_present(path_in(folder, name), [&](const Json& config) {
       const auto ends = config.find("eos_token_id");
       if (!ends) return;
-      for (const Json& id : ends->is_array() ? ends->items() : std::vector{*ends})
+      for (const Json& id : ends->node->is_array() ? ends->items() : std::vector{*ends})
         ids.push_back(id.integer<std::int32_t>());
     });
   }
@@ -48,7 +48,7 @@ std::optional<std::int32_t> configured_token(const Json& config, std::string_vie
                                              const TokenizerRules& rules) {
   const auto entry = config.find(key);
   if (!entry) return std::nullopt;
-  const std::string text = (entry->is_string() ? *entry : (*entry)["content"]).string();
+  const std::string text = (entry->node->is_string() ? *entry : (*entry)["content"]).string();
   for (const AddedToken& token : rules.added) {
     if (token.text == text) return token.id;
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+// What a block stores, part by part, for tools that draw, check or write blocks.
+
 #include <cstdint>
 #include <optional>
 #include <string>
