@@ -37,6 +37,32 @@ std::optional<NumberLayout> float8_of(const Format& format) {
   return *number;
 }
 
+int exponent_bias_of(const NumberLayout& number) {
+  return number.exponent_bias.value_or((1 << (number.exponent_bits - 1)) - 1);
+}
+
+/// Whether `float8_values` in planar.glsl gives the value of this code.
+bool moves_into_half(const NumberLayout& number, unsigned code) {
+  if (number.mantissa_bits < 2) return false;
+  const auto half =
+      static_cast<std::uint16_t>((code & 0x80) << 8 | (code & 0x7F) << (10 - number.mantissa_bits));
+  return std::ldexp(f16_to_float(half), 15 - exponent_bias_of(number)) == to_float(number, code);
+}
+
+/// A unit whose multiples of two bytes come as near to every value as the 11 bits of F16 would, if there is
+/// one. That keeps the bound of `high` whichever codes a matrix uses.
+std::optional<float> rounding_unit(const std::vector<float>& codebook, float peak) {
+  constexpr int tries = 1024;
+  for (int i = 0; i < tries; ++i) {
+    const float unit = peak / (127 * 256) * (1 + static_cast<float>(i) / tries);
+    const auto is_near = [&](float value) {
+      return std::abs(std::remainder(value, unit)) <= 0x1p-11F * std::abs(value);
+    };
+    if (std::isnormal(unit) && std::all_of(codebook.begin(), codebook.end(), is_near)) return unit;
+  }
+  return std::nullopt;
+}
+
 PlanarForm form_of_blocks(const PlanarFormat& format) {
   PlanarForm form{.multiplier = format.multiplier,
                   .bias = format.bias,
@@ -134,8 +160,7 @@ Constants PlanarForm::constants() const {
           .code_bias = bias,
           .has_codebook = !codebook.empty(),
           .float8_mantissa_bits = float8 ? number.mantissa_bits : 0,
-          .float8_exponent_bias =
-              float8 ? number.exponent_bias.value_or((1 << (number.exponent_bits - 1)) - 1) : 0,
+          .float8_exponent_bias = float8 ? exponent_bias_of(number) : 0,
           .float8_top = number.top,
           .has_column_scales = has_column_scales,
           .has_factors = has_factors,
@@ -152,6 +177,7 @@ Constants PlanarForm::constants() const {
           .sub_minimum_bias = sub_minimum.bias,
           .byte_factor_bits = std::bit_cast<std::uint32_t>(bytes.value_or(ByteForm{}).factor),
           .byte_offset_bits = std::bit_cast<std::uint32_t>(bytes.value_or(ByteForm{}).offset),
+          .level_parts = bytes.value_or(ByteForm{}).level_parts,
           .level_count = std::max<std::size_t>(1, codebook.size())};
 }
 
@@ -194,16 +220,28 @@ PlanarPacker::PlanarPacker(const MatrixView& view, const ColumnMap& map)
                         : !form_.codebook.empty() ? form_.codebook[code]
                                                   : static_cast<float>(form_.multiplier * code - form_.bias);
     magnitudes_.push_back(greater_finite(0, std::abs(value)));
+    is_odd_float8_[code] = form_.float8 && !moves_into_half(*form_.float8, code);
   }
   largest_code_ = std::accumulate(magnitudes_.begin(), magnitudes_.end(), 0.0F, greater_finite);
+  if (extractor_ && !form_.float8 && extractor_->format().group_length % shader::group_columns == 0)
+    choose_bytes();
+}
 
-  if (!extractor_ || form_.float8 || extractor_->format().group_length % shader::group_columns != 0) return;
+void PlanarPacker::choose_bytes() {
   if (form_.codebook.empty()) {
     const std::int32_t flipped = form_.low_bits == 8 ? 128 * form_.multiplier : 0;
     form_.bytes = {static_cast<float>(form_.multiplier), static_cast<float>(flipped - form_.bias)};
   } else if (const auto levels = integer_levels_of(form_.codebook)) {
     form_.bytes = {levels->unit, levels->unit * (128 - levels->zero)};
-    levels_ = levels->levels;
+    for (const std::uint8_t level : levels->levels) levels_.push_back(level ^ 0x80U);
+  } else if (const auto unit = rounding_unit(form_.codebook, largest_code_);
+             unit && !form_.minimum.present()) {
+    // A minimum could cancel all of a weight but its error.
+    form_.bytes = {.factor = *unit, .level_parts = 2};
+    for (const float value : form_.codebook) {
+      const auto level = static_cast<std::uint32_t>(std::lround(double{value} / *unit));
+      levels_.push_back((level & 0xFF) | ((level + 128) & 0xFF00) << 8);
+    }
   }
 }
 
@@ -224,17 +262,23 @@ std::vector<std::uint32_t> PlanarPacker::tables() const {
   if (!form_.has_places) return words;
   const std::size_t first = words.size();
   words.resize(first + row_units_ * unit_columns);
+  std::iota(words.begin() + static_cast<std::ptrdiff_t>(first), words.end(), 0);
   for (std::uint32_t place = 0, spare = map_.columns; place < map_.sources.size(); ++place)
     words[first + (map_.sources[place] == ColumnMap::padding ? spare++ : map_.sources[place])] = place;
   return words;
 }
 
 /// A bound on the magnitude of these codes' values. It is tight for floats, whose range would else exceed
-/// F16's.
+/// F16's. It also notes any odd one among them.
 float PlanarPacker::largest_code(const std::uint8_t* codes, std::size_t count) const {
   if (!form_.float8 && form_.codebook.size() < shader::codebook_capacity) return largest_code_;
   float largest = 0;
-  for (std::size_t i = 0; i < count; ++i) largest = std::max(largest, magnitudes_[codes[i]]);
+  bool is_odd = false;
+  for (const std::uint8_t code : std::span(codes, count)) {
+    largest = std::max(largest, magnitudes_[code]);
+    is_odd |= is_odd_float8_[code];
+  }
+  if (is_odd) met_odd_float8_ = true;
   return largest;
 }
 

@@ -16,6 +16,7 @@
 // of F16. The tables are a codebook with its integer levels, and column scales or the places of sorted
 // columns.
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -53,10 +54,12 @@ struct Run {
 };
 
 /// For integer dot products: an unscaled weight is `factor * byte + offset`, with its code, or the code's
-/// level in a codebook, in a signed byte. Those of 8 bits have their top bit flipped.
+/// level in a codebook, in a signed byte. Those of 8 bits have their top bit flipped. A codebook that no byte
+/// holds is rounded to levels of two: `low + 256 * high`.
 struct ByteForm {
   float factor = 1;
   float offset = 0;
+  std::uint32_t level_parts = 1;
 
   bool operator==(const ByteForm&) const = default;
 };
@@ -125,11 +128,14 @@ class PlanarPacker {
   void pack_tile(std::size_t tile, std::uint32_t* codes, std::uint32_t* scales) const;
   /// Whether a tile that has been packed has a subnormal F16 among its scales or minimums.
   bool met_subnormal_scale() const { return met_subnormal_scale_; }
+  /// Whether one has an 8-bit float, such as a NaN, that changes when its bits are moved into an F16.
+  bool met_odd_float8() const { return met_odd_float8_; }
 
  private:
   struct Row;
 
   std::size_t header_words() const { return form_.has_factors ? 3 : 2; }
+  void choose_bytes();
   float largest_code(const std::uint8_t* codes, std::size_t count) const;
   void read_blocks(std::size_t index, Row& row) const;
   void read_numbers(std::size_t index, Row& row) const;
@@ -142,11 +148,14 @@ class PlanarPacker {
   std::size_t row_units_;
   std::unique_ptr<PlanarExtractor> extractor_;
   PlanarForm form_;
-  std::vector<std::uint8_t> levels_;
+  /// For each code of a codebook, its signed byte, and any high one 16 bits above.
+  std::vector<std::uint32_t> levels_;
   /// The magnitude of each code's value, or 0 where that is not finite.
   std::vector<float> magnitudes_;
   float largest_code_ = 0;
+  std::array<bool, 256> is_odd_float8_{};
   mutable std::atomic<bool> met_subnormal_scale_ = false;
+  mutable std::atomic<bool> met_odd_float8_ = false;
 };
 
 }  // namespace llmcore::gpu

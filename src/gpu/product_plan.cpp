@@ -109,6 +109,13 @@ void ProductPlan::add_to(Constants& constants) const {
   constants.stage_size = stage_size();
 }
 
+bool ProductPlan::can_sort(std::size_t units) const {
+  // The input of 32 units takes half of the shared memory that the kernel may have.
+  const std::size_t staged_units = row_threads * thread_units;
+  return arithmetic == Arithmetic::integer_dot && batch_size == 1 && units <= staged_units &&
+         staged_units <= 32;
+}
+
 std::size_t ProductPlan::stage_size() const {
   if (arithmetic == Arithmetic::matrices) {
     const std::size_t sum_lines = 16 * row_threads * subgroup_rows / tile_rows;

@@ -40,6 +40,8 @@ struct ProductPlan {
   std::size_t subgroup_vectors = 0;
 
   std::size_t threads() const { return workgroup_rows * row_threads; }
+  /// Whether the kernel can sort the input of rows of so many units itself.
+  bool can_sort(std::size_t units) const;
   /// The shared memory for the operands and later the sums, in units of 16 bytes.
   std::size_t stage_size() const;
   void add_to(Constants& constants) const;

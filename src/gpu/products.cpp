@@ -44,14 +44,21 @@ struct Job {
   /// If there is one, the input is still to be normalised, with `epsilon`.
   Vectors norm_gain{};
   float epsilon = 0;
+  /// Whether the kernel sorts the input, whose `columns` then lie all over the rows.
+  bool sorts_input = false;
 
   std::size_t outputs() const { return tokens * outputs_per_token; }
   std::size_t inputs() const { return outputs() / outputs_per_input; }
   std::size_t expert_rows() const { return experts > 0 ? matrix->rows() / experts : 0; }
   std::size_t biases() const { return resumes ? outputs() : std::max<std::size_t>(experts, 1); }
-  std::size_t units() const { return divide_up(columns.end, unit_columns) - columns.begin / unit_columns; }
+
+  std::size_t units() const {
+    if (sorts_input) return divide_up(matrix->sorted_columns(), unit_columns);
+    return divide_up(columns.end, unit_columns) - columns.begin / unit_columns;
+  }
 
   bool cuts_units() const {
+    if (sorts_input) return false;
     return columns.begin % unit_columns != 0 ||
            (columns.end % unit_columns != 0 && columns.end != matrix->columns());
   }
@@ -240,6 +247,8 @@ class Pass {
     constants.keeps_subnormals =
         !encoder_.capabilities().unpacks_subnormals &&
         (job_.matrix->has_subnormal_scales() || other_.matrix->has_subnormal_scales());
+    constants.float8_as_halves = form.float8 && encoder_.capabilities().unpacks_subnormals &&
+                                 !job_.matrix->has_odd_float8() && !other_.matrix->has_odd_float8();
     constants.cuts_units = job_.cuts_units() || other_.cuts_units();
     constants.partner = partner_;
     constants.routing = routing_;
@@ -259,6 +268,7 @@ class Pass {
     } else {
       constants.normalizes = bool(job_.norm_gain);
       constants.aligned_input = job_.has_aligned_input() && other_.has_aligned_input();
+      constants.sorts_input = job_.sorts_input;
       constants.scaled_inputs = job_.scales_input + 2 * other_.scales_input;
     }
     return constants;
@@ -400,10 +410,13 @@ void encode_in_order(Encoder& encoder, const Job& job) {
       });
 }
 
-/// A matrix with sorted columns needs its input sorted alike.
+/// A matrix with sorted columns needs its input sorted alike, if need be by a dispatch of its own.
 void encode_alone(Encoder& encoder, const Job& job) {
   const PlanarForm& form = job.matrix->form();
   if (!form.has_places) return encode_in_order(encoder, job);
+  Job sorting = job;
+  sorting.sorts_input = true;
+  if (plan_for(encoder, sorting, false).can_sort(sorting.units())) return encode_in_order(encoder, sorting);
   constexpr std::size_t threads = 128;
   const std::size_t width = job.matrix->sorted_columns();
   const std::size_t token_values = job.outputs_per_token / job.outputs_per_input * width;

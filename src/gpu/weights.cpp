@@ -66,6 +66,7 @@ GpuMatrix::GpuMatrix(std::shared_ptr<const compute::Device> device, Context& con
         make_row_chunk(context, executor, packer, tables, begin, std::min(view.rows, begin + step)));
   }
   has_subnormal_scales_ = packer.met_subnormal_scale();
+  has_odd_float8_ = packer.met_odd_float8();
 }
 
 std::size_t GpuMatrix::owned_bytes() const {

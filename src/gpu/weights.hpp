@@ -30,12 +30,14 @@ class GpuMatrix final : public compute::DeviceMatrix {
   /// The columns with their padding, if the form `has_places`.
   std::size_t sorted_columns() const { return sorted_columns_; }
   bool has_subnormal_scales() const { return has_subnormal_scales_; }
+  bool has_odd_float8() const { return has_odd_float8_; }
   const std::vector<RowChunk>& row_chunks() const { return row_chunks_; }
 
  private:
   PlanarForm form_;
   std::size_t sorted_columns_;
   bool has_subnormal_scales_ = false;
+  bool has_odd_float8_ = false;
   std::vector<RowChunk> row_chunks_;
 };
 

@@ -37,7 +37,8 @@ void expect_runnable(const ProductPlan& plan, const Capabilities& device, const 
   if (plan.arithmetic == Arithmetic::f32) {
     EXPECT_LE(std::max(64 * groups, sum_bytes), 16384U);
   } else {
-    EXPECT_LE(std::max(16 * plan.input_parts * groups, sum_bytes) + 8 * groups + 1024, 32768U);
+    const std::size_t sorted_bytes = plan.can_sort(shape.units) ? 64 * groups : 0;
+    EXPECT_LE(std::max(16 * plan.input_parts * groups, sum_bytes) + 8 * groups + 1024 + sorted_bytes, 32768U);
   }
 }
 

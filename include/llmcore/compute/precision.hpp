@@ -16,9 +16,10 @@ namespace llmcore {
 /// bound. Other plain numbers stay floats; at `fast`, F16 and BF16 weights and their inputs are rounded to
 /// BF16 if the processor multiplies that.
 ///
-/// On a GPU, integer dot products have a scale for each 16 inputs. Cooperative matrices take inputs and
-/// weights in F16, scaled by a power of two so that none overflows, and sum in F32. At `high` they take the
-/// input in two F16 parts for int8, F16 and BF16 weights, and leave F32 weights to the F32 kernel.
+/// On a GPU, integer dot products have a scale for each 16 inputs, and round a codebook of floats to 16 bits
+/// if each of its values keeps 11. Cooperative matrices take inputs and weights in F16, scaled by a power of
+/// two so that none overflows, and sum in F32. At `high` they take the input in two F16 parts for int8, F16
+/// and BF16 weights, and leave F32 weights to the F32 kernel.
 enum class Precision {
   exact,  ///< F32: at most 1e-5.
   high,   ///< About 16 bits or better: at most 1e-3.

@@ -30,8 +30,10 @@ CONSTANT(batch_size)
 CONSTANT(input_parts)
 CONSTANT(preload)
 CONSTANT(keeps_subnormals)  // Whether F16 numbers may be subnormal, which takes a slower conversion.
+CONSTANT(float8_as_halves)  // Whether every 8-bit float may be read by moving its bits into an F16.
 CONSTANT(cuts_units)  // Whether a unit has weights outside the product's columns.
 CONSTANT(aligned_input)
+CONSTANT(sorts_input)  // Whether the kernel itself puts the input into the order of sorted columns.
 CONSTANT(scaled_inputs)  // Who needs column scales applied: bit 0 for the product, bit 1 for its partner.
 CONSTANT(partner)
 CONSTANT(routing)
@@ -40,6 +42,7 @@ CONSTANT(copies)
 CONSTANT(scaled_copies)  // A bit for each copy whose reader has column scales.
 CONSTANT(byte_factor_bits)  // A `ByteForm`.
 CONSTANT(byte_offset_bits)
+CONSTANT(level_parts)
 CONSTANT(stage_size)
 CONSTANT(level_count)
 CONSTANT(rounds_weights)  // Whether weights need rounding before they are packed as F16.

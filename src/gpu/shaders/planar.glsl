@@ -53,6 +53,8 @@ vec4 column_scales(bool other, uint quad) { return uintBitsToFloat(load_codes(ot
 // The codebook's values, and after them its integer levels.
 uint codebook_word(uint index) { return codes[index / 4u][index % 4u]; }
 
+uvec4 column_places(uint quad) { return codes[has_codebook * codebook_capacity / 2u + quad]; }
+
 // With `preload`, a unit is loaded whole into one of two places, and its quads are read at constant indices.
 uvec4 preloaded_codes[2 * 8];
 uint preloaded_scales[2 * 16];
@@ -121,6 +123,14 @@ float float8_value(uint code) {
   return uintBitsToFloat(bits | (code & 0x80u) << 24);
 }
 
+// With `float8_as_halves`. Moved into an F16, a number differs only by the bias of its exponent.
+vec4 float8_values(uint four) {
+  const uvec2 tops = uvec2(four << 8, four);
+  const uvec2 pairs = tops & 0x80008000u | (tops & 0x7F007F00u) >> float8_mantissa_bits - 2u;
+  const vec2 even = unpackHalf2x16(pairs.x), odd = unpackHalf2x16(pairs.y);
+  return vec4(even.x, odd.x, even.y, odd.y) * uintBitsToFloat(127u + 15u - float8_exponent_bias << 23);
+}
+
 float run_item(const Unit unit, uint run, uint bias, uint quad) {
   const uint type = run & 0xFFu;
   const uint bits = type == type_u8 ? 8u : type == type_f32 ? 32u : 16u;
@@ -174,6 +184,7 @@ float code_value(uint code) {
 // Four weights before any scale.
 vec4 quad_unscaled(const Unit unit, uint quad) {
   if (low_bits > 8u) return quad_numbers(unit, quad);
+  if (float8_as_halves != 0u) return float8_values(quad_codes(unit, quad));
   const uvec4 code = bytes_of(quad_codes(unit, quad));
   return vec4(code_value(code.x), code_value(code.y), code_value(code.z), code_value(code.w));
 }
@@ -190,7 +201,7 @@ vec4 quad_weights(const Unit unit, uint quad) {
 // One weight in full, for kernels that look rows up.
 float weight_at(uint row_index, uint column, uint columns) {
   const Row row = locate_row(false, row_index, divide_up(columns, unit_columns));
-  if (has_places != 0u) column = codebook_word(has_codebook * 2u * codebook_capacity + column);
+  if (has_places != 0u) column = column_places(column / 4u)[column % 4u];
   const uint quad = column / 4u;
   ROUNDED float weight = quad_weights(load_unit(row, quad / unit_quads, 0u), quad % unit_quads)[column % 4u];
   ROUNDED float scale = row_scale(row);

@@ -5,6 +5,9 @@
 // rows, so together they load consecutive bytes and read the same input from shared memory. The input is staged
 // there `thread_units` at a time for each of a row's threads, in groups of 16 columns, at most one from each thread.
 // With a fused partner, half of a row's threads work on its matrix.
+//
+// With `sorts_input`, whole rows of a matrix with sorted columns are staged at once, for one vector. The input is loaded
+// in its own order, and sorted in shared memory: gathering it from the buffer takes several times as long.
 #ifdef INTEGER_DOT
 #extension GL_EXT_spirv_intrinsics : require
 #endif
@@ -45,8 +48,13 @@ uint staged_column(uint first_unit, uint i) {
   return (first_unit + group / unit_groups) * unit_columns + 4u * quad_of(group % unit_groups, i);
 }
 
+// The columns of the planar form that are multiplied. Sorting spreads those of the product over all of them.
+uint first_column() { return sorts_input != 0u ? 0u : args.column_begin; }
+uint end_column() { return sorts_input != 0u ? (args.row_units + padding_units) * unit_columns : args.column_end; }
+
 struct Group {
   mat4 values, factors;
+  uvec4 places[4];
 };
 
 Group load_group(uint first_unit, uint start) {
@@ -54,6 +62,7 @@ Group load_group(uint first_unit, uint start) {
   Group group;
   [[unroll]] for (uint i = 0u; i < 4u; ++i) {
     const uint column = staged_column(first_unit, i);
+    group.places[i] = sorts_input != 0u ? column_places(min(column, end_column() - 1u) / 4u) : uvec4(0u);
     group.values[i] = load_quad(other && normalizes == 0u, start, column);
     group.factors[i] = normalizes != 0u ? norm_gains(column) : vec4(1.0);
     if ((scaled_inputs & (other ? 2u : 1u)) != 0u) {
@@ -63,42 +72,55 @@ Group load_group(uint first_unit, uint start) {
   return group;
 }
 
-// Returns the sum of the squares of its values.
-float stage_input(Group group, uint first_unit) {
+// Returns the sum of the squares that its values had.
+float apply_factors(inout Group group, uint first_unit) {
   float squares = 0.0;
   [[unroll]] for (uint i = 0u; i < 4u; ++i) {
     const uint column = staged_column(first_unit, i);
     if (column < args.column_end) squares += dot(group.values[i], group.values[i]);
     group.values[i] = zeroed_outside(group.values[i] * group.factors[i], column);
   }
-  stage_group(gl_LocalInvocationID.x, group.values);
   return squares;
+}
+
+// Every thread calls. Past the last unit there are no places, and a group keeps its zeros.
+void sort_group(inout Group group, bool stages) {
+  const bool sorts = stages && staged_column(0u, 0u) < end_column();
+  if (sorts) {
+    [[unroll]] for (uint i = 0u; i < 4u; ++i) scatter_quad(group.places[i], group.values[i]);
+  }
+  barrier();
+  if (sorts) {
+    [[unroll]] for (uint i = 0u; i < 4u; ++i) group.values[i] = sorted_quad(staged_column(0u, i));
+  }
 }
 
 void add_unit(const Unit unit, uint index, uint staged_unit) {
   if (preload != 0u) {
     // Past the last unit the input is zero. Under a condition, compilers would put off the loads until here.
     [[unroll]] for (uint group = 0u; group < unit_groups; ++group) add_group(unit, staged_unit, group);
-  } else if (index * unit_columns < args.column_end) {
-    const uint groups = min(unit_groups, divide_up(args.column_end - index * unit_columns, group_columns));
+  } else if (index * unit_columns < end_column()) {
+    const uint groups = min(unit_groups, divide_up(end_column() - index * unit_columns, group_columns));
     for (uint group = 0u; group < groups; ++group) add_group(unit, staged_unit, group);
   }
 }
 
 void add_row(Row row, uint row_thread, Batch batch) {
-  const uint end_unit = divide_up(args.column_end, unit_columns);
+  const uint end_unit = divide_up(end_column(), unit_columns);
   const bool stages = staged_groups == workgroup_rows * row_threads || gl_LocalInvocationID.x < staged_groups;
   const uint vector = input_vector(batch, gl_LocalInvocationID.x % batch_size);
   const uint start = stages_partner() && normalizes == 0u ? INDEX(other_inputs, vector, 0u) : INDEX(inputs, vector, 0u);
-  uint first_unit = args.column_begin / unit_columns;
+  uint first_unit = first_column() / unit_columns;
   float squares = 0.0;
   do {
     // Both loads start before anything waits. The input is needed first, so it goes first.
-    Group group = Group(mat4(0.0), mat4(0.0));
+    Group group = Group(mat4(0.0), mat4(0.0), uvec4[4](uvec4(0u), uvec4(0u), uvec4(0u), uvec4(0u)));
     if (stages) group = load_group(first_unit, start);
     const uint own = first_unit + row_thread % side_threads() * thread_units;
     const Unit first = load_unit(row, min(own, end_unit - 1u), 0u);
-    if (stages) squares += stage_input(group, first_unit);
+    if (stages) squares += apply_factors(group, first_unit);
+    if (sorts_input != 0u) sort_group(group, stages);
+    if (stages) stage_group(gl_LocalInvocationID.x, group.values);
     if (stages && normalizes != 0u) keep_squares(squares);
     barrier();
     const Unit second = thread_units == 2u ? load_unit(row, min(own + 1u, end_unit - 1u), 1u) : first;

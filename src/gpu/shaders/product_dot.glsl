@@ -29,10 +29,24 @@ float total_squares(uint vector, uint units) {
   return sum;
 }
 
+shared float sorted[sorts_input * staged_groups * group_columns + 1u];
+
+// Keeps the same quad of neighbouring groups in different banks.
+uint sorted_index(uint column) { return column ^ column >> 3 & 12u; }
+
+void scatter_quad(uvec4 places, vec4 values) {
+  [[unroll]] for (uint i = 0u; i < 4u; ++i) sorted[sorted_index(places[i])] = values[i];
+}
+
+vec4 sorted_quad(uint column) {
+  const uint first = sorted_index(column) / 4u * 4u;
+  return vec4(sorted[first], sorted[first + 1u], sorted[first + 2u], sorted[first + 3u]);
+}
+
 void stage_tables() {
   if (has_codebook == 0u) return;
   for (uint code = gl_LocalInvocationID.x; code < level_count; code += gl_WorkGroupSize.x) {
-    levels[code] = codebook_word(codebook_capacity + code) ^ 0x80u;
+    levels[code] = codebook_word(codebook_capacity + code);
   }
 }
 
@@ -65,16 +79,29 @@ void stage_group(uint slot, mat4 values) {
   scales_and_sums[slot] = vec2(peak < infinity_bits ? step_size : uintBitsToFloat(nan_bits), float(sum));
 }
 
-uint signed_codes(const Unit unit, uint quad) {
+// The signed bytes of four weights, and with two `level_parts` also those that count 256 times.
+uvec2 signed_codes(const Unit unit, uint quad) {
   const uint four = quad_codes(unit, quad);
-  if (has_codebook == 0u) return low_bits == 8u ? four ^ 0x80808080u : four;
+  if (has_codebook == 0u) return uvec2(low_bits == 8u ? four ^ 0x80808080u : four, 0u);
   const uvec4 code = bytes_of(four);
-  return levels[code.x] + levels[code.y] * 0x100u + levels[code.z] * 0x10000u + levels[code.w] * 0x1000000u;
+  const uint first = levels[code.x] + levels[code.y] * 0x100u;
+  if (level_parts == 1u) return uvec2(first + levels[code.z] * 0x10000u + levels[code.w] * 0x1000000u, 0u);
+  const uint second = levels[code.z] + levels[code.w] * 0x100u;
+  return uvec2(bitfieldInsert(first, second, 16, 16), bitfieldInsert(second, first >> 16, 0, 16));
+}
+
+float staged_dot(uvec4 w, uint slot) {
+  const int fine = input_parts == 2u ? dot16(w, stage[staged_groups + slot]) : 0;
+  return float(combine(dot16(w, stage[slot]), fine));
 }
 
 void add_group(const Unit unit, uint staged_unit, uint group) {
-  uvec4 w;
-  [[unroll]] for (uint i = 0u; i < 4u; ++i) w[i] = signed_codes(unit, quad_of(group, i));
+  uvec4 low, high;
+  [[unroll]] for (uint i = 0u; i < 4u; ++i) {
+    const uvec2 both = signed_codes(unit, quad_of(group, i));
+    low[i] = both.x;
+    high[i] = both.y;
+  }
   const uint quad = quad_of(group, 0u);
   const uint column = unit.column + 4u * quad;
   const float scale = is_present(scale_run) ? masked(vec4(quad_scale(unit, quad)), column).x : 1.0;
@@ -82,8 +109,9 @@ void add_group(const Unit unit, uint staged_unit, uint group) {
   [[unroll]] for (uint v = 0u; v < batch_size; ++v) {
     const uint slot = slot_of(staged_unit, group, v);
     const vec2 x = scales_and_sums[slot];
-    const int fine = input_parts == 2u ? dot16(w, stage[staged_groups + slot]) : 0;
-    float sum = float(combine(dot16(w, stage[slot]), fine)) * uintBitsToFloat(byte_factor_bits);
+    float sum = staged_dot(low, slot);
+    if (level_parts == 2u) sum = fma(staged_dot(high, slot), 256.0, sum);
+    sum *= uintBitsToFloat(byte_factor_bits);
     if (byte_offset_bits != 0u) sum = fma(x.y, uintBitsToFloat(byte_offset_bits), sum);
     sum *= scale;
     if (is_present(minimum_run)) sum = fma(x.y, minimum, sum);

@@ -4,10 +4,12 @@ shared uvec4 stage[1024];
 
 void stage_tables() {}
 
-// It has no shared memory left for a norm.
+// It has no shared memory left for a norm, or for sorting.
 void keep_squares(float squares) {}
 void add_squares() {}
 float total_squares(uint vector, uint units) { return 0.0; }
+void scatter_quad(uvec4 places, vec4 values) {}
+vec4 sorted_quad(uint column) { return vec4(0.0); }
 
 void stage_group(uint slot, mat4 values) {
   [[unroll]] for (uint i = 0u; i < 4u; ++i) stage[i * staged_groups + slot] = floatBitsToUint(values[i]);

@@ -5,6 +5,7 @@
 #include "llmcore/quant/layouts.hpp"
 #include "llmcore/scorer/sentence_model.hpp"
 #include "support/expect.hpp"
+#include "support/random_composite.hpp"
 #include "support/random_layout.hpp"
 #include "support/random_model.hpp"
 
@@ -37,10 +38,20 @@ void expect_product(const Backend& backend, const Matrix& matrix, const StoredMa
   EXPECT_LE(relative_rms_error(output, expected_product(stored, input, precision)), error_bound(precision));
 }
 
+StoredMatrix plain_weights(const CompositeView& view) {
+  Floats values(view.rows * view.columns);
+  take(decode_composite(view, values));
+  return plain_matrix(values, view.columns);
+}
+
 /// A software device gets the plans of a GPU.
 void as_hardware(gpu::Capabilities& capabilities) { capabilities.software = false; }
 
 void with_small_bindings(gpu::Capabilities& capabilities) { capabilities.max_binding_bytes = 1 << 16; }
+
+bool has_integer_dot(const Backend& backend) {
+  return backend.info().description.find("integer dot") != std::string::npos;
+}
 
 bool is_software() {
   return gpu::vulkan::open_api(gpu::vulkan::system_instance(), 0, false)->capabilities().software;
@@ -76,6 +87,111 @@ TEST_F(OnVulkan, EveryFp8CodeDecodesAndTakesAByte) {
     const Matrix matrix = take(backend.prepare(stored.view()));
     EXPECT_TRUE(decodes_exactly(backend, matrix, stored));
     EXPECT_LE(matrix.owned_bytes(), stored.bytes.size() * 101 / 100);
+  }
+}
+
+TEST_F(OnVulkan, Fp8IsReadAsHalvesUnlessACodeWouldChange) {
+  // Lavapipe keeps subnormal halves too, though it does not promise to.
+  const Backend backend = open([](gpu::Capabilities& can) { can.unpacks_subnormals |= can.software; });
+  const bool may = is_software() || backend.info().description.find("driver NVIDIA") != std::string::npos;
+  const Floats input = gaussian_values(7, 1);
+  for (const NumberLayout& number : {numbers::e4m3, numbers::e5m2, numbers::e4m3_fnuz, numbers::e5m2_fnuz}) {
+    for (const bool has_all_codes : {false, true}) {
+      SCOPED_TRACE(formatted("{}, all codes: {}", Format(number).name(), int{has_all_codes}));
+      // Each row has one code among zeros. F16 has no exponent for the greatest of E5M2 FNUZ.
+      StoredMatrix stored{number, 256, 7, std::vector<std::byte>(std::size_t{256} * 7)};
+      Floats expected(256), output(256);
+      for (std::size_t code = 0; code < 256; ++code) {
+        const float value = to_float(number, code);
+        const bool fits = std::isfinite(value) && (number != numbers::e5m2_fnuz || std::abs(value) < 32768);
+        if (!fits && !has_all_codes) continue;
+        stored.bytes[code * 7 + code % 7] = static_cast<std::byte>(code);
+        expected[code] = value * input[code % 7] + 0.0F;
+      }
+      take(backend.matmul(take(backend.prepare(stored.view())), input, output, Precision::exact));
+      for (float& value : output) value += 0.0F;
+      EXPECT_EQ(first_difference(output, expected), -1);
+      EXPECT_EQ(tally_.last_compiled.float8_as_halves.bits, may && !has_all_codes);
+    }
+  }
+}
+
+TEST_F(OnVulkan, ACodebookIsRoundedOnlyIfEveryWeightStaysNear) {
+  if (!has_integer_dot(open())) GTEST_SKIP() << "needs integer dot products";
+  const struct {
+    float value, minimum;
+    bool is_rounded;
+  } cases[] = {{0.08F, 0, true}, {-1.3e-4F, 0, true}, {1e-5F, 0, false}, {0.08F, -0.0799F, false}};
+  for (const auto& each : cases) {
+    SCOPED_TRACE(formatted("{} and {}", each.value, each.minimum));
+    const Backend backend = open();
+    Floats book(layouts::nf4.codebook.begin(), layouts::nf4.codebook.end());
+    book[0] = each.value;
+    RandomComposite weight(64, 256);
+    weight.set_codes({.number = numbers::unsigned_integer(4), .codebook = weight.kept<float>(book)});
+    // The first half of the rows use only the first value.
+    std::vector<std::byte> codes(weight.view.codes.bytes.begin(), weight.view.codes.bytes.end());
+    std::fill_n(codes.begin(), codes.size() / 2, std::byte{0});
+    weight.view.codes.bytes = codes;
+    const auto everywhere = [&](float value) {
+      return CompositePart{.bytes = weight.kept<float>(Floats{value}),
+                           .number = numbers::f32,
+                           .tile_rows = CompositePart::whole,
+                           .tile_columns = CompositePart::whole};
+    };
+    weight.view.scales = everywhere(1);
+    if (each.minimum != 0) weight.view.minimums = everywhere(each.minimum);
+    const Matrix matrix = take(backend.prepare_composite(weight.view));
+    const StoredMatrix plain = plain_weights(weight.view);
+    const Floats input = gaussian_values(256, 2);
+    Floats output(64);
+    for (const Precision precision : {Precision::fast, Precision::high}) {
+      take(backend.matmul(matrix, input, output, precision));
+      EXPECT_TRUE(matches(output, expected_product(plain, input, precision)));
+    }
+    EXPECT_LE(relative_rms_error(output, expected_product(plain, input, Precision::high, {0, 32})), 1e-3);
+    EXPECT_EQ(tally_.last_compiled.level_parts.bits, each.is_rounded ? 2U : 1U);
+  }
+}
+
+TEST_F(OnVulkan, AProductOfOneVectorSortsItItselfIfItsRowsAreShort) {
+  const Backend backend = open(as_hardware);
+  if (!has_integer_dot(backend)) GTEST_SKIP() << "needs integer dot products";
+  // Groups of 0 are unequal, and so padded.
+  const struct {
+    std::size_t width, group;
+    bool sorts;
+  } cases[] = {{4096, 128, true}, {300, 0, true}, {1056, 32, true}, {4224, 128, false}};
+  for (const auto& [width, group, sorts] : cases) {
+    SCOPED_TRACE(width);
+    RandomComposite weight(40, width);
+    weight.scatter_groups(group);
+    weight.set_codes({.number = numbers::unsigned_integer(4)});
+    weight.view.scales = weight.filled({.number = numbers::f16});
+    weight.view.zeros = weight.filled({.number = numbers::unsigned_integer(4)});
+    const Matrix matrix = take(backend.prepare_composite(weight.view));
+    const StoredMatrix plain = plain_weights(weight.view);
+    const Floats input = gaussian_values(width, 2), gain = gaussian_values(width, 3);
+    CommandList list = take(backend.make_command_list());
+    const Buffer<float> x = uploaded(backend, list, input), gains = uploaded(backend, list, gain);
+    const Buffer<float> h = take(backend.allocate(width)), y = take(backend.allocate(40));
+    take(list.run());
+
+    tally_ = {};
+    take(list.normalize({x, h, 1, width, gains}));
+    take(list.multiply({matrix, h, y}));
+    take(list.run());
+    EXPECT_EQ(tally_.barriers, sorts ? 0 : 2);
+    const Doubles normed = rms_normalized(vector_at(input, 0, width), gain, 1e-5);
+    EXPECT_TRUE(matches(run_and_read(list, y),
+                        expected_product(plain, Floats(normed.begin(), normed.end()), Precision::high)));
+
+    if (group != 0) continue;
+    const Range columns{2 * matrix.format().block_elements(), width};
+    take(list.multiply({matrix, x.view(1), y, 1, {0, 40}, columns, Precision::fast}));
+    EXPECT_TRUE(matches(
+        run_and_read(list, y),
+        expected_product(plain, std::span(input).subspan(1, columns.size()), Precision::fast, {}, columns)));
   }
 }
 
@@ -247,8 +363,7 @@ TEST_F(OnVulkan, AttentionTakesThePlansOfARealGpu) {
 
 TEST_F(OnVulkan, AProductDoesNotWaitForItsNorm) {
   const Backend backend = open(as_hardware);
-  if (backend.info().description.find("integer dot") == std::string::npos)
-    GTEST_SKIP() << "needs integer dot products";
+  if (!has_integer_dot(backend)) GTEST_SKIP() << "needs integer dot products";
   constexpr std::size_t width = 288;
   const StoredMatrix stored = random_matrix(layouts::q4_0, width, width, 1);
   const Matrix matrix = take(backend.prepare(stored.view()));

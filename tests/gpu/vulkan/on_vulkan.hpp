@@ -12,6 +12,7 @@
 #include "backend/state.hpp"
 #include "base/error.hpp"
 #include "gpu/device.hpp"
+#include "gpu/shader_interface.hpp"
 #include "gpu/vulkan/vulkan.hpp"
 
 namespace llmcore::test {
@@ -128,6 +129,7 @@ struct Tally {
   int waits = 0;
   std::uint32_t most_workgroup_rows = 0;
   std::uint32_t last_workgroups = 0;
+  gpu::Constants last_compiled{};
 };
 
 /// A real device that claims other capabilities, and keeps a tally.
@@ -143,6 +145,8 @@ class WatchedApi final : public gpu::Api {
   std::unique_ptr<gpu::Pipeline> compile(std::string_view shader,
                                          std::span<const std::uint32_t> constants) override {
     ++tally_.pipelines;
+    std::copy_n(std::as_bytes(constants).begin(), sizeof(gpu::Constants),
+                reinterpret_cast<std::byte*>(&tally_.last_compiled));
     return api_->compile(shader, constants);
   }
   std::unique_ptr<gpu::Commands> make_commands() override { return std::make_unique<Watched>(*this); }
