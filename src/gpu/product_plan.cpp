@@ -17,8 +17,12 @@ constexpr std::size_t least_matrix_batch = 5;
 bool suits_matrices(const Capabilities& device, const PlanarForm& form, const ProductShape& shape) {
   if (device.matrix_extension.empty() || !shape.allows_matrices || shape.count < least_matrix_batch)
     return false;
-  return shape.precision == Precision::fast ||
-         (shape.precision == Precision::high && form.number_type != ItemType::f32);
+  if (shape.precision != Precision::fast)
+    return shape.precision == Precision::high && form.number_type != ItemType::f32;
+  // Nor do a few more for a small matrix, which integer dot products take in two batches.
+  const bool is_small =
+      shape.rows * shape.units * (shape.paired ? 2 : 1) <= std::size_t{1024} * device.compute_units;
+  return !(is_small && shape.count <= 8 && device.integer_dot && form.bytes);
 }
 
 ProductPlan plan_matrices(const Capabilities& device, const PlanarForm& form, const ProductShape& shape) {
@@ -42,8 +46,8 @@ ProductPlan plan_matrices(const Capabilities& device, const PlanarForm& form, co
   if (lines() <= 32) {
     // Few vectors are not worth sharing, and subgroups that share nothing need not wait for each other.
     plan.workgroup_rows = tile_rows;
-    const std::size_t most =
-        std::min<std::size_t>(shape.units >= 64 ? 16 : 8, device.max_threads / tile_rows);
+    const bool is_long = shape.units >= (form.code_vectors() <= 4 ? 32 : 64);
+    const std::size_t most = std::min<std::size_t>(is_long ? 16 : 8, device.max_threads / tile_rows);
     plan.row_threads =
         std::bit_floor(std::clamp<std::size_t>(16 * device.compute_units / workgroups(), 2, most));
   } else if (plan.batch_size == 128 && workgroups() >= 2 * device.compute_units &&

@@ -76,5 +76,14 @@ TEST(ProductPlan, UsesWhatTheDeviceHasUnlessExact) {
   EXPECT_EQ(arithmetic({}, 32, Precision::fast), Arithmetic::f32);
 }
 
+TEST(ProductPlan, EightVectorsAreConvertedOnlyForALargeMatrix) {
+  const Capabilities device{
+      .max_threads = 1024, .compute_units = 132, .integer_dot = true, .matrix_extension = "khr"};
+  const PlanarForm form = form_of(layouts::q4_0);
+  EXPECT_EQ(plan_product(device, form, {4096, 32, 8, Precision::fast}).arithmetic, Arithmetic::integer_dot);
+  EXPECT_EQ(plan_product(device, form, {4096, 32, 9, Precision::fast}).arithmetic, Arithmetic::matrices);
+  EXPECT_EQ(plan_product(device, form, {14336, 32, 8, Precision::fast}).arithmetic, Arithmetic::matrices);
+}
+
 }  // namespace
 }  // namespace llmcore::gpu
