@@ -16,7 +16,7 @@ constexpr std::size_t chunk_groups = 512;
 bool is_stored_unpacked(const BlockLayout& layout, const ByteMap& map, Isa isa) {
   const Plane& plane = layout.element.low;
   if (map.kind != ByteMap::Kind::identity || layout.groups() != 1 || plane.bits != 8 ||
-      plane.base_bits % 8 != 0 || layout.elements % vector_bytes_of(isa) != 0) {
+      plane.base_bits % 8 != 0 || layout.elements % (vector_bytes_of(isa) / sizeof(float)) != 0) {
     return false;
   }
   std::int64_t stride = 8;

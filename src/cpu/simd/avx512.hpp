@@ -32,10 +32,19 @@ inline U8 load_run_pairs(const std::byte* base, const std::size_t (&offsets)[2])
   const __m512i first = _mm512_broadcast_i32x4(load<__m128i>(base + offsets[0]));
   return U8(_mm512_mask_broadcast_i32x4(first, 0xFF00, load<__m128i>(base + offsets[1])));
 }
-inline U32 gather_words(const std::byte* first, std::size_t stride) {
-  const I32 offsets =
-      I32{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * static_cast<std::int32_t>(stride);
-  return U32(_mm512_i32gather_epi32(__m512i(offsets), first, 1));
+// Broadcasts and blends, as with AVX2.
+[[gnu::flatten]] inline U32 gather_words(const std::byte* first, std::size_t stride) {
+  const auto word = [=](std::size_t lane) { return _mm512_set1_epi32(load<int>(first + lane * stride)); };
+  const auto pair = [=](std::size_t lane) {
+    return _mm512_mask_mov_epi32(word(lane), 0xAAAA, word(lane + 1));
+  };
+  const auto four = [=](std::size_t lane) {
+    return _mm512_mask_mov_epi32(pair(lane), 0xCCCC, pair(lane + 2));
+  };
+  const auto eight = [=](std::size_t lane) {
+    return _mm512_mask_mov_epi32(four(lane), 0xF0F0, four(lane + 4));
+  };
+  return U32(_mm512_mask_mov_epi32(eight(0), 0xFF00, eight(8)));
 }
 inline U8 lookup(U8 table, U8 indices) { return U8(_mm512_shuffle_epi8(__m512i(table), __m512i(indices))); }
 inline F32 lookup_16_floats(const float* table, I32 indices) {
