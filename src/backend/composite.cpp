@@ -31,14 +31,17 @@ Result<Matrix> Backend::prepare_composite(const CompositeView& view) const {
   return guarded("prepare_composite", [&] {
     take(validate_composite(view));
     if (view.rows == 0 || view.columns == 0) return take(prepare({{}, view.rows, view.columns}));
-    const Lowering lowering(view);
+    const ShiftedRows shifted(view);
+    const Lowering lowering(shifted.view());
     MatrixView lowered = lowering.shape();
     const std::size_t row_bytes = lowered.format.row_bytes(lowered.columns);
-    const AlignedBytes bytes(checked_product(view.rows, row_bytes, "the matrix"));
-    share_rows(*this, {0, view.rows},
+    const AlignedBytes bytes(checked_product(lowered.rows, row_bytes, "the matrix"));
+    share_rows(*this, {0, lowered.rows},
                [&](Range rows) { lowering.lower(rows, bytes.data() + rows.begin * row_bytes); });
     lowered.bytes = {bytes.data(), bytes.size()};
-    return detail::Handles::matrix(state_->device->prepare_mapped(lowered, lowering.column_map()));
+    ColumnMap map = lowering.column_map();
+    map.phases = shifted.phases();
+    return detail::Handles::matrix(state_->device->prepare_mapped(lowered, map));
   });
 }
 

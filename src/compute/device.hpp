@@ -52,6 +52,7 @@ class DeviceMatrix {
         format_(view.format),
         rows_(view.rows),
         columns_(map.columns != 0 ? map.columns : view.columns),
+        phases_(map.phases),
         factors_(view.factors.begin(), view.factors.end()) {}
   DeviceMatrix(const DeviceMatrix&) = delete;
   DeviceMatrix& operator=(const DeviceMatrix&) = delete;
@@ -61,6 +62,8 @@ class DeviceMatrix {
   const Format& format() const { return format_; }
   std::size_t rows() const { return rows_; }
   std::size_t columns() const { return columns_; }
+  /// If it has any, the rows and columns above are those of the shifted form.
+  const RowPhases& phases() const { return phases_; }
   /// As in `MatrixView`. A device applies them to what it decodes, and to its sums before the bias.
   std::span<const float> factors() const { return factors_; }
   virtual std::size_t owned_bytes() const = 0;
@@ -70,6 +73,7 @@ class DeviceMatrix {
   Format format_;
   std::size_t rows_;
   std::size_t columns_;
+  RowPhases phases_;
   std::vector<float> factors_;
 };
 

@@ -17,22 +17,25 @@ constexpr std::size_t lone_job_rows = 1024;
 /// The scratch starts with the stamp of the plan that dealt the shares.
 constexpr std::size_t shares_at = cache_line;
 
-std::size_t most_job_rows(const Product& product) {
-  return std::min(product.rows.size(), product.count == 1 ? lone_job_rows : batch_job_rows);
+std::size_t most_job_rows(const Multiplier& multiplier, const Product& product) {
+  return std::min(product.rows.size(),
+                  multiplier.shifts() * (product.count == 1 ? lone_job_rows : batch_job_rows));
 }
 
 /// As many as suit the kernels, unless that leaves too few jobs for the threads to finish together.
-std::size_t job_rows_for(const Product& product, std::size_t tile_rows, std::size_t parts) {
+std::size_t job_rows_for(const Multiplier& multiplier, const Product& product, std::size_t parts) {
   const std::size_t experts =
       std::min(compute::output_count(product), std::max<std::size_t>(product.experts.count, 1));
   const std::size_t runs = std::max(experts, divide_up(compute::output_count(product), job_vectors));
   const std::size_t jobs_wanted = parts == 1 ? 1 : divide_up(4 * parts, runs);
-  const std::size_t step = tile_rows * (product.count == 1 ? most_pass_tiles : 1);
-  return std::min(round_up(divide_up(product.rows.size(), jobs_wanted), step), most_job_rows(product));
+  const std::size_t step =
+      multiplier.tile_rows() * multiplier.shifts() * (product.count == 1 ? most_pass_tiles : 1);
+  return std::min(round_up(divide_up(product.rows.size(), jobs_wanted), step),
+                  most_job_rows(multiplier, product));
 }
 
 std::size_t sums_bytes(const Multiplier& multiplier, const Product& product) {
-  return multiplier.sums_scratch_bytes(most_job_rows(product),
+  return multiplier.sums_scratch_bytes(most_job_rows(multiplier, product),
                                        std::min(compute::output_count(product), job_vectors));
 }
 
@@ -62,7 +65,7 @@ ProductPlan::Side::Side(const Product& of, Range all_tokens, std::size_t parts)
       experts(of.experts.count),
       inputs(scaled(all_tokens, of.count, of.experts.input_per_expert ? of.experts.used : 1)),
       outputs(scaled(all_tokens, of.count, of.experts.used)),
-      job_rows(job_rows_for(of, multiplier.tile_rows(), parts)) {}
+      job_rows(job_rows_for(multiplier, of, parts)) {}
 
 ProductPlan::Routes ProductPlan::Side::routes(std::byte* scratch) const {
   auto* const job_starts = reinterpret_cast<std::size_t*>(scratch + routes_at);

@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/arithmetic.hpp"
 #include "compute/handles.hpp"
 #include "gpu/context.hpp"
 
@@ -102,6 +103,10 @@ void for_each_chunk(std::size_t total, std::size_t step, const Body& body) {
 /// Every device allows workgroups of this size.
 inline constexpr std::size_t usual_threads = 128;
 
+inline Grid a_thread_each(std::size_t values) {
+  return {divide_up(values, usual_threads), value_work * values};
+}
+
 inline bool overlap(const Extent& a, const Extent& b) {
   return a.memory == b.memory && a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes;
 }
@@ -142,7 +147,19 @@ struct ConvertedVectors {
 class Encoder {
  public:
   /// Memory that lasts from the command that writes it to the commands that read it.
-  enum class Scratch { gate, sorted_input, sums, routes, halves, vector_scales, logits, summaries, splits };
+  enum class Scratch {
+    gate,
+    sorted_input,
+    phase_ids,
+    phase_sums,
+    sums,
+    routes,
+    halves,
+    vector_scales,
+    logits,
+    summaries,
+    splits
+  };
 
   explicit Encoder(Context& context);
 
@@ -192,7 +209,7 @@ class Encoder {
   Commands& commands_for(std::initializer_list<Binding> uses, std::size_t work);
 
   Context& context_;
-  std::array<Allocation, 9> scratch_;
+  std::array<Allocation, static_cast<std::size_t>(Scratch::splits) + 1> scratch_;
   std::vector<Allocation> outgrown_;
   Known<NormedVectors> normed_;
   Known<ConvertedVectors> converted_;

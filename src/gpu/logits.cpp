@@ -54,23 +54,23 @@ void encode(Encoder& encoder, const ReduceLogits& op) {
 
 void encode(Encoder& encoder, const TargetLogProbabilities& op) {
   const auto& head = compute::weights_of<GpuMatrix>(op.head);
-  const std::size_t columns = head.columns();
+  const std::size_t columns = op.head.columns();
   encoder.require_loop_turns(divide_up(columns, usual_threads) + usual_threads, "a head", columns);
-  for_each_chunk(op.count, encoder.most_vectors({1}, value_work * columns),
-                 [&](std::size_t first, std::size_t count) {
-                   for (const RowChunk& chunk : head.row_chunks()) {
-                     encoder.dispatch(
-                         "score_targets", lookup_constants(head),
-                         {encoder.bind(Vectors(op.output).from(0, first), 1, count, Access::write),
-                          encoder.bind(op.input, op.input_count, columns, Access::read),
-                          encoder.bind(op.log_normalizers, op.input_count, 1, Access::read),
-                          encoder.read_run(op.from, first, count), encoder.read_run(op.targets, first, count),
-                          constant(chunk.codes), constant(chunk.scales)},
-                         shader::TargetArguments{count, columns, op.input_count, head.rows(),
-                                                 chunk.rows.begin, chunk.rows.end},
-                         {count, value_work * count * columns});
-                   }
-                 });
+  for_each_chunk(
+      op.count, encoder.most_vectors({1}, value_work * columns), [&](std::size_t first, std::size_t count) {
+        for (const RowChunk& chunk : head.row_chunks()) {
+          encoder.dispatch(
+              "score_targets", lookup_constants(head),
+              {encoder.bind(Vectors(op.output).from(0, first), 1, count, Access::write),
+               encoder.bind(op.input, op.input_count, columns, Access::read),
+               encoder.bind(op.log_normalizers, op.input_count, 1, Access::read),
+               encoder.read_run(op.from, first, count), encoder.read_run(op.targets, first, count),
+               constant(chunk.codes), constant(chunk.scales)},
+              shader::TargetArguments{count, columns, op.input_count, op.head.rows(), chunk.rows.begin,
+                                      chunk.rows.end, head.columns(), head.phase_arguments()},
+              {count, value_work * count * columns});
+        }
+      });
 }
 
 }  // namespace llmcore::gpu

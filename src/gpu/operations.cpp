@@ -11,8 +11,6 @@
 namespace llmcore::gpu {
 namespace {
 
-Grid a_thread_each(std::size_t values) { return {divide_up(values, usual_threads), value_work * values}; }
-
 /// Decodes the rows that `ids` names, or else consecutive ones from `first_row`.
 void gather(Encoder& encoder, const Matrix& matrix, const Vectors& ids, std::size_t first_row,
             std::size_t total, const Vectors& outputs, bool accumulate) {
@@ -22,13 +20,14 @@ void gather(Encoder& encoder, const Matrix& matrix, const Vectors& ids, std::siz
   for_each_chunk(total, step, [&](std::size_t first, std::size_t count) {
     const std::size_t row = first_row + first;
     for (const RowChunk& chunk : weights.row_chunks()) {
-      if (!ids && (row >= chunk.rows.end || row + count <= chunk.rows.begin)) continue;
-      encoder.dispatch("gather", lookup_constants(weights),
-                       {encoder.bind(outputs.from(first), count, columns, Access::write),
-                        encoder.read_run(ids, first, count), constant(chunk.codes), constant(chunk.scales)},
-                       shader::GatherArguments{count, columns, row, accumulate, matrix.rows(),
-                                               chunk.rows.begin, chunk.rows.end},
-                       a_thread_each(count * columns));
+      if (!ids && !weights.phases() && (row >= chunk.rows.end || row + count <= chunk.rows.begin)) continue;
+      encoder.dispatch(
+          "gather", lookup_constants(weights),
+          {encoder.bind(outputs.from(first), count, columns, Access::write),
+           encoder.read_run(ids, first, count), constant(chunk.codes), constant(chunk.scales)},
+          shader::GatherArguments{count, columns, row, accumulate, matrix.rows(), chunk.rows.begin,
+                                  chunk.rows.end, weights.columns(), weights.phase_arguments()},
+          a_thread_each(count * columns));
     }
   });
 }

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "base/arithmetic.hpp"
+#include "gpu/product_job.hpp"
 #include "gpu/product_plan.hpp"
 
 namespace llmcore::gpu {
@@ -14,8 +15,6 @@ namespace {
 static_assert(Activation{shader::gelu} == Activation::gelu && Activation{shader::silu} == Activation::silu &&
               Activation{shader::gelu_tanh} == Activation::gelu_tanh);
 
-/// The most floats that a temporary result takes, unless a single token's are more.
-constexpr std::size_t scratch_values = std::size_t{1} << 23;
 /// A workgroup takes whole rows. This bounds its time, and keeps its loops far below any device's limit.
 constexpr std::size_t max_dispatch_columns = std::size_t{1} << 17;
 /// A product that is too long for one submission is cut into multiples of this many vectors, and of rows.
@@ -24,72 +23,6 @@ constexpr std::size_t least_cut = 128;
 constexpr std::size_t max_routed = std::size_t{1} << 16;
 /// Loading a weight takes as long as this many multiply-adds.
 constexpr std::size_t load_work = 8;
-
-/// A `Product` in the GPU's terms. Without experts, a token is one input and one output vector.
-struct Job {
-  const GpuMatrix* matrix = nullptr;
-  Range rows{};
-  Range columns{};
-  std::size_t tokens = 0;
-  Precision precision = Precision::high;
-  Activation activation = Activation::none;
-  bool scales_input = false;
-  /// Whether `bias` is shaped like the output, as the sums over earlier columns are.
-  bool resumes = false;
-  Vectors input{}, output{}, bias{}, residual{}, gate{}, ids{};
-  std::size_t experts = 0;
-  std::size_t outputs_per_token = 1;
-  std::size_t outputs_per_input = 1;
-  Copies copies{};
-  /// If there is one, the input is still to be normalised, with `epsilon`.
-  Vectors norm_gain{};
-  float epsilon = 0;
-  /// Whether the kernel sorts the input, whose `columns` then lie all over the rows.
-  bool sorts_input = false;
-
-  std::size_t outputs() const { return tokens * outputs_per_token; }
-  std::size_t inputs() const { return outputs() / outputs_per_input; }
-  std::size_t expert_rows() const { return experts > 0 ? matrix->rows() / experts : 0; }
-  std::size_t biases() const { return resumes ? outputs() : std::max<std::size_t>(experts, 1); }
-
-  std::size_t units() const {
-    if (sorts_input) return divide_up(matrix->sorted_columns(), unit_columns);
-    return divide_up(columns.end, unit_columns) - columns.begin / unit_columns;
-  }
-
-  bool cuts_units() const {
-    if (sorts_input) return false;
-    return columns.begin % unit_columns != 0 ||
-           (columns.end % unit_columns != 0 && columns.end != matrix->columns());
-  }
-
-  bool has_aligned_input() const {
-    return (input.start | (inputs() > 1 ? input.stride : 0) | columns.begin | columns.end) % 4 == 0;
-  }
-
-  /// The most elements that a token takes in any buffer.
-  std::size_t token_stride() const {
-    const std::size_t stride =
-        std::max({output.stride, residual.stride, gate.stride, resumes ? bias.stride : 0, copies.stride()});
-    return std::max(
-        {stride * outputs_per_token, input.stride * outputs_per_token / outputs_per_input, ids.stride});
-  }
-
-  /// The job for some of the tokens, and some of the rows.
-  Job part(std::size_t first, std::size_t count, Range part_rows) const {
-    const std::size_t vector = first * outputs_per_token;
-    const std::size_t row = part_rows.begin - rows.begin;
-    Job job = *this;
-    job.rows = part_rows;
-    job.tokens = count;
-    job.ids = ids.from(first);
-    job.input = input.from(vector / outputs_per_input);
-    job.bias = bias.from(resumes ? vector : 0, row);
-    for (Vectors* each : {&job.output, &job.residual, &job.gate}) *each = each->from(vector, row);
-    for (auto& copy : job.copies.each) copy = {copy.output.from(vector, row), copy.scales.from(0, row)};
-    return job;
-  }
-};
 
 Job job_of(const Product& product) {
   const auto& matrix = compute::weights_of<GpuMatrix>(product.matrix);
@@ -384,35 +317,10 @@ void with_scratch(Encoder& encoder, Encoder::Scratch purpose, const Job& job, co
       });
 }
 
-void encode_in_order(Encoder& encoder, const Job& job) {
-  const std::uint32_t partner = job.gate ? shader::finished_gate : shader::alone;
-  if (job.columns.size() <= max_dispatch_columns) return encode_passes(encoder, job, job, partner);
-  // The first chunk of columns starts from the bias, later ones add to its sums, and the last finishes them.
-  with_scratch(
-      encoder, Encoder::Scratch::sums, job, [&](std::size_t first, std::size_t count, const Vectors& sums) {
-        for_each_chunk(job.columns.size(), max_dispatch_columns, [&](std::size_t skipped, std::size_t width) {
-          Job part = job.part(first, count, job.rows);
-          part.columns = {job.columns.begin + skipped, job.columns.begin + skipped + width};
-          part.input = part.input.from(0, skipped);
-          if (part.columns.end == job.columns.end) {
-            part.resumes = true;
-            part.bias = sums;
-            return encode_passes(encoder, part, part, partner);
-          }
-          part.activation = Activation::none;
-          part.output = sums;
-          part.residual = skipped > 0 ? sums : Vectors{};
-          if (skipped > 0) part.bias = {};
-          part.gate = {};
-          part.copies = {};
-          encode_passes(encoder, part, part, shader::alone);
-        });
-      });
-}
-
 /// A matrix with sorted columns needs its input sorted alike, if need be by a dispatch of its own.
 void encode_alone(Encoder& encoder, const Job& job) {
   const PlanarForm& form = job.matrix->form();
+  if (job.matrix->phases()) return encode_shifted(encoder, job);
   if (!form.has_places) return encode_in_order(encoder, job);
   Job sorting = job;
   sorting.sorts_input = true;
@@ -420,9 +328,7 @@ void encode_alone(Encoder& encoder, const Job& job) {
   constexpr std::size_t threads = 128;
   const std::size_t width = job.matrix->sorted_columns();
   const std::size_t token_values = job.outputs_per_token / job.outputs_per_input * width;
-  const std::size_t step =
-      std::min(divide_up(scratch_values, token_values),
-               encoder.most_vectors({job.token_stride(), token_values}, value_work * token_values));
+  const std::size_t step = tokens_at_once(encoder, job, token_values);
   for_each_chunk(job.tokens, step, [&](std::size_t first, std::size_t count) {
     Job part = job.part(first, count, job.rows);
     const Vectors sorted(encoder.scratch(Encoder::Scratch::sorted_input, 4 * count * token_values), width);
@@ -447,7 +353,8 @@ bool can_fuse(const Encoder& encoder, const Job& a, const Job& b) {
   };
   const bool shares_input = a.input == b.input && !a.scales_input && !b.scales_input;
   return a.matrix->form() == b.matrix->form() && shape(a) == shape(b) && a.ids.starts_with(b.ids) &&
-         a.columns.size() <= max_dispatch_columns && !a.matrix->form().has_places &&
+         a.columns.size() <= max_dispatch_columns && !a.matrix->form().has_places && !a.matrix->phases() &&
+         !b.matrix->phases() &&
          (shares_input || plan_for(encoder, a, true).arithmetic != Arithmetic::matrices);
 }
 
@@ -473,6 +380,32 @@ void encode_pair(Encoder& encoder, const Job& first, const Job& second) {
 }
 
 }  // namespace
+
+void encode_in_order(Encoder& encoder, const Job& job) {
+  const std::uint32_t partner = job.gate ? shader::finished_gate : shader::alone;
+  if (job.columns.size() <= max_dispatch_columns) return encode_passes(encoder, job, job, partner);
+  // The first chunk of columns starts from the bias, later ones add to its sums, and the last finishes them.
+  with_scratch(
+      encoder, Encoder::Scratch::sums, job, [&](std::size_t first, std::size_t count, const Vectors& sums) {
+        for_each_chunk(job.columns.size(), max_dispatch_columns, [&](std::size_t skipped, std::size_t width) {
+          Job part = job.part(first, count, job.rows);
+          part.columns = {job.columns.begin + skipped, job.columns.begin + skipped + width};
+          part.input = part.input.from(0, skipped);
+          if (part.columns.end == job.columns.end) {
+            part.resumes = true;
+            part.bias = sums;
+            return encode_passes(encoder, part, part, partner);
+          }
+          part.activation = Activation::none;
+          part.output = sums;
+          part.residual = skipped > 0 ? sums : Vectors{};
+          if (skipped > 0) part.bias = {};
+          part.gate = {};
+          part.copies = {};
+          encode_passes(encoder, part, part, shader::alone);
+        });
+      });
+}
 
 Vectors column_scales(const Matrix& matrix) {
   const RowScaledLayout* layout = matrix.format().row_scaled();

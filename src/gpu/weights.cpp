@@ -69,6 +69,11 @@ GpuMatrix::GpuMatrix(std::shared_ptr<const compute::Device> device, Context& con
   has_odd_float8_ = packer.met_odd_float8();
 }
 
+shader::Phases GpuMatrix::phase_arguments() const {
+  const RowPhases& rows = phases();
+  return {rows.count, rows.block, rows.columns, rows.height, rows ? rows.phase_rows() : 0};
+}
+
 std::size_t GpuMatrix::owned_bytes() const {
   std::size_t bytes = 0;
   for (const RowChunk& chunk : row_chunks_) bytes += chunk.codes.range().bytes + chunk.scales.range().bytes;

@@ -29,6 +29,7 @@ class GpuMatrix final : public compute::DeviceMatrix {
   const PlanarForm& form() const { return form_; }
   /// The columns with their padding, if the form `has_places`.
   std::size_t sorted_columns() const { return sorted_columns_; }
+  shader::Phases phase_arguments() const;
   bool has_subnormal_scales() const { return has_subnormal_scales_; }
   bool has_odd_float8() const { return has_odd_float8_; }
   const std::vector<RowChunk>& row_chunks() const { return row_chunks_; }

@@ -1,12 +1,13 @@
 #pragma once
 
-// The two things that the blocks of a lowered weight (lowering.hpp) can say, and stored blocks cannot.
+// What the blocks of a lowered weight (lowering.hpp) can say, and stored blocks cannot.
 
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
 #include "llmcore/quant/block_layout.hpp"
+#include "quant/row_phases.hpp"
 
 namespace llmcore {
 
@@ -18,6 +19,8 @@ struct ColumnMap {
   std::size_t columns = 0;
   /// For each column of the blocks, the matrix's or `padding`. Empty if the matrix's come first, in order.
   std::vector<std::uint32_t> sources{};
+  /// If it has any, the matrix is the shifted form of the one that its users see.
+  RowPhases phases{};
 };
 
 /// As a layout's `min_multiplier`, which no valid layout has: its `min` is a zero, so that a value is

@@ -1,10 +1,12 @@
 // Weights of several tensors: the golden folders, and descriptions that no family has.
 
+#include <cmath>
 #include <cstdlib>
 #include <filesystem>
 #include <set>
 
 #include "backend/fixture.hpp"
+#include "compute/handles.hpp"
 #include "llmcore/io/tensor_file.hpp"
 #include "support/locations.hpp"
 #include "support/random_composite.hpp"
@@ -119,9 +121,9 @@ TEST_P(OnEveryBackend, GoldenCheckpointsDecodeExactlyAndMultiply) {
       EXPECT_TRUE(same_values(decoded, reference));
       take(backend_.decode_composite(view, decoded));
       EXPECT_TRUE(same_values(decoded, reference));
-      // A tile has at most 32 rows. Blocks that straddle rows are cut into the pieces that all rows share.
+      // A tile has at most 32 rows.
       const double padding = static_cast<double>(round_up(view.rows, 32)) / static_cast<double>(view.rows);
-      if (on_cpu() && name != "bnb-nf4-straddle") {
+      if (on_cpu()) {
         EXPECT_LE(weights.owned_bytes(), 1.2 * padding * tensor.size);
       }
 
@@ -206,7 +208,112 @@ TEST_P(OnEveryBackend, CompositesWithScatteredGroupsServeAsGatedExperts) {
   EXPECT_TRUE(matches(read(product.output), times(sums[1], sums[0])));
 }
 
+/// Codes and terms that run on from row to row, as bitsandbytes has them.
+RandomComposite flat_description(std::size_t rows, std::size_t columns, std::size_t matrices,
+                                 std::size_t block) {
+  RandomComposite weight(rows, columns, matrices, columns);
+  weight.set_codes({.number = numbers::unsigned_integer(4),
+                    .codebook = weight.kept<float>(gaussian_values(16, 5)),
+                    .streams = Streams::flat,
+                    .order = {1, 0, 3, 2, 5, 4, 7, 6}});
+  weight.view.scales =
+      weight.filled({.number = numbers::f32, .tile_columns = block, .streams = Streams::flat});
+  return weight;
+}
+
+TEST_P(OnEveryBackend, BlocksThatStraddleRowsServeEveryOperation) {
+  struct Case {
+    std::size_t rows, columns, matrices, block;
+  };
+  // As three experts, each has whole rounds of phases, or its own blocks, or neither.
+  for (const auto [rows, columns, matrices, block] :
+       {Case{72, 360, 1, 64}, Case{21, 200, 3, 32}, Case{201, 333, 1, 128}}) {
+    SCOPED_TRACE(columns);
+    RandomComposite weight = flat_description(rows, columns, matrices, block);
+    if (block == 32)
+      weight.view.minimums =
+          weight.filled({.number = numbers::f16, .tile_columns = 64, .streams = Streams::flat});
+    const Floats values = composite_values(weight.view);
+    const StoredMatrix plain = plain_matrix(values, columns);
+    const Matrix weights = take(backend_.prepare_composite(weight.view));
+    const std::size_t height = rows * matrices;
+    ASSERT_EQ(weights.rows(), height);
+    ASSERT_EQ(weights.columns(), columns);
+    ASSERT_TRUE(compute::weights_of(weights).phases());
+
+    Floats decoded(values.size());
+    take(backend_.decode(weights, decoded));
+    EXPECT_TRUE(same_values(decoded, values));
+    const auto last = static_cast<std::int32_t>(height - 1);
+    const Buffer<float> gathered = zeros(2 * columns);
+    run(compute::Gather{weights, ids({last, last + 1}), 2, gathered});
+    const Floats both = read(gathered);
+    EXPECT_TRUE(same_values(Floats(both.begin(), both.begin() + std::ssize(both) / 2),
+                            Floats(values.end() - std::ssize(both) / 2, values.end())));
+    EXPECT_TRUE(std::isnan(both.back()));
+
+    const Range some_rows{5, height - 2};
+    const Range some_columns{weights.format().block_elements(), columns};
+    const Floats bias = gaussian_values(some_rows.size(), 3);
+    const Floats residual = gaussian_values(2 * some_rows.size(), 4);
+    const Floats part = gaussian_values(2 * some_columns.size(), 2);
+    const Spaced output = spaced(residual, some_rows.size());
+    const Buffer<float> copy = zeros(residual.size());
+    run(compute::Multiply{{.matrix = weights,
+                           .input = spaced(part, some_columns.size()).view,
+                           .output = output.view,
+                           .count = 2,
+                           .rows = some_rows,
+                           .columns = some_columns,
+                           .bias = buffer(bias),
+                           .activation = Activation::silu,
+                           .residual = output.view,
+                           .folded_copies = {{{matrix(plain_matrix(Floats(height), height)), copy}}}}});
+    const ExpectedValues sums = expected_product(plain, part, Precision::high, some_rows, some_columns);
+    EXPECT_TRUE(matches(read(output), plus(activated(plus(sums, bias), Activation::silu), residual)));
+    EXPECT_TRUE(same_bits(read(copy), read(output)));
+
+    const Floats input = gaussian_values(2 * columns, 2);
+    const Buffer<float> logit = zeros(1);
+    run(TargetLogProbabilities{.head = weights,
+                               .input = buffer(input),
+                               .input_count = 2,
+                               .from = ids({0}),
+                               .targets = ids({last}),
+                               .output = logit});
+    EXPECT_TRUE(matches(read(logit), {expected_product(plain, input, Precision::high)[height - 1]}));
+
+    const std::size_t expert_rows = height / 3;
+    const Ids routes{2, 0, 1, 3};
+    const Floats biases = gaussian_values(3 * (expert_rows - 1), 3);
+    const Product gate{.matrix = weights,
+                       .input = buffer(input),
+                       .count = 2,
+                       .rows = {1, expert_rows},
+                       .experts = {3, 2, ids(routes)}};
+    Product product = gate;
+    product.bias = buffer(biases);
+    product.output = zeros(routes.size() * gate.rows.size());
+    run(compute::Multiply{gate, product, true});
+    const Floats outputs = read(product.output);
+    for (std::size_t k = 0; k < 3; ++k) {
+      const auto expert = static_cast<std::size_t>(routes[k]);
+      const ExpectedValues own =
+          expected_product(plain, std::span(input).subspan(k / 2 * columns, columns), Precision::high,
+                           {expert * expert_rows + 1, (expert + 1) * expert_rows});
+      EXPECT_TRUE(matches(std::span(outputs).subspan(k * own.size(), own.size()),
+                          times(plus(own, std::span(biases).subspan(expert * own.size(), own.size())), own)));
+    }
+    EXPECT_TRUE(std::isnan(outputs.back()));
+  }
+}
+
 TEST_P(OnEveryBackend, CompositesStayPacked) {
+  for (const std::size_t columns : {3420, 4304, 1001}) {
+    const RandomComposite weight = flat_description(128, columns, 1, 64);
+    EXPECT_LE(take(backend_.prepare_composite(weight.view)).owned_bytes(), 1.2 * weight.stored_bytes())
+        << columns;
+  }
   for (const unsigned bits : {2, 3, 4, 8}) {
     for (const std::size_t group : {32, 128}) {
       RandomComposite weight(64, 4096);

@@ -10,8 +10,8 @@ set(LLMCORE_SHADER_OUTPUT ${PROJECT_BINARY_DIR}/shaders)
 
 # The shaders that need no optional feature, which every GPU API builds.
 set(LLMCORE_PLAIN_SHADERS
-  attention attention_inputs batch_experts choose_experts copy_rows gather merge_attention norm product
-  reorder score_targets softmax sum_experts summarize_logits)
+  attention attention_inputs batch_experts choose_experts copy_rows gather join_phases merge_attention norm
+  product reorder score_targets shift_inputs softmax sum_experts summarize_logits)
 
 # A shader is NAME.comp, unless it is listed here as a variant of another source.
 set(LLMCORE_VARIANT_product_dot product -DINTEGER_DOT)

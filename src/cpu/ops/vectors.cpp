@@ -64,7 +64,7 @@ void execute(const compute::Download& op, Context&) {
 
 void execute(const compute::Decode& op, Context& context) {
   const Weights& weights = weights_of(op.matrix);
-  const std::size_t width = weights.columns();
+  const std::size_t width = op.matrix.columns();
   const std::size_t run = op.output.stride() == width ? divide_up(std::size_t{1} << 16, width) : 1;
   const Stores stores = stores_for(op.rows.size() * width);
   const Work work{divide_up(op.rows.size(), run), run * width / 4, weights.decode_scratch_bytes()};
@@ -76,12 +76,12 @@ void execute(const compute::Decode& op, Context& context) {
 
 void execute(const compute::Gather& op, Context& context) {
   const Weights& weights = weights_of(op.matrix);
-  const std::size_t width = weights.columns();
+  const std::size_t width = op.matrix.columns();
   const Work work{op.count, width, row_bytes(weights) + weights.decode_scratch_bytes()};
   context.workers.share(work, [&](std::size_t i, std::byte* scratch) {
     float* output = host_vector(op.output, i);
     const std::size_t row = index_at(op.ids, i);
-    if (row >= weights.rows()) return void(std::fill_n(output, width, not_a_number));
+    if (row >= op.matrix.rows()) return void(std::fill_n(output, width, not_a_number));
     weights.decode(row, 1, op.accumulate ? as_floats(scratch) : output, scratch + row_bytes(weights));
     if (!op.accumulate) return;
     context.kernels.finish(
@@ -149,7 +149,7 @@ void execute(const LogSoftmax& op, Context& context) {
 
 void execute(const TargetLogProbabilities& op, Context& context) {
   const Weights& head = weights_of(op.head);
-  const std::size_t width = head.columns();
+  const std::size_t width = op.head.columns();
   if (op.precision == Precision::exact) {
     return score_targets(op, context, row_bytes(head) + head.decode_scratch_bytes(),
                          [&](std::size_t row, const float* input, std::byte* scratch) {

@@ -211,23 +211,25 @@ void copy_input(const TileFormat& /*format*/, const float* values, size_t /*firs
   }
 }
 
+/// In place, the words of two tiles would overflow the first cache.
 template <class Words>
-Method method_of(decltype(Method::quantize) quantize = copy_input) {
+Method method_of(bool in_place, decltype(Method::quantize) quantize = copy_input) {
   return {quantize, slice_columns / Words::columns * Words::steps * sizeof(float),
-          multiply_numbers<Words, tile_height>, multiply_numbers<Words, lone_height>,
-          lone_height / tile_height};
+          multiply_numbers<Words, tile_height>,
+          in_place ? multiply_numbers<Words, tile_height> : multiply_numbers<Words, lone_height>,
+          in_place ? 1 : lone_height / tile_height};
 }
 
 template <class Sums>
-Method method_for(const TileFormat& format, bool in_bf16) {
+Method method_for(const TileFormat& format, bool in_bf16, bool in_place) {
   const Kind kind = format.element.kind;
   if constexpr (this_isa == Isa::avx512) {
-    if (kind == Kind::bf16 && in_bf16) return method_of<Bf16Dots<Sums>>(round_to_bf16);
-    if (kind == Kind::f16 && in_bf16) return method_of<F16AsBf16Dots<Sums>>(round_to_bf16);
+    if (kind == Kind::bf16 && in_bf16) return method_of<Bf16Dots<Sums>>(in_place, round_to_bf16);
+    if (kind == Kind::f16 && in_bf16) return method_of<F16AsBf16Dots<Sums>>(in_place, round_to_bf16);
   }
-  if (kind == Kind::bf16) return method_of<Bf16Words>();
-  if (kind == Kind::f16) return method_of<F16Words>();
-  if (kind == Kind::f32) return method_of<F32Words>();
+  if (kind == Kind::bf16) return method_of<Bf16Words>(in_place);
+  if (kind == Kind::f16) return method_of<F16Words>(in_place);
+  if (kind == Kind::f32) return method_of<F32Words>(in_place);
   return {copy_input, slice_columns * sizeof(float), multiply_codes, multiply_codes};
 }
 

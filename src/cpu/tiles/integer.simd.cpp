@@ -169,8 +169,11 @@ template <class Dots, Scaling scaling, size_t width, class Source, size_t height
 
 template <class Dots, Scaling scaling, class Source>
 [[gnu::flatten]] void multiply_lone(const Pass& pass) {
-  const Terms<lone_height> terms(pass);
-  Prefetcher<lone_height> prefetcher(pass.ahead, end_slice(pass) - first_slice(pass));
+  // The terms of two tiles take so long to read that memory would idle meanwhile.
+  constexpr size_t early_turns = Source::height > tile_height && scaling != Scaling::by_row ? 2 : 0;
+  Prefetcher<Source::height> prefetcher(pass.ahead, early_turns + end_slice(pass) - first_slice(pass));
+  for (size_t i = 0; i < early_turns; ++i) prefetcher.take_turn();
+  const Terms<Source::height> terms(pass);
   accumulate<Dots, scaling, 1>(pass, Source(pass), terms, 0, prefetcher);
 }
 
@@ -259,10 +262,10 @@ template <class Dots, Scaling scaling>
 Method method_of(const TileFormat& format, bool packed) {
   const auto with = []<class Source>(std::type_identity<Source>) {
     return Method{quantize<Dots>, sizeof(InputSlice<Dots>), multiply_batch<Dots, scaling>,
-                  multiply_lone<Dots, scaling, Source>, lone_height / tile_height};
+                  multiply_lone<Dots, scaling, Source>, Source::height / tile_height};
   };
   if constexpr (scaling == Scaling::by_row) {
-    return with(std::type_identity<LevelReader<Dots, lone_height, PlannedCodes<Planes::bytes>, false>>{});
+    return with_byte_reader<Dots, lone_height>(packed, with);
   } else {
     return with_level_reader<Dots, lone_height>(format, packed, with);
   }

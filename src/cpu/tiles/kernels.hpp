@@ -59,7 +59,7 @@ struct IntegerKernels {
 
 struct FloatKernels {
   /// `in_bf16` rounds plain numbers of 16 bits, and the inputs that meet them, to BF16.
-  Method (*method_for)(const TileFormat& format, bool in_bf16);
+  Method (*method_for)(const TileFormat& format, bool in_bf16, bool in_place);
   /// Writes the values of one row of the first tile, for the pass's whole slices.
   void (*decode_row)(const Pass& pass, std::size_t row, float* values);
 };

@@ -13,9 +13,11 @@ namespace llmcore::cpu::LLMCORE_ISA {
 template <class Dots, std::size_t height>
 using Operands = U8[Dots::operands][height];
 
-template <class Dots, std::size_t height, class Codes, bool has_table>
+template <class Dots, std::size_t vectors, class Codes, bool has_table>
 class LevelReader {
  public:
+  static constexpr std::size_t height = vectors;
+
   explicit LevelReader(const Pass& pass)
       : codes_(pass),
         table_(has_table ? broadcast_16_bytes(pass.format->levels.table)
@@ -39,11 +41,22 @@ class LevelReader {
   const std::byte* words_[most_pass_tiles];
 };
 
+/// `with_level_reader` for codes of eight bits.
+template <class Dots, std::size_t most_height, class Use>
+auto with_byte_reader(bool packed, const Use& use) {
+  using Codes = PlannedCodes<Planes::bytes>;
+  return packed ? use(std::type_identity<LevelReader<Dots, most_height, Codes, false>>{})
+                : use(std::type_identity<LevelReader<Dots, tile_height, Codes, false>>{});
+}
+
 /// Returns `use(std::type_identity<Reader>{})` for the reader of a format's levels. Following the strip
 /// always works. Knowing where packed codes lie is a third faster, and is compiled for the usual widths.
-template <class Dots, std::size_t height, class Use>
+///
+/// Codes of over four bits take one tile at a time: two would keep memory waiting and, in place, overflow the
+/// first cache. Only prepared bytes are read quickly enough for two.
+template <class Dots, std::size_t most_height, class Use>
 auto with_level_reader(const TileFormat& format, bool packed, const Use& use) {
-  const auto with = [&]<class Codes, bool has_table = false>() {
+  const auto with = [&]<class Codes, bool has_table = false, std::size_t height = most_height>() {
     return use(std::type_identity<LevelReader<Dots, height, Codes, has_table>>{});
   };
   const auto is = [&](std::uint32_t low, std::uint32_t high) {
@@ -57,14 +70,17 @@ auto with_level_reader(const TileFormat& format, bool packed, const Use& use) {
                                  : with.template operator()<PlannedCodes<Planes::two>, true>();
   }
   if constexpr (Dots::largest_level >= UINT8_MAX) {
-    if (planes == Planes::bytes) return with.template operator()<PlannedCodes<Planes::bytes>>();
+    if (planes == Planes::bytes) return with_byte_reader<Dots, most_height>(packed, use);
   }
+  if (is(1, 0)) return with.template operator()<PackedCodes<1, 0>>();
   if (is(2, 0)) return with.template operator()<PackedCodes<2, 0>>();
   if (is(2, 1)) return with.template operator()<PackedCodes<2, 1>>();
   if (is(4, 0)) return with.template operator()<PackedCodes<4, 0>>();
   if constexpr (Dots::largest_level >= 31) {
-    if (is(4, 1)) return with.template operator()<PackedCodes<4, 1>>();
-    if (is(4, 2)) return with.template operator()<PackedCodes<4, 2>>();
+    if (is(4, 1)) return with.template operator()<PackedCodes<4, 1>, false, tile_height>();
+    if (is(4, 2)) return with.template operator()<PackedCodes<4, 2>, false, tile_height>();
+    if (format.low_bits == 4 && planes == Planes::two)
+      return with.template operator()<PlannedCodes<Planes::two>, false, tile_height>();
   }
   return planes == Planes::one ? with.template operator()<PlannedCodes<Planes::one>>()
                                : with.template operator()<PlannedCodes<Planes::two>>();

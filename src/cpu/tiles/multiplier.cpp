@@ -25,11 +25,23 @@ const TileFormat& tiles_for(const Weights& weights, Precision precision) {
 
 Method method_for(const Weights& weights, const TileFormat& format, Precision precision) {
   const Isa isa = weights.plan().isa();
-  if (precision == Precision::exact || format.levels.largest == 0)
-    return kernels<FloatKernels>(isa).method_for(format, precision == Precision::fast && has_bf16_dots(isa));
+  if (precision == Precision::exact || format.levels.largest == 0) {
+    return kernels<FloatKernels>(isa).method_for(format, precision == Precision::fast && has_bf16_dots(isa),
+                                                 weights.load_scratch_bytes() > 0);
+  }
   // Column scales spread the inputs' magnitudes, which takes 8 bits past the bound of `fast`.
   return kernels<IntegerKernels>(isa).method_for(
       format, weights.column_scales() ? Precision::high : precision, weights.plan().is_packed());
+}
+
+/// For the sums of all phases, and the pointers to one phase's inputs.
+std::size_t joined_bytes(std::size_t rows, std::size_t vectors) {
+  return round_up(vectors * (rows * sizeof(float) + sizeof(std::byte*)), cache_line);
+}
+
+Range kept_columns(const Product& product) {
+  const compute::DeviceMatrix& weights = compute::weights_of(product.matrix);
+  return weights.phases() ? Range{0, weights.columns()} : product.columns;
 }
 
 }  // namespace
@@ -37,7 +49,9 @@ Method method_for(const Weights& weights, const TileFormat& format, Precision pr
 Multiplier::Multiplier(const Product& product)
     : Multiplier(compute::weights_of<Weights>(product.matrix),
                  tiles_for(compute::weights_of<Weights>(product.matrix), product.precision),
-                 product.precision, product.columns) {
+                 product.precision, kept_columns(product)) {
+  phases_ = weights_.phases();
+  shifted_columns_ = product.columns;
   if (product.input_is_folded) column_scales_ = nullptr;
 }
 
@@ -56,14 +70,24 @@ Multiplier::Multiplier(const Weights& weights, const TileFormat& tiles, Precisio
 
 /// An odd number of lines, so that the vectors of a batch do not compete for the same sets of the cache.
 std::size_t Multiplier::input_bytes() const {
-  return (divide_up(slices_.size() * method_.input_slice_bytes, cache_line) | 1) * cache_line;
+  return (divide_up(slices_.size() * method_.input_slice_bytes, cache_line) | 1) * cache_line * shifts();
 }
 
 std::size_t Multiplier::quantize_scratch_bytes() const {
-  return slices_.size() * slice_columns * sizeof(float);
+  return (phases_ ? 2 : 1) * slices_.size() * slice_columns * sizeof(float);
 }
 
 void Multiplier::quantize(const float* values, std::byte* input, std::byte* scratch) const {
+  if (!phases_) return quantize_once(values, input, scratch);
+  auto* const shifted = reinterpret_cast<float*>(scratch + quantize_scratch_bytes() / 2);
+  for (std::size_t phase = 0; phase < phases_.count; ++phase) {
+    std::fill_n(shifted, columns_.size(), 0.0f);
+    std::copy_n(values, shifted_columns_.size(), shifted + phases_.lead(phase) + shifted_columns_.begin);
+    quantize_once(shifted, input + phase * (input_bytes() / phases_.count), scratch);
+  }
+}
+
+void Multiplier::quantize_once(const float* values, std::byte* input, std::byte* scratch) const {
   const std::size_t length = slices_.size() * slice_columns;
   auto* const staged = reinterpret_cast<float*>(scratch);
   if (const std::span<const std::uint32_t> sources = weights_.column_sources(); !sources.empty()) {
@@ -98,18 +122,44 @@ bool Multiplier::quantizes_like(const Multiplier& other) const {
                       multiplier.format_.group_columns(), tiles.group_columns, tiles.input_group_slices,
                       tiles.levels.unit, tiles.levels.zero, tiles.minimum.factor);
   };
-  return terms(*this) == terms(other);
+  return terms(*this) == terms(other) && phases_ == other.phases_ &&
+         shifted_columns_ == other.shifted_columns_;
 }
 
 std::size_t Multiplier::sums_scratch_bytes(std::size_t rows, std::size_t vectors) const {
   const std::size_t tiles = divide_up(rows, tile_rows_) + 1;
   const std::size_t words = pass_scratch_words + std::max(most_pass_tiles, vectors) + vectors * tiles;
-  return most_pass_tiles * weights_.load_scratch_bytes() +
+  return most_pass_tiles * weights_.load_scratch_bytes() + (phases_ ? joined_bytes(rows, vectors) : 0) +
          round_up(words * tile_rows_ * sizeof(float), cache_line);
 }
 
 Vectors<float> Multiplier::sums(Range rows, std::span<const std::byte* const> inputs,
                                 std::byte* scratch) const {
+  if (!phases_) return tile_sums(rows, inputs, scratch);
+  auto* const shifted = reinterpret_cast<const std::byte**>(scratch);
+  const Vectors<float> joined{reinterpret_cast<float*>(shifted + inputs.size()), rows.size()};
+  // Each phase's first row in each stacked matrix starts a run, whose sums lie together.
+  for (std::size_t first = rows.begin; first < rows.end;) {
+    const std::size_t end = std::min(rows.end, (first / phases_.height + 1) * phases_.height);
+    for (std::size_t row = first; row < std::min(end, first + phases_.count); ++row) {
+      for (std::size_t v = 0; v < inputs.size(); ++v)
+        shifted[v] = inputs[v] + phases_.phase_of(row) * (input_bytes() / phases_.count);
+      const Range run{phases_.shifted_row(row),
+                      phases_.shifted_row(row) + divide_up(end - row, phases_.count)};
+      const Vectors<float> sums =
+          tile_sums(run, {shifted, inputs.size()}, scratch + joined_bytes(rows.size(), inputs.size()));
+      for (std::size_t v = 0; v < inputs.size(); ++v) {
+        for (std::size_t i = 0; i < run.size(); ++i)
+          joined[v][row - rows.begin + i * phases_.count] = sums[v][i];
+      }
+    }
+    first = end;
+  }
+  return joined;
+}
+
+Vectors<float> Multiplier::tile_sums(Range rows, std::span<const std::byte* const> inputs,
+                                     std::byte* scratch) const {
   const TilePlan& plan = weights_.plan();
   const Range tiles{rows.begin / tile_rows_, divide_up(rows.end, tile_rows_)};
   const bool lone = inputs.size() == 1;

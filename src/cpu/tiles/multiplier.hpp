@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <span>
 
@@ -16,10 +17,12 @@ class Multiplier {
  public:
   /// Uses the matrix, the columns and the precision of a checked product, and whether its input is folded.
   explicit Multiplier(const Product& product);
-  /// `tiles` are those of the weights' format, or one of its rounded forms.
+  /// `tiles` are those of the weights' format, or one of its rounded forms. This one ignores `phases`.
   Multiplier(const Weights& weights, const TileFormat& tiles, Precision precision, Range columns);
 
   std::size_t tile_rows() const { return tile_rows_; }
+  /// How many times an input is quantized, and so how many times the rows it takes to fill a tile.
+  std::size_t shifts() const { return std::max<std::size_t>(phases_.count, 1); }
 
   std::size_t input_bytes() const;
   std::size_t quantize_scratch_bytes() const;
@@ -31,6 +34,10 @@ class Multiplier {
   Vectors<float> sums(Range rows, std::span<const std::byte* const> inputs, std::byte* scratch) const;
 
  private:
+  // For the matrix as it is kept, shifted or not.
+  void quantize_once(const float* values, std::byte* input, std::byte* scratch) const;
+  Vectors<float> tile_sums(Range rows, std::span<const std::byte* const> inputs, std::byte* scratch) const;
+
   const Weights& weights_;
   const RowFormat& format_;
   const TileFormat& tiles_;
@@ -41,6 +48,9 @@ class Multiplier {
   Range slices_;
   /// Null unless inputs must still be multiplied by them.
   const float* column_scales_;
+  /// If there are any, the product has `shifted_columns_`, and the ranges above span the shifted form.
+  RowPhases phases_{};
+  Range shifted_columns_{};
 };
 
 }  // namespace llmcore::cpu

@@ -127,11 +127,13 @@ void Weights::row_factors(Range some, float* factors) const {
 }
 
 std::size_t Weights::decode_scratch_bytes() const {
-  return tiles_ ? strip_columns * (plan_->tile_rows() + 1) * sizeof(float) : plan_->decoder().scratch_bytes();
+  if (!tiles_) return plan_->decoder().scratch_bytes();
+  return (strip_columns * (plan_->tile_rows() + 1) + (phases() ? columns() : 0)) * sizeof(float);
 }
 
 void Weights::decode(std::size_t first_row, std::size_t rows, float* values, std::byte* scratch,
                      Stores stores) const {
+  if (phases()) return decode_shifted({first_row, first_row + rows}, values, scratch);
   const bool has_factors = !factors().empty();
   if (!tiles_)
     plan_->decoder().decode(stored_, first_row, rows, values, has_factors ? Stores::cached : stores, scratch);
@@ -139,6 +141,14 @@ void Weights::decode(std::size_t first_row, std::size_t rows, float* values, std
     if (tiles_) decode_prepared(row, values, scratch);
     const float factor = stored_.factor_of(row);
     for (std::size_t i = 0, end = has_factors ? columns() : 0; i < end; ++i) values[i] *= factor;
+  }
+}
+
+void Weights::decode_shifted(Range rows, float* values, std::byte* scratch) const {
+  float* const shifted = reinterpret_cast<float*>(scratch + decode_scratch_bytes()) - columns();
+  for (std::size_t row = rows.begin; row < rows.end; ++row) {
+    decode_prepared(phases().shifted_row(row), shifted, scratch);
+    values = std::copy_n(shifted + phases().lead(phases().phase_of(row)), phases().columns, values);
   }
 }
 

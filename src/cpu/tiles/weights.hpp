@@ -69,6 +69,7 @@ class Weights final : public compute::DeviceMatrix {
   }
   std::uintptr_t stored_ahead(std::size_t tile, std::size_t strip) const;
   float row_scale(std::size_t row) const;
+  void decode_shifted(Range rows, float* values, std::byte* scratch) const;
   void decode_prepared(std::size_t row, float* values, std::byte* scratch) const;
 
   std::shared_ptr<const TilePlan> plan_;

@@ -47,15 +47,36 @@ struct ReorderArguments {
   Word column_begin, column_end;
 };
 
+/// `RowPhases`. A matrix that is not shifted has a count of 0.
+struct Phases {
+  Word count, block, columns, height, phase_rows;
+};
+
+struct ShiftArguments {
+  Word count, width;
+  Word column_begin, column_end;
+  Word experts, outputs_per_token, outputs_per_input;
+  Phases phases;
+};
+
+struct JoinArguments {
+  Word count, width, row_begin, activation;
+  Word experts, expert_rows, outputs_per_token;
+  Word first_place, expert_places;  // Where a vector's sums start within each phase.
+  Phases phases;
+};
+
 struct GatherArguments {
   Word count, columns;
   Word first_row;  // If there are no ids.
   Word accumulate;
-  Word matrix_rows, chunk_begin, chunk_end;
+  Word matrix_rows, chunk_begin, chunk_end, kept_columns;
+  Phases phases;
 };
 
 struct TargetArguments {
-  Word count, columns, input_count, matrix_rows, chunk_begin, chunk_end;
+  Word count, columns, input_count, matrix_rows, chunk_begin, chunk_end, kept_columns;
+  Phases phases;
 };
 
 struct VectorArguments {

@@ -7,6 +7,7 @@ BUFFER(2, readonly buffer, uint, ids)
 ARGUMENTS(GatherArguments, 2)
 #define WEIGHTS_BINDING 3
 #define BIT_EXACT
+#include "phases.glsl"
 #include "planar.glsl"
 
 void main() {
@@ -15,10 +16,11 @@ void main() {
   if (vector >= args.count) return;
   const uint row = IS_BOUND(ids) ? AT(ids, 0u, vector) : args.first_row + vector;
   const uint index = INDEX(outputs, vector, column);
+  const uvec2 kept = kept_start(args.phases, row);
   if (row >= args.matrix_rows) {
     outputs[index] = uintBitsToFloat(nan_bits);
-  } else if (row >= args.chunk_begin && row < args.chunk_end) {
-    const float weight = weight_at(row - args.chunk_begin, column, args.columns);
+  } else if (kept.x >= args.chunk_begin && kept.x < args.chunk_end) {
+    const float weight = weight_at(kept.x - args.chunk_begin, kept.y + column, args.kept_columns);
     outputs[index] = args.accumulate != 0u ? outputs[index] + weight : weight;
   }
 }

@@ -10,6 +10,7 @@ BUFFER(4, readonly buffer, uint, from)
 BUFFER(5, readonly buffer, uint, targets)
 ARGUMENTS(TargetArguments, 5)
 #define WEIGHTS_BINDING 6
+#include "phases.glsl"
 #include "planar.glsl"
 
 void main() {
@@ -21,11 +22,12 @@ void main() {
     if (gl_LocalInvocationID.x == 0u) AT(outputs, 0u, item) = uintBitsToFloat(nan_bits);
     return;
   }
-  if (row < args.chunk_begin || row >= args.chunk_end) return;
+  const uvec2 kept = kept_start(args.phases, row);
+  if (kept.x < args.chunk_begin || kept.x >= args.chunk_end) return;
 
   float logit = 0.0;
   for (uint column = gl_LocalInvocationID.x; column < args.columns; column += gl_WorkGroupSize.x) {
-    logit += weight_at(row - args.chunk_begin, column, args.columns) * AT(inputs, vector, column);
+    logit += weight_at(kept.x - args.chunk_begin, kept.y + column, args.kept_columns) * AT(inputs, vector, column);
   }
   logit = workgroup_sum(logit);
   if (IS_BOUND(normalizers)) logit -= AT(normalizers, vector, 0u);
