@@ -1,12 +1,16 @@
 // Weights of several tensors. A device gets them lowered to blocks, and knows nothing of their families.
 
 #include <algorithm>
+#include <optional>
+#include <vector>
 
 #include "backend/state.hpp"
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
 #include "base/parallel.hpp"
 #include "compute/handles.hpp"
+#include "cpu/decode/decoder.hpp"
+#include "cpu/device.hpp"
 #include "io/system/aligned_bytes.hpp"
 #include "quant/lowering.hpp"
 
@@ -23,6 +27,20 @@ void share_rows(const Backend& backend, Range rows, const Body& body) {
   parallel_for(executor, divide_up(rows.end, step) - first, [&](std::size_t i) {
     body(Range{std::max(rows.begin, (first + i) * step), std::min(rows.end, (first + i + 1) * step)});
   });
+}
+
+/// Lowers a band at a time, which stays in the cache until it is decoded.
+void decode_blocks(const Lowering& lowering, const cpu::Decoder& decoder, Range rows, float* values,
+                   cpu::Stores stores) {
+  MatrixView band = lowering.shape();
+  std::vector<std::byte> bytes(std::min(rows.size(), Lowering::band_rows) *
+                               band.format.row_bytes(band.columns));
+  band.bytes = bytes;
+  for (std::size_t row = rows.begin; row < rows.end; row += band.rows, values += band.rows * band.columns) {
+    band.rows = std::min(rows.end - row, Lowering::band_rows - row % Lowering::band_rows);
+    lowering.lower({row, row + band.rows}, bytes.data());
+    decoder.decode(band, 0, band.rows, values, stores);
+  }
 }
 
 }  // namespace
@@ -52,8 +70,14 @@ Result<void> Backend::decode_composite(const CompositeView& view, std::span<floa
     if (output.empty()) return;
     if (!state_->device->is_host()) return take(decode(take(prepare_composite(view)), output, rows));
     const Lowering lowering(view);
-    share_rows(*this, rows,
-               [&](Range part) { lowering.decode(part, &output[(part.begin - rows.begin) * view.columns]); });
+    std::optional<cpu::Decoder> decoder;
+    if (lowering.gives_stored_blocks())
+      decoder.emplace(lowering.shape().format, static_cast<cpu::HostDevice&>(*state_->device).isa());
+    share_rows(*this, rows, [&](Range part) {
+      float* const values = &output[(part.begin - rows.begin) * view.columns];
+      decoder ? decode_blocks(lowering, *decoder, part, values, cpu::stores_for(output.size()))
+              : lowering.decode(part, values);
+    });
   });
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "llmcore/quant/validation.hpp"
 
 namespace llmcore {
 namespace {
@@ -82,11 +83,9 @@ struct Lowering::Band {
   std::vector<Word> blocks{};
 };
 
-/// The bits of one row's terms.
-struct Lowering::RowTerms {
-  explicit RowTerms(std::size_t blocks) : scales(blocks), outer_scales(blocks), offsets(blocks) {}
-
-  std::vector<std::uint32_t> scales, outer_scales, offsets;
+/// The bits of the terms of a band's blocks, row after row.
+struct Lowering::BandTerms {
+  std::vector<std::uint32_t> scales{}, outer_scales{}, offsets{};
 };
 
 Lowering::Lowering(const CompositeView& view) : view_(view), map_{view.columns} {
@@ -126,6 +125,12 @@ Lowering::Lowering(const CompositeView& view) : view_(view), map_{view.columns} 
   shape_ = {{layout, "composite"}, view.rows, term_columns_.size() * block_columns_, {}, view.factors};
   if (term_columns_.size() * layout.block_bytes > sizeof(float) * round_up(view.columns, longest_block))
     shape_ = {numbers::f32, view.rows, view.columns, {}, view.factors};
+}
+
+bool Lowering::gives_stored_blocks() const {
+  const BlockLayout* layout = shape_.format.layout();
+  return layout && map_.sources.empty() && shape_.columns == view_.columns && shape_.factors.empty() &&
+         validate(*layout);
 }
 
 void Lowering::plan_blocks(std::size_t term_bits) {
@@ -369,7 +374,7 @@ void Lowering::for_each_band(Range rows, const Use& use) const {
   }
 }
 
-void Lowering::read_bits(const Term& term, std::size_t row, std::span<std::uint32_t> bits) const {
+void Lowering::read_bits(const Term& term, Range rows, std::vector<std::uint32_t>& bits) const {
   const CompositePart part = term.part;  // A copy, which the compiler knows that `bits` cannot change.
   const std::uint32_t width = part.number.bits();
   const auto mask = static_cast<std::uint32_t>((std::uint64_t{1} << width) - 1);
@@ -377,36 +382,54 @@ void Lowering::read_bits(const Term& term, std::size_t row, std::span<std::uint3
     if (bit + width > 32) return detail::item_bits(term.part, {word, bit});
     return (((load_word(part.bytes, word) + part.word_addend) >> bit) + part.item_addend) & mask;
   };
+  const std::size_t blocks = term_columns_.size();
+  bits.resize(rows.size() * blocks);
   if (part.streams == Streams::flat) {
     const std::size_t height = view_.rows / view_.matrices;
-    const std::size_t first = row % height * view_.columns;
-    const std::size_t start = row / height * part.matrix_stride;
-    // The usual case needs no division.
-    if (std::has_single_bit(part.tile_columns) && part.crosses_words && part.order == CompositePart{}.order) {
-      const int shift = std::countr_zero(part.tile_columns);
-      for (std::size_t i = 0; i < bits.size(); ++i) {
-        const std::size_t bit = ((first + term_columns_[i]) >> shift) * width;
-        bits[i] = read(start + bit / 32 * part.word_stride, bit % 32);
+    const int shift = std::countr_zero(part.tile_columns);
+    for (std::size_t row = rows.begin; row < rows.end; ++row) {
+      std::uint32_t* const out = &bits[(row - rows.begin) * blocks];
+      const std::size_t first = row % height * view_.columns;
+      const std::size_t start = row / height * part.matrix_stride;
+      // The usual case needs no division.
+      if (std::has_single_bit(part.tile_columns) && part.crosses_words &&
+          part.order == CompositePart{}.order) {
+        for (std::size_t i = 0; i < blocks; ++i) {
+          const std::size_t bit = ((first + term_columns_[i]) >> shift) * width;
+          out[i] = read(start + bit / 32 * part.word_stride, bit % 32);
+        }
+        continue;
       }
-      return;
-    }
-    for (std::size_t i = 0; i < bits.size(); ++i) {
-      const detail::ItemPlace place =
-          detail::place_in_stream(part, (first + term_columns_[i]) / part.tile_columns);
-      bits[i] = read(start + place.word, place.bit);
+      for (std::size_t i = 0; i < blocks; ++i) {
+        const detail::ItemPlace place =
+            detail::place_in_stream(part, (first + term_columns_[i]) / part.tile_columns);
+        out[i] = read(start + place.word, place.bit);
+      }
     }
     return;
   }
   // Where streams are rows, their first item is not the row's start if `order` moves it.
-  detail::ItemPlace start = detail::place_of(view_, part, row, 0);
-  if (part.streams == Streams::rows) start = {start.word - detail::place_in_stream(part, 0).word, 0};
-  for (std::size_t i = 0; i < bits.size(); ++i)
-    bits[i] = read(start.word + term.blocks[i].word, start.bit + term.blocks[i].bit);
+  std::array<detail::ItemPlace, band_rows> starts;
+  for (std::size_t row = 0; row < rows.size(); ++row) {
+    starts[row] = detail::place_of(view_, part, rows.begin + row, 0);
+    if (part.streams == Streams::rows)
+      starts[row] = {starts[row].word - detail::place_in_stream(part, 0).word, 0};
+  }
+  // Streams that run down the columns compete for the same sets of the cache, so only a few are read at once.
+  const std::size_t step = part.streams == Streams::columns ? 8 : blocks;
+  for (std::size_t begin = 0; begin < blocks; begin += step) {
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      const detail::ItemPlace start = starts[row];
+      std::uint32_t* const out = &bits[row * blocks];
+      for (std::size_t i = begin, end = std::min(blocks, begin + step); i < end; ++i)
+        out[i] = read(start.word + term.blocks[i].word, start.bit + term.blocks[i].bit);
+    }
+  }
 }
 
 /// The bits of their values in F32.
-void Lowering::read_values(const Term& term, std::size_t row, std::span<std::uint32_t> bits) const {
-  read_bits(term, row, bits);
+void Lowering::read_values(const Term& term, Range rows, std::vector<std::uint32_t>& bits) const {
+  read_bits(term, rows, bits);
   const auto convert = [&](const auto& value_of) {
     for (std::uint32_t& item : bits) item = std::bit_cast<std::uint32_t>(value_of(item));
   };
@@ -419,38 +442,43 @@ void Lowering::read_values(const Term& term, std::size_t row, std::span<std::uin
 }
 
 /// As F32.
-void Lowering::read_scales(std::size_t row, RowTerms& terms) const {
-  read_values(scales_, row, terms.scales);
+void Lowering::read_scales(Range rows, BandTerms& terms) const {
+  read_values(scales_, rows, terms.scales);
   if (!view_.outer_scales) return;
-  read_values(outer_scales_, row, terms.outer_scales);
+  read_values(outer_scales_, rows, terms.outer_scales);
   for (std::size_t i = 0; i < terms.scales.size(); ++i) {
     const float scale = std::bit_cast<float>(terms.scales[i]) * std::bit_cast<float>(terms.outer_scales[i]);
     terms.scales[i] = std::bit_cast<std::uint32_t>(scale + view_.scale_addend);
   }
 }
 
+void Lowering::lower_terms(Range rows, BandTerms& terms, std::byte* bytes) const {
+  const BlockLayout& layout = *shape_.format.layout();
+  scale_number_ == numbers::f32 ? read_scales(rows, terms) : read_bits(scales_, rows, terms.scales);
+  scatter_numbers(terms.scales, scale_number_.bytes(), bytes + layout.scale->byte_offset, layout.block_bytes);
+  if (!layout.min) return;
+  offset_number_ == numbers::f32 ? read_values(offsets_, rows, terms.offsets)
+                                 : read_bits(offsets_, rows, terms.offsets);
+  scatter_numbers(terms.offsets, offset_number_.bytes(), bytes + layout.min->byte_offset, layout.block_bytes);
+}
+
 void Lowering::lower(Range rows, std::byte* bytes) const {
   if (!shape_.format.layout()) return decode(rows, reinterpret_cast<float*>(bytes), false);
-  const BlockLayout& layout = *shape_.format.layout();
   const std::size_t blocks = term_columns_.size();
-  const std::size_t block_bytes = layout.block_bytes;
+  const std::size_t block_bytes = shape_.format.block_bytes();
   const std::size_t block_words = block_words_;
-  RowTerms terms(blocks);
-  for (std::size_t row = rows.begin; row < rows.end; ++row) {
+  BandTerms terms;
+  for (std::size_t row = rows.begin; copies_blocks_ && row < rows.end; ++row) {
     std::byte* const first = bytes + (row - rows.begin) * blocks * block_bytes;
-    const std::byte* const stream =
-        copies_blocks_ ? &view_.codes.bytes[row_start(row) - window_start_] : nullptr;
-    for (std::size_t block = 0; stream && block < blocks; ++block)
+    const std::byte* const stream = &view_.codes.bytes[row_start(row) - window_start_];
+    for (std::size_t block = 0; block < blocks; ++block)
       std::memcpy(first + block * block_bytes, stream + 4 * block * block_words, 4 * block_words);
-    scale_number_ == numbers::f32 ? read_scales(row, terms) : read_bits(scales_, row, terms.scales);
-    scatter_numbers(terms.scales, scale_number_.bytes(), first + layout.scale->byte_offset, block_bytes);
-    if (!layout.min) continue;
-    offset_number_ == numbers::f32 ? read_values(offsets_, row, terms.offsets)
-                                   : read_bits(offsets_, row, terms.offsets);
-    scatter_numbers(terms.offsets, offset_number_.bytes(), first + layout.min->byte_offset, block_bytes);
+    if ((row - rows.begin) % band_rows == 0)
+      lower_terms({row, std::min(rows.end, row + band_rows)}, terms, first);
   }
   if (copies_blocks_) return;
   for_each_band(rows, [&](const Band& band, const Word* words) {
+    lower_terms(band.rows, terms, bytes + (band.rows.begin - rows.begin) * blocks * block_bytes);
     // In runs of blocks whose words stay in the cache while each row takes its own.
     const std::size_t step = divide_up(64, block_words);
     for (std::size_t begin = 0; begin < blocks; begin += step) {
@@ -481,12 +509,13 @@ void Lowering::decode(Range rows, float* values, bool with_factors) const {
     if (map_.sources[place] != ColumnMap::padding) places[map_.sources[place]] = place;
   }
   std::vector<std::uint32_t> stream(row_words + 2);
-  RowTerms terms(blocks);
+  BandTerms terms;
   for_each_band(rows, [&](const Band& band, const Word* words) {
+    read_scales(band.rows, terms);
+    if (!offsets_.blocks.empty()) read_values(offsets_, band.rows, terms.offsets);
     for (std::size_t row = band.rows.begin; row < band.rows.end; ++row, values += columns) {
-      read_scales(row, terms);
-      if (!offsets_.blocks.empty()) read_values(offsets_, row, terms.offsets);
-      for (std::size_t i = 0, lane = row - band.rows.begin; i < row_words; ++i) stream[i] = words[i][lane];
+      const std::size_t lane = row - band.rows.begin;
+      for (std::size_t i = 0; i < row_words; ++i) stream[i] = words[i][lane];
       float* const first = is_direct ? values : staged.data();
       for (std::size_t block = 0; block < blocks; ++block) {
         look_up(reinterpret_cast<const std::byte*>(&stream[block * block_words_]), length,
@@ -494,10 +523,11 @@ void Lowering::decode(Range rows, float* values, bool with_factors) const {
       }
       const float factor = with_factors ? shape_.factor_of(row) : 1;
       for (std::size_t block = 0; block < blocks; ++block) {
+        const std::size_t term = lane * blocks + block;
         // Subtracting 0 and adding -0 leave every value as it is.
-        const float zero = view_.zeros ? std::bit_cast<float>(terms.offsets[block]) : 0.0F;
-        const float minimum = view_.minimums ? std::bit_cast<float>(terms.offsets[block]) : -0.0F;
-        const float scale = std::bit_cast<float>(terms.scales[block]);
+        const float zero = view_.zeros ? std::bit_cast<float>(terms.offsets[term]) : 0.0F;
+        const float minimum = view_.minimums ? std::bit_cast<float>(terms.offsets[term]) : -0.0F;
+        const float scale = std::bit_cast<float>(terms.scales[term]);
         for (float* run = first + block * length; run < first + (block + 1) * length; run += shortest_block) {
 #pragma GCC unroll 4
           for (std::size_t i = 0; i < shortest_block; ++i)

@@ -30,6 +30,8 @@ class Lowering {
   /// The lowered matrix, without its bytes. It is F32 if groups are so short that blocks would be larger.
   const MatrixView& shape() const { return shape_; }
   ColumnMap column_map() const { return shape_.format.layout() ? map_ : ColumnMap{}; }
+  /// Whether the lowered blocks alone give the values, as those of any stored matrix do.
+  bool gives_stored_blocks() const;
 
   /// Writes the stored bytes of some rows of the lowered matrix.
   void lower(Range rows, std::byte* bytes) const;
@@ -45,7 +47,7 @@ class Lowering {
   /// The same word of each row of a band.
   using Word = std::array<std::uint32_t, band_rows>;
   struct Band;
-  struct RowTerms;
+  struct BandTerms;
 
   /// Part of a code, on its way from a stream to a block: `stream[from] >> right & mask << left`.
   struct Move {
@@ -73,9 +75,10 @@ class Lowering {
   void load_across_streams(Band& band) const;
   void load_one_by_one(Band& band) const;
   void move_codes(Band& band) const;
-  void read_bits(const Term& term, std::size_t row, std::span<std::uint32_t> bits) const;
-  void read_values(const Term& term, std::size_t row, std::span<std::uint32_t> bits) const;
-  void read_scales(std::size_t row, RowTerms& terms) const;
+  void read_bits(const Term& term, Range rows, std::vector<std::uint32_t>& bits) const;
+  void read_values(const Term& term, Range rows, std::vector<std::uint32_t>& bits) const;
+  void read_scales(Range rows, BandTerms& terms) const;
+  void lower_terms(Range rows, BandTerms& terms, std::byte* bytes) const;
   void decode(Range rows, float* values, bool with_factors) const;
 
   CompositeView view_;
