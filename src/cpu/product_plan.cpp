@@ -34,11 +34,6 @@ std::size_t job_rows_for(const Multiplier& multiplier, const Product& product, s
                   most_job_rows(multiplier, product));
 }
 
-std::size_t sums_bytes(const Multiplier& multiplier, const Product& product) {
-  return multiplier.sums_scratch_bytes(most_job_rows(multiplier, product),
-                                       std::min(compute::output_count(product), job_vectors));
-}
-
 bool read_same_vectors(const Product& a, const Product& b) {
   return compute::host_vector(a.input) == compute::host_vector(b.input) &&
          a.input.stride() == b.input.stride();
@@ -65,7 +60,12 @@ ProductPlan::Side::Side(const Product& of, Range all_tokens, std::size_t parts)
       experts(of.experts.count),
       inputs(scaled(all_tokens, of.count, of.experts.input_per_expert ? of.experts.used : 1)),
       outputs(scaled(all_tokens, of.count, of.experts.used)),
-      job_rows(job_rows_for(multiplier, of, parts)) {}
+      job_rows(job_rows_for(multiplier, of, parts)),
+      most_rows(most_job_rows(multiplier, of)) {}
+
+std::size_t ProductPlan::Side::sums_bytes() const {
+  return multiplier.sums_scratch_bytes(most_rows, std::min(compute::output_count(product), job_vectors));
+}
 
 ProductPlan::Routes ProductPlan::Side::routes(std::byte* scratch) const {
   auto* const job_starts = reinterpret_cast<std::size_t*>(scratch + routes_at);
@@ -110,13 +110,18 @@ ProductPlan::ProductPlan(const Product& first, const Product& second, bool gated
     const std::size_t index_bytes = (side.experts + 2) * (sizeof(std::size_t) + 4) + 4 * side.outputs.size();
     side.routes_at = take(side.experts == 0 ? 0 : index_bytes);
     side.inputs_at = twin ? twin->inputs_at : take(side.inputs.size() * side.multiplier.input_bytes());
-    part_bytes_ = std::max({part_bytes_, side.multiplier.quantize_scratch_bytes(),
-                            gate_bytes_ + sums_bytes(side.multiplier, side.product)});
+    part_bytes_ =
+        std::max({part_bytes_, side.multiplier.quantize_scratch_bytes(), gate_bytes_ + side.sums_bytes()});
   };
   place(first_, nullptr);
   if (second.matrix) {
     Side& side = second_.emplace(second, tokens, parts);
-    if (gated) gate_bytes_ = sums_bytes(first_.multiplier, first);
+    if (gated) {
+      // One job computes both, so it has the rows of whichever needs more to fill its tiles.
+      side.job_rows = std::max(side.job_rows, first_.job_rows);
+      side.most_rows = first_.most_rows = std::max(side.most_rows, first_.most_rows);
+      gate_bytes_ = first_.sums_bytes();
+    }
     shares_inputs_ = read_same_vectors(first, second) && first_.inputs == side.inputs &&
                      first_.multiplier.quantizes_like(side.multiplier);
     place(side, shares_inputs_ ? &first_ : nullptr);

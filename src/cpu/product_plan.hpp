@@ -44,6 +44,7 @@ class ProductPlan {
     /// Returns the number of jobs.
     std::size_t schedule(std::byte* scratch) const;
     std::size_t jobs_for(std::size_t vectors) const;
+    std::size_t sums_bytes() const;
 
     const Product& product;
     Multiplier multiplier;
@@ -51,6 +52,8 @@ class ProductPlan {
     Range inputs;
     Range outputs;
     std::size_t job_rows;
+    /// What `job_rows` is with one part, and never exceeds.
+    std::size_t most_rows;
     std::size_t routes_at = 0;
     std::size_t inputs_at = 0;
   };

@@ -308,6 +308,27 @@ TEST_P(OnEveryBackend, BlocksThatStraddleRowsServeEveryOperation) {
   }
 }
 
+TEST_P(OnEveryBackend, BlocksThatStraddleRowsShareAGateWithOrdinaryOnes) {
+  constexpr std::size_t rows = 600, columns = 72, count = 9;
+  const RandomComposite weight = flat_description(rows, columns, 1, 64);
+  const StoredMatrix shifted_values = plain_matrix(composite_values(weight.view), columns);
+  const StoredMatrix ordinary_values = plain_matrix(gaussian_values(rows * columns, 1), columns);
+  const Matrix shifted = take(backend_.prepare_composite(weight.view)), ordinary = matrix(ordinary_values);
+  ASSERT_TRUE(compute::weights_of(shifted).phases());
+  const Floats input = gaussian_values(count * columns, 2);
+  const ExpectedValues expected = times(expected_product(shifted_values, input, Precision::high),
+                                        expected_product(ordinary_values, input, Precision::high));
+  for (const bool gate_is_shifted : {false, true}) {
+    const Product gate{
+        .matrix = gate_is_shifted ? shifted : ordinary, .input = buffer(input), .count = count};
+    Product product = gate;
+    product.matrix = gate_is_shifted ? ordinary : shifted;
+    product.output = zeros(count * rows);
+    run(compute::Multiply{gate, product, true});
+    EXPECT_TRUE(matches(read(product.output), expected)) << gate_is_shifted;
+  }
+}
+
 TEST_P(OnEveryBackend, CompositesStayPacked) {
   for (const std::size_t columns : {3420, 4304, 1001}) {
     const RandomComposite weight = flat_description(128, columns, 1, 64);
