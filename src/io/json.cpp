@@ -87,9 +87,10 @@ void Json::refuse(std::string_view problem) const {
 
 const Node& Json::as(bool matches, std::string_view expected) const {
   if (matches) return *node;
-  const std::string found = node->is_structured() ? formatted("an {} of {}", node->type_name(), node->size())
-                            : node->is_string()   ? "the text " + quoted(string())
-                                                  : text();
+  const std::string found = node->is_array()    ? formatted("a list of length {}", node->size())
+                            : node->is_object() ? "an object"
+                            : node->is_string() ? "the text " + quoted(string())
+                                                : text();
   refuse(formatted("expected {}, got {}", expected, found));
 }
 

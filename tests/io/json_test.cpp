@@ -17,8 +17,8 @@ TEST(Json, NamesThePathOfAWrongValue) {
   EXPECT_TRUE(throws([&] { return json["a"]["b"].integers<int>(); }, ErrorCode::invalid_data,
                      "a.b[1]: expected an integer"));
   EXPECT_TRUE(throws([&] { return json["a"]["c"]; }, ErrorCode::invalid_data, "a: the key 'c' is missing"));
-  EXPECT_TRUE(
-      throws([&] { return json["a"]["b"].at(2); }, ErrorCode::invalid_data, "a.b: expected a longer list"));
+  EXPECT_TRUE(throws([&] { return json["a"]["b"].at(2); }, ErrorCode::invalid_data,
+                     "a.b: expected a longer list, got a list of length 2"));
 }
 
 TEST(Json, IntegersNeverWrapOrRound) {
