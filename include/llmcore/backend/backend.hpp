@@ -60,7 +60,7 @@ class Backend {
 
   /// `prepare` and `decode` for a weight of several tensors (quant/composite.hpp). Its codes stay packed.
   /// It takes up to 1.2 times the stored bytes. Groups that differ in size or are not multiples of 16 columns
-  /// take more, as do blocks that straddle rows, which get a scale for each gcd(columns, block) weights.
+  /// take more, as do short rows with blocks that run on into the next: each row is padded to whole blocks.
   Result<Matrix> prepare_composite(const CompositeView& view) const;
   Result<void> decode_composite(const CompositeView& view, std::span<float> output, Range rows = {}) const;
 
