@@ -265,7 +265,7 @@ Method method_of(const TileFormat& format, bool packed) {
                   multiply_lone<Dots, scaling, Source>, Source::height / tile_height};
   };
   if constexpr (scaling == Scaling::by_row) {
-    return with_byte_reader<Dots, lone_height>(packed, with);
+    return with(std::type_identity<LevelReader<Dots, lone_height, PlannedCodes<Planes::bytes>, false>>{});
   } else {
     return with_level_reader<Dots, lone_height>(format, packed, with);
   }

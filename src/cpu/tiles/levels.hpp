@@ -41,19 +41,11 @@ class LevelReader {
   const std::byte* words_[most_pass_tiles];
 };
 
-/// `with_level_reader` for codes of eight bits.
-template <class Dots, std::size_t most_height, class Use>
-auto with_byte_reader(bool packed, const Use& use) {
-  using Codes = PlannedCodes<Planes::bytes>;
-  return packed ? use(std::type_identity<LevelReader<Dots, most_height, Codes, false>>{})
-                : use(std::type_identity<LevelReader<Dots, tile_height, Codes, false>>{});
-}
-
 /// Returns `use(std::type_identity<Reader>{})` for the reader of a format's levels. Following the strip
 /// always works. Knowing where packed codes lie is a third faster, and is compiled for the usual widths.
 ///
 /// Codes of over four bits take one tile at a time: two would keep memory waiting and, in place, overflow the
-/// first cache. Only prepared bytes are read quickly enough for two.
+/// first cache.
 template <class Dots, std::size_t most_height, class Use>
 auto with_level_reader(const TileFormat& format, bool packed, const Use& use) {
   const auto with = [&]<class Codes, bool has_table = false, std::size_t height = most_height>() {
@@ -70,7 +62,8 @@ auto with_level_reader(const TileFormat& format, bool packed, const Use& use) {
                                  : with.template operator()<PlannedCodes<Planes::two>, true>();
   }
   if constexpr (Dots::largest_level >= UINT8_MAX) {
-    if (planes == Planes::bytes) return with_byte_reader<Dots, most_height>(packed, use);
+    if (planes == Planes::bytes)
+      return with.template operator()<PlannedCodes<Planes::bytes>, false, tile_height>();
   }
   if (is(1, 0)) return with.template operator()<PackedCodes<1, 0>>();
   if (is(2, 0)) return with.template operator()<PackedCodes<2, 0>>();
