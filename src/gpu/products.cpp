@@ -325,19 +325,18 @@ void encode_alone(Encoder& encoder, const Job& job) {
   Job sorting = job;
   sorting.sorts_input = true;
   if (plan_for(encoder, sorting, false).can_sort(sorting.units())) return encode_in_order(encoder, sorting);
-  constexpr std::size_t threads = 128;
   const std::size_t width = job.matrix->sorted_columns();
   const std::size_t token_values = job.outputs_per_token / job.outputs_per_input * width;
   const std::size_t step = tokens_at_once(encoder, job, token_values);
   for_each_chunk(job.tokens, step, [&](std::size_t first, std::size_t count) {
     Job part = job.part(first, count, job.rows);
     const Vectors sorted(encoder.scratch(Encoder::Scratch::sorted_input, 4 * count * token_values), width);
-    encoder.dispatch("reorder", {.threads = threads, .has_codebook = !form.codebook.empty()},
+    encoder.dispatch("reorder", {.threads = usual_threads, .has_codebook = !form.codebook.empty()},
                      {encoder.bind(sorted, part.inputs(), width, Access::write),
                       encoder.bind(part.input, part.inputs(), job.columns.size(), Access::read),
                       constant(job.matrix->row_chunks().front().codes)},
                      shader::ReorderArguments{part.inputs(), width, job.columns.begin, job.columns.end},
-                     {divide_up(count * token_values, threads), value_work * count * token_values});
+                     a_thread_each(count * token_values));
     part.input = sorted;
     part.columns = {0, width};
     encode_in_order(encoder, part);

@@ -18,14 +18,6 @@ using Streams = CompositePart::Streams;
 constexpr std::size_t shortest_block = 16;
 constexpr std::size_t longest_block = 256;
 
-std::uint32_t load_word(std::span<const std::byte> bytes, std::size_t offset) {
-  if (offset + 4 > bytes.size()) [[unlikely]]
-    return detail::word_at(bytes, offset);
-  std::uint32_t word = 0;
-  std::memcpy(&word, bytes.data() + offset, 4);
-  return word;
-}
-
 /// For walks down a column, whose steps are too long for the processor to foresee.
 [[gnu::always_inline]] inline void load_soon(std::span<const std::byte> bytes, std::size_t offset) {
   if (offset < bytes.size()) __builtin_prefetch(&bytes[offset], 0, 2);
@@ -83,20 +75,13 @@ struct Lowering::Band {
   std::vector<Word> blocks{};
 };
 
-/// The bits of the terms of a band's blocks, row after row.
-struct Lowering::BandTerms {
-  std::vector<std::uint32_t> scales{}, outer_scales{}, offsets{};
-};
-
 Lowering::Lowering(const CompositeView& view) : view_(view), map_{view.columns} {
   const std::optional<CompositePart>& offsets = view.zeros ? view.zeros : view.minimums;
   scale_number_ = view.outer_scales ? numbers::f32 : held_as(view.scales);
   if (offsets) offset_number_ = held_as(*offsets);
   plan_blocks(scale_number_.bits() + offset_number_.bits());
   plan_moves();
-  scales_ = plan_term(view.scales);
-  if (view.outer_scales) outer_scales_ = plan_term(*view.outer_scales);
-  if (offsets) offsets_ = plan_term(*offsets);
+  terms_ = BlockTerms(view, term_columns_);
 
   const CompositePart& codes = view.codes;
   const std::uint32_t bits = codes.number.bits();
@@ -217,18 +202,6 @@ void Lowering::plan_moves() {
   }
   // The bits that follow a row in its last word may be anything, but padding has to be finite.
   if (is_identity && view_.columns * bits % 32 == 0) moves_ = {};
-}
-
-Lowering::Term Lowering::plan_term(const CompositePart& part) const {
-  Term term{part};
-  for (const std::size_t column : term_columns_) {
-    const std::size_t item = column / part.tile_columns;
-    term.blocks.push_back(part.streams == Streams::rows ? detail::place_in_stream(part, item)
-                                                        : detail::ItemPlace{item * part.stream_stride});
-  }
-  for (std::uint32_t bits = 0; part.number.bits() <= 8 && bits < 1U << part.number.bits(); ++bits)
-    term.values.push_back(detail::item_value(part, bits));
-  return term;
 }
 
 Range Lowering::code_window(Range rows, std::size_t size) const {
@@ -374,91 +347,11 @@ void Lowering::for_each_band(Range rows, const Use& use) const {
   }
 }
 
-void Lowering::read_bits(const Term& term, Range rows, std::vector<std::uint32_t>& bits) const {
-  const CompositePart part = term.part;  // A copy, which the compiler knows that `bits` cannot change.
-  const std::uint32_t width = part.number.bits();
-  const auto mask = static_cast<std::uint32_t>((std::uint64_t{1} << width) - 1);
-  const auto read = [&](std::size_t word, std::uint32_t bit) {
-    if (bit + width > 32) return detail::item_bits(term.part, {word, bit});
-    return (((load_word(part.bytes, word) + part.word_addend) >> bit) + part.item_addend) & mask;
-  };
-  const std::size_t blocks = term_columns_.size();
-  bits.resize(rows.size() * blocks);
-  if (part.streams == Streams::flat) {
-    const std::size_t height = view_.rows / view_.matrices;
-    const int shift = std::countr_zero(part.tile_columns);
-    for (std::size_t row = rows.begin; row < rows.end; ++row) {
-      std::uint32_t* const out = &bits[(row - rows.begin) * blocks];
-      const std::size_t first = row % height * view_.columns;
-      const std::size_t start = row / height * part.matrix_stride;
-      // The usual case needs no division.
-      if (std::has_single_bit(part.tile_columns) && part.crosses_words &&
-          part.order == CompositePart{}.order) {
-        for (std::size_t i = 0; i < blocks; ++i) {
-          const std::size_t bit = ((first + term_columns_[i]) >> shift) * width;
-          out[i] = read(start + bit / 32 * part.word_stride, bit % 32);
-        }
-        continue;
-      }
-      for (std::size_t i = 0; i < blocks; ++i) {
-        const detail::ItemPlace place =
-            detail::place_in_stream(part, (first + term_columns_[i]) / part.tile_columns);
-        out[i] = read(start + place.word, place.bit);
-      }
-    }
-    return;
-  }
-  // Where streams are rows, their first item is not the row's start if `order` moves it.
-  std::array<detail::ItemPlace, band_rows> starts;
-  for (std::size_t row = 0; row < rows.size(); ++row) {
-    starts[row] = detail::place_of(view_, part, rows.begin + row, 0);
-    if (part.streams == Streams::rows)
-      starts[row] = {starts[row].word - detail::place_in_stream(part, 0).word, 0};
-  }
-  // Streams that run down the columns compete for the same sets of the cache, so only a few are read at once.
-  const std::size_t step = part.streams == Streams::columns ? 8 : blocks;
-  for (std::size_t begin = 0; begin < blocks; begin += step) {
-    for (std::size_t row = 0; row < rows.size(); ++row) {
-      const detail::ItemPlace start = starts[row];
-      std::uint32_t* const out = &bits[row * blocks];
-      for (std::size_t i = begin, end = std::min(blocks, begin + step); i < end; ++i)
-        out[i] = read(start.word + term.blocks[i].word, start.bit + term.blocks[i].bit);
-    }
-  }
-}
-
-/// The bits of their values in F32.
-void Lowering::read_values(const Term& term, Range rows, std::vector<std::uint32_t>& bits) const {
-  read_bits(term, rows, bits);
-  const auto convert = [&](const auto& value_of) {
-    for (std::uint32_t& item : bits) item = std::bit_cast<std::uint32_t>(value_of(item));
-  };
-  if (term.part.number == numbers::f16) return convert([](std::uint16_t item) { return f16_to_float(item); });
-  if (term.part.number == numbers::bf16)
-    return convert([](std::uint16_t item) { return bf16_to_float(item); });
-  if (!term.values.empty()) return convert([&](std::uint32_t item) { return term.values[item]; });
-  if (term.part.number != numbers::f32)
-    convert([&](std::uint32_t item) { return detail::item_value(term.part, item); });
-}
-
-/// As F32.
-void Lowering::read_scales(Range rows, BandTerms& terms) const {
-  read_values(scales_, rows, terms.scales);
-  if (!view_.outer_scales) return;
-  read_values(outer_scales_, rows, terms.outer_scales);
-  for (std::size_t i = 0; i < terms.scales.size(); ++i) {
-    const float scale = std::bit_cast<float>(terms.scales[i]) * std::bit_cast<float>(terms.outer_scales[i]);
-    terms.scales[i] = std::bit_cast<std::uint32_t>(scale + view_.scale_addend);
-  }
-}
-
-void Lowering::lower_terms(Range rows, BandTerms& terms, std::byte* bytes) const {
+void Lowering::lower_terms(Range rows, BlockTerms::Band& terms, std::byte* bytes) const {
   const BlockLayout& layout = *shape_.format.layout();
-  scale_number_ == numbers::f32 ? read_scales(rows, terms) : read_bits(scales_, rows, terms.scales);
+  terms_.read(rows, scale_number_, offset_number_, terms);
   scatter_numbers(terms.scales, scale_number_.bytes(), bytes + layout.scale->byte_offset, layout.block_bytes);
   if (!layout.min) return;
-  offset_number_ == numbers::f32 ? read_values(offsets_, rows, terms.offsets)
-                                 : read_bits(offsets_, rows, terms.offsets);
   scatter_numbers(terms.offsets, offset_number_.bytes(), bytes + layout.min->byte_offset, layout.block_bytes);
 }
 
@@ -467,7 +360,7 @@ void Lowering::lower(Range rows, std::byte* bytes) const {
   const std::size_t blocks = term_columns_.size();
   const std::size_t block_bytes = shape_.format.block_bytes();
   const std::size_t block_words = block_words_;
-  BandTerms terms;
+  BlockTerms::Band terms;
   for (std::size_t row = rows.begin; copies_blocks_ && row < rows.end; ++row) {
     std::byte* const first = bytes + (row - rows.begin) * blocks * block_bytes;
     const std::byte* const stream = &view_.codes.bytes[row_start(row) - window_start_];
@@ -509,10 +402,9 @@ void Lowering::decode(Range rows, float* values, bool with_factors) const {
     if (map_.sources[place] != ColumnMap::padding) places[map_.sources[place]] = place;
   }
   std::vector<std::uint32_t> stream(row_words + 2);
-  BandTerms terms;
+  BlockTerms::Band terms;
   for_each_band(rows, [&](const Band& band, const Word* words) {
-    read_scales(band.rows, terms);
-    if (!offsets_.blocks.empty()) read_values(offsets_, band.rows, terms.offsets);
+    terms_.read(band.rows, numbers::f32, numbers::f32, terms);
     for (std::size_t row = band.rows.begin; row < band.rows.end; ++row, values += columns) {
       const std::size_t lane = row - band.rows.begin;
       for (std::size_t i = 0; i < row_words; ++i) stream[i] = words[i][lane];

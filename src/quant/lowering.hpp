@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "llmcore/quant/composite.hpp"
+#include "quant/block_terms.hpp"
 #include "quant/column_map.hpp"
 
 namespace llmcore {
@@ -22,7 +23,7 @@ namespace llmcore {
 class Lowering {
  public:
   /// Rows are read this many at a time, so ranges of rows are best cut at its multiples.
-  static constexpr std::size_t band_rows = 32;
+  static constexpr std::size_t band_rows = BlockTerms::band_rows;
 
   /// The view is valid and not empty. Its bytes are borrowed.
   explicit Lowering(const CompositeView& view);
@@ -47,25 +48,15 @@ class Lowering {
   /// The same word of each row of a band.
   using Word = std::array<std::uint32_t, band_rows>;
   struct Band;
-  struct BandTerms;
 
   /// Part of a code, on its way from a stream to a block: `stream[from] >> right & mask << left`.
   struct Move {
     std::uint32_t from, right, mask, left;
   };
 
-  /// A scale, zero or minimum, with what each block adds to the place of a row's first item.
-  struct Term {
-    CompositePart part{};
-    std::vector<detail::ItemPlace> blocks{};
-    /// Of each bit pattern, if it has at most 8 bits.
-    std::vector<float> values{};
-  };
-
   void plan_blocks(std::size_t term_bits);
   void plan_moves();
   void add_move(const Move& move);
-  Term plan_term(const CompositePart& part) const;
 
   template <class Use>
   void for_each_band(Range rows, const Use& use) const;
@@ -75,10 +66,7 @@ class Lowering {
   void load_across_streams(Band& band) const;
   void load_one_by_one(Band& band) const;
   void move_codes(Band& band) const;
-  void read_bits(const Term& term, Range rows, std::vector<std::uint32_t>& bits) const;
-  void read_values(const Term& term, Range rows, std::vector<std::uint32_t>& bits) const;
-  void read_scales(Range rows, BandTerms& terms) const;
-  void lower_terms(Range rows, BandTerms& terms, std::byte* bytes) const;
+  void lower_terms(Range rows, BlockTerms::Band& terms, std::byte* bytes) const;
   void decode(Range rows, float* values, bool with_factors) const;
 
   CompositeView view_;
@@ -90,7 +78,7 @@ class Lowering {
   std::size_t block_words_ = 0;
   /// The column, or the group, at which each block's terms are read.
   std::vector<std::size_t> term_columns_;
-  Term scales_, outer_scales_, offsets_;
+  BlockTerms terms_;
   /// How blocks hold them: as they are stored, or else as F32.
   NumberLayout scale_number_, offset_number_;
 

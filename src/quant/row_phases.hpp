@@ -11,9 +11,9 @@
 
 #include <cstddef>
 #include <list>
-#include <span>
 #include <vector>
 
+#include "base/arithmetic.hpp"
 #include "llmcore/quant/composite.hpp"
 
 namespace llmcore {
@@ -34,7 +34,7 @@ struct RowPhases {
   std::size_t lead(std::size_t phase) const { return phase * columns % block; }
   /// Among the rows of its phase. It never falls as `row` grows.
   std::size_t place_of(std::size_t row) const {
-    return row / height * ((height + count - 1) / count) + row % height / count;
+    return row / height * divide_up(height, count) + row % height / count;
   }
   Range places_of(Range some) const { return {place_of(some.begin), place_of(some.end - 1) + 1}; }
   std::size_t phase_rows() const { return place_of(rows); }

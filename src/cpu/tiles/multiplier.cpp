@@ -27,7 +27,7 @@ Method method_for(const Weights& weights, const TileFormat& format, Precision pr
   const Isa isa = weights.plan().isa();
   if (precision == Precision::exact || format.levels.largest == 0) {
     return kernels<FloatKernels>(isa).method_for(format, precision == Precision::fast && has_bf16_dots(isa),
-                                                 weights.load_scratch_bytes() > 0);
+                                                 weights.is_in_place());
   }
   // Column scales spread the inputs' magnitudes, which takes 8 bits past the bound of `fast`.
   return kernels<IntegerKernels>(isa).method_for(
@@ -51,7 +51,7 @@ Multiplier::Multiplier(const Product& product)
                  tiles_for(compute::weights_of<Weights>(product.matrix), product.precision),
                  product.precision, kept_columns(product)) {
   phases_ = weights_.phases();
-  shifted_columns_ = product.columns;
+  product_columns_ = product.columns;
   if (product.input_is_folded) column_scales_ = nullptr;
 }
 
@@ -82,7 +82,7 @@ void Multiplier::quantize(const float* values, std::byte* input, std::byte* scra
   auto* const shifted = reinterpret_cast<float*>(scratch + quantize_scratch_bytes() / 2);
   for (std::size_t phase = 0; phase < phases_.count; ++phase) {
     std::fill_n(shifted, columns_.size(), 0.0f);
-    std::copy_n(values, shifted_columns_.size(), shifted + phases_.lead(phase) + shifted_columns_.begin);
+    std::copy_n(values, product_columns_.size(), shifted + phases_.lead(phase) + product_columns_.begin);
     quantize_once(shifted, input + phase * (input_bytes() / phases_.count), scratch);
   }
 }
@@ -123,7 +123,7 @@ bool Multiplier::quantizes_like(const Multiplier& other) const {
                       tiles.levels.unit, tiles.levels.zero, tiles.minimum.factor);
   };
   return terms(*this) == terms(other) && phases_ == other.phases_ &&
-         shifted_columns_ == other.shifted_columns_;
+         product_columns_ == other.product_columns_;
 }
 
 std::size_t Multiplier::sums_scratch_bytes(std::size_t rows, std::size_t vectors) const {

@@ -48,9 +48,9 @@ class Multiplier {
   Range slices_;
   /// Null unless inputs must still be multiplied by them.
   const float* column_scales_;
-  /// If there are any, the product has `shifted_columns_`, and the ranges above span the shifted form.
+  /// If there are any, the ranges above span the shifted form, and no longer say what the product takes.
   RowPhases phases_{};
-  Range shifted_columns_{};
+  Range product_columns_{};
 };
 
 }  // namespace llmcore::cpu

@@ -33,6 +33,7 @@ class Weights final : public compute::DeviceMatrix {
   }
 
   const TilePlan& plan() const { return *plan_; }
+  bool is_in_place() const { return tiles_ == nullptr; }
 
   /// A factor for each column that the tiles leave out, so that inputs must carry it; null if there is none.
   const float* column_scales() const { return column_scales_.empty() ? nullptr : column_scales_.data(); }
