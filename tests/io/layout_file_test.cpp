@@ -60,7 +60,7 @@ TEST(LayoutFile, RefusesWithTheFieldAndTheReason) {
       {R"("elements": 32)", R"("elements": 32.5)", "elements: expected"},
       {R"("elements": 32)", R"("elements": 32, "elements": 32)", "elements"},
       {R"("block_bytes": 18)", R"("block_bytes": 17)", "element.low: reads outside the block"},
-      {R"("sub": null)", R"("subs": null)", "subs"},
+      {R"("sub": null)", R"("subs": null)", "unknown key 'subs'"},
       {R"("stride_bits": 4)", R"("stride": 4)", "element.low.digits[1]"},
       {R"("radix": 2,)", R"("radix": 0,)", "element.low: a radix"},
       {R"("digits": [)", R"("digits": [{}, {}, {}, )", "at most 4 digits"},
